@@ -1,0 +1,62 @@
+#include "base/dtype.h"
+
+#include <float.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are copied as low bytes first");
+
+static const ac_format formats[AC_DTYPE_COUNT] = {
+    [AC_FP32] = {"fp32", 4, 8, 23, 127, FLT_MAX, 0x7FA5A5A5},
+    [AC_FP16] = {"fp16", 2, 5, 10, 15, 65504, 0x7DA5},
+    [AC_BF16] = {"bf16", 2, 8, 7, 127, 0x1.FEp127, 0x7FA5},
+};
+
+const ac_format *ac_dtype_format(ac_dtype dtype) {
+    return &formats[dtype];
+}
+
+double ac_dtype_unit(ac_dtype dtype) {
+    return ldexp(1, -formats[dtype].fraction_bits - 1);
+}
+
+double ac_dtype_min_normal(ac_dtype dtype) {
+    return ldexp(1, 1 - formats[dtype].bias);
+}
+
+double ac_dtype_round(ac_dtype dtype, double x) {
+    const double rounded = ac_format_quantise(&formats[dtype], x);
+    return fabs(rounded) > formats[dtype].max ? copysign(INFINITY, x) : rounded;
+}
+
+/* Times 2^(bias - 1023), a value of any format is a double with that format's own exponent and
+ * fraction fields, subnormals included. Both directions rest on this. */
+
+void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits) {
+    const ac_format *f = &formats[dtype];
+    const double rebias = ldexp(1, f->bias - 1023);
+    const int width = f->exponent_bits + f->fraction_bits;
+    for (size_t i = 0; i < count; i++) {
+        const double x = values[i] * rebias;
+        uint64_t wide;
+        memcpy(&wide, &x, sizeof wide);
+        const uint64_t fields = wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1);
+        const uint64_t code = wide >> 63 << width | fields;
+        memcpy((char *)bits + i * (size_t)f->bytes, &code, (size_t)f->bytes);
+    }
+}
+
+void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values) {
+    const ac_format *f = &formats[dtype];
+    const double rebias = ldexp(1, 1023 - f->bias);
+    const int width = f->exponent_bits + f->fraction_bits;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t code = 0;
+        memcpy(&code, (const char *)bits + i * (size_t)f->bytes, (size_t)f->bytes);
+        const uint64_t wide = (code & ((UINT64_C(1) << width) - 1)) << (52 - f->fraction_bits);
+        double x;
+        memcpy(&x, &wide, sizeof x);
+        x *= rebias;
+        if (x > f->max)
+            x = code & ((UINT64_C(1) << f->fraction_bits) - 1) ? NAN : INFINITY;
+        values[i] = (float)(code >> width ? -x : x);
+    }
+}

@@ -1,0 +1,45 @@
+/* Floating-point formats, from one table. Values travel as floats, which hold every dtype exactly.
+ * These conversions are written apart from those in kernel.h, which are under test. */
+#pragma once
+
+#include "attncheck/kernel.h"
+
+#include <stdbool.h>
+
+enum { AC_DTYPE_COUNT = AC_BF16 + 1 };
+
+typedef struct {
+    const char *name;
+    int bytes, exponent_bits, fraction_bits, bias;
+    double max;
+    /* A signalling NaN. Arithmetic makes it quiet, so even a stray `+=` changes its bits. */
+    uint32_t poison;
+} ac_format;
+
+const ac_format *ac_dtype_format(ac_dtype dtype);
+
+/* The unit roundoff: the largest relative error of one rounding. */
+double ac_dtype_unit(ac_dtype dtype);
+
+/* The smallest normal number, below which the spacing stops shrinking. */
+double ac_dtype_min_normal(ac_dtype dtype);
+
+/* Rounds to nearest, ties to even, with subnormals, and with no largest value. */
+static inline double ac_format_quantise(const ac_format *format, double x) {
+    uint64_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    const int64_t lowest = 1024 - format->bias, own = (int64_t)(bits >> 52 & 0x7FF);
+    const int64_t exponent = own < lowest ? lowest : own > 1900 ? 1900 : own;
+    /* Doubles near `magic` are spaced as the format is near x. */
+    bits = (uint64_t)(exponent + 52 - format->fraction_bits) << 52 | UINT64_C(1) << 51;
+    double magic;
+    memcpy(&magic, &bits, sizeof magic);
+    return x + magic - magic;
+}
+
+/* As above, but what overflows becomes infinite. */
+double ac_dtype_round(ac_dtype dtype, double x);
+
+/* To and from the dtype's own bits. `values` must be ones that the dtype holds. */
+void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits);
+void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values);

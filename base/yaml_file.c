@@ -1,0 +1,152 @@
+#include "base/yaml_file.h"
+
+#include "base/text.h"
+
+#include <errno.h>
+#include <sys/stat.h>
+
+enum { MAX_BYTES = 16 << 20, MAX_DEPTH = 32, MAX_PAIRS = 256 };
+
+bool ac_yaml_fail_at(const yaml_node_t *node, GError **error) {
+    return ac_fail_in(error, "line %zu", node->start_mark.line + 1);
+}
+
+bool ac_yaml_fail(const yaml_node_t *node, GError **error, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *message = g_strdup_vprintf(format, args);
+    va_end(args);
+    ac_fail(error, AC_EXIT_USAGE, "%s", message);
+    return ac_yaml_fail_at(node, error);
+}
+
+static bool syntax_error(const yaml_parser_t *parser, GError **error) {
+    if (parser->error == YAML_READER_ERROR)
+        return ac_fail(error, AC_EXIT_USAGE, "byte %zu: %s; save the file as UTF-8",
+                       parser->problem_offset, parser->problem);
+    return ac_fail(error, AC_EXIT_USAGE, "line %zu: %s%s%s", parser->problem_mark.line + 1,
+                   parser->problem, parser->context ? " " : "",
+                   parser->context ? parser->context : "");
+}
+
+/* libyaml's loader takes quadratic time over deep nesting, and ignores a second document. */
+static bool check_outline(yaml_parser_t *parser, GError **error) {
+    int depth = 0, documents = 0;
+    for (yaml_event_type_t type = YAML_NO_EVENT; type != YAML_STREAM_END_EVENT;) {
+        yaml_event_t event;
+        if (!yaml_parser_parse(parser, &event))
+            return syntax_error(parser, error);
+        type = event.type;
+        const size_t line = event.start_mark.line + 1;
+        yaml_event_delete(&event);
+        depth += type == YAML_SEQUENCE_START_EVENT || type == YAML_MAPPING_START_EVENT;
+        depth -= type == YAML_SEQUENCE_END_EVENT || type == YAML_MAPPING_END_EVENT;
+        documents += type == YAML_DOCUMENT_START_EVENT;
+        if (depth > MAX_DEPTH)
+            return ac_fail(error, AC_EXIT_USAGE, "line %zu: nested over %d deep", line, MAX_DEPTH);
+        if (documents > 1)
+            return ac_fail(error, AC_EXIT_USAGE, "line %zu: a second document begins", line);
+    }
+    return documents || ac_fail(error, AC_EXIT_USAGE, "the file is empty");
+}
+
+bool ac_yaml_load(ac_yaml *file, const char *path, GError **error) {
+    *file = (ac_yaml){0};
+    struct stat status;
+    if (stat(path, &status))
+        return ac_fail(error, AC_EXIT_USAGE, "%s", g_strerror(errno));
+    if (status.st_size > MAX_BYTES)
+        return ac_fail(error, AC_EXIT_USAGE, "the file is over %d MB", MAX_BYTES >> 20);
+    g_autofree char *text = NULL;
+    gsize length = 0;
+    bool ok = g_file_get_contents(path, &text, &length, error);
+    for (int loading = 0; ok && loading <= 1; loading++) {
+        yaml_parser_t parser;
+        yaml_parser_initialize(&parser);
+        yaml_parser_set_input_string(&parser, (const unsigned char *)text, length);
+        ok = loading ? yaml_parser_load(&parser, &file->document) || syntax_error(&parser, error)
+                     : check_outline(&parser, error);
+        yaml_parser_delete(&parser);
+    }
+    file->root = ok ? yaml_document_get_root_node(&file->document) : NULL;
+    return ok;
+}
+
+void ac_yaml_clear(ac_yaml *file) {
+    if (file->root)
+        yaml_document_delete(&file->document);
+    file->root = NULL;
+}
+
+const char *ac_yaml_text(const yaml_node_t *node) {
+    return node && node->type == YAML_SCALAR_NODE ? (const char *)node->data.scalar.value : NULL;
+}
+
+GPtrArray *ac_yaml_items(ac_yaml *file, const yaml_node_t *node) {
+    GPtrArray *items = g_ptr_array_new();
+    if (node->type != YAML_SEQUENCE_NODE) {
+        g_ptr_array_add(items, (gpointer)node);
+        return items;
+    }
+    for (const yaml_node_item_t *item = node->data.sequence.items.start;
+         item < node->data.sequence.items.top; item++)
+        g_ptr_array_add(items, yaml_document_get_node(&file->document, *item));
+    return items;
+}
+
+static bool has_key(const GArray *pairs, guint from, const char *key) {
+    for (guint i = from; i < pairs->len; i++)
+        if (!g_ascii_strcasecmp(g_array_index(pairs, ac_yaml_pair, i).key, key))
+            return true;
+    return false;
+}
+
+/* Adds the pairs of one mapping that are not there yet, and queues the mappings that it merges. */
+static bool add_pairs(ac_yaml *file, const yaml_node_t *node, GArray *pairs, GPtrArray *queue,
+                      GError **error) {
+    if (node->type != YAML_MAPPING_NODE)
+        return ac_yaml_fail(node, error, "expected lines of the form `key: value`");
+    const guint own = pairs->len;
+    for (const yaml_node_pair_t *p = node->data.mapping.pairs.start;
+         p < node->data.mapping.pairs.top; p++) {
+        const yaml_node_t *key = yaml_document_get_node(&file->document, p->key);
+        const ac_yaml_pair pair = {ac_yaml_text(key),
+                                   yaml_document_get_node(&file->document, p->value)};
+        if (!pair.key)
+            return ac_yaml_fail(key, error, "a key must be a word");
+        if (has_key(pairs, own, pair.key))
+            return ac_yaml_fail(key, error, "%s is given twice", pair.key);
+        if (!strcmp(pair.key, "<<"))
+            g_ptr_array_extend_and_steal(queue, ac_yaml_items(file, pair.value));
+        else if (!has_key(pairs, 0, pair.key))
+            g_array_append_val(pairs, pair);
+        if (pairs->len + queue->len > MAX_PAIRS)
+            return ac_yaml_fail(node, error, "over %d keys and merges", MAX_PAIRS);
+    }
+    return true;
+}
+
+GArray *ac_yaml_pairs(ac_yaml *file, const yaml_node_t *node, GError **error) {
+    g_autoptr(GArray) pairs = g_array_new(FALSE, FALSE, sizeof(ac_yaml_pair));
+    g_autoptr(GPtrArray) queue = g_ptr_array_new();
+    g_ptr_array_add(queue, (gpointer)node);
+    for (guint i = 0; i < queue->len; i++)
+        if (!add_pairs(file, queue->pdata[i], pairs, queue, error))
+            return NULL;
+    return g_steal_pointer(&pairs);
+}
+
+bool ac_yaml_fields(ac_yaml *file, const yaml_node_t *node, const char *const *names,
+                    const yaml_node_t **values, GError **error) {
+    for (int i = 0; names[i]; i++)
+        values[i] = NULL;
+    g_autoptr(GArray) pairs = ac_yaml_pairs(file, node, error);
+    for (guint i = 0; pairs && i < pairs->len; i++) {
+        const ac_yaml_pair pair = g_array_index(pairs, ac_yaml_pair, i);
+        int index = 0;
+        if (!ac_parse_choice(pair.key, names, &index, error))
+            return ac_yaml_fail_at(pair.value, error);
+        values[index] = pair.value;
+    }
+    return pairs;
+}

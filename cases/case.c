@@ -1,0 +1,280 @@
+#include "cases/case.h"
+
+#include "base/text.h"
+#include "cases/fill.h"
+#include "cases/slot.h"
+
+#include <float.h>
+#include <inttypes.h>
+
+#define MAX_LENGTH (INT64_C(1) << 30)
+#define MAX_ELEMENTS 0x1p36
+
+typedef struct key key;
+
+/* How one kind of value is read and written. */
+typedef struct {
+    size_t bytes;
+    bool (*parse)(const key *k, const char *text, void *value, GError **error);
+    void (*print)(const key *k, const void *value, GString *id);
+} kind;
+
+struct key {
+    const char *name;
+    size_t offset;
+    const kind *kind;
+    int64_t min, max;
+    const char *(*word)(int index); /* NULL past the last word */
+    const char *fallback;           /* the default, unless it is `derived` or the key is required */
+    void (*derived)(ac_case *c);
+};
+
+static bool parse_count(const key *k, const char *text, void *value, GError **error) {
+    return ac_parse_integer(text, k->min, k->max, value, error);
+}
+
+static void print_count(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
+    g_string_append_printf(id, "%" PRId64, *(const int64_t *)value);
+}
+
+static bool parse_number(const key *k G_GNUC_UNUSED, const char *text, void *value,
+                         GError **error) {
+    double *x = value;
+    if (!ac_parse_real(text, x, error))
+        return false;
+    *x += 0.0; /* -0 and 0 are one case */
+    return fabs(*x) <= FLT_MAX || ac_fail(error, AC_EXIT_USAGE, "'%s' is not finite in fp32", text);
+}
+
+static void print_number(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
+    ac_append_real(id, *(const double *)value);
+}
+
+static bool parse_word(const key *k, const char *text, void *value, GError **error) {
+    static const char *const synonyms[][2] = {
+        {"float32", "fp32"},  {"float", "fp32"}, {"float16", "fp16"}, {"half", "fp16"},
+        {"bfloat16", "bf16"}, {"true", "1"},     {"false", "0"},
+    };
+    const char *words[32] = {0};
+    for (int i = 0; k->word(i); i++)
+        words[i] = k->word(i);
+    for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
+        if (!g_ascii_strcasecmp(text, synonyms[i][0]) && g_strv_contains(words, synonyms[i][1]))
+            text = synonyms[i][1];
+    return ac_parse_choice(text, words, value, error);
+}
+
+static void print_word(const key *k, const void *value, GString *id) {
+    g_string_append(id, k->word(*(const int *)value));
+}
+
+static bool parse_window(const key *k G_GNUC_UNUSED, const char *text, void *value,
+                         GError **error) {
+    ac_window *window = value;
+    g_auto(GStrv) sides = g_strsplit(g_ascii_strcasecmp(text, "none") ? text : "-1:-1", ":", -1);
+    if (g_strv_length(sides) != 2)
+        return ac_fail(error, AC_EXIT_USAGE, "'%s' is not LEFT:RIGHT, as in 128:0", text);
+    return ac_parse_integer(g_strstrip(sides[0]), -1, MAX_LENGTH, &window->left, error) &&
+           ac_parse_integer(g_strstrip(sides[1]), -1, MAX_LENGTH, &window->right, error);
+}
+
+static void print_window(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
+    const ac_window *window = value;
+    g_string_append_printf(id, "%" PRId64 ":%" PRId64, window->left, window->right);
+}
+
+static const kind count_kind = {sizeof(int64_t), parse_count, print_count};
+static const kind number_kind = {sizeof(double), parse_number, print_number};
+static const kind word_kind = {sizeof(int), parse_word, print_word};
+static const kind window_kind = {sizeof(ac_window), parse_window, print_window};
+
+#define WORDS(function, ...)                                    \
+    static const char *function(int index) {                    \
+        static const char *const words[] = {__VA_ARGS__, NULL}; \
+        return words[index];                                    \
+    }
+
+WORDS(flag_word, "0", "1")
+WORDS(align_word, "tl", "br")
+
+static const char *dtype_word(int index) {
+    return index < AC_DTYPE_COUNT ? ac_dtype_format((ac_dtype)index)->name : NULL;
+}
+
+static void derive_hkv(ac_case *c) {
+    c->hkv = c->hq;
+}
+
+static void derive_skv(ac_case *c) {
+    c->skv = c->sq;
+}
+
+static void derive_dv(ac_case *c) {
+    c->dv = c->d;
+}
+
+static void derive_scale(ac_case *c) {
+    c->scale = (float)(1 / sqrt((double)c->d));
+}
+
+#define KEY(field, of_kind) .name = #field, .offset = offsetof(ac_case, field), .kind = &(of_kind)
+#define COUNT(field, low, high) KEY(field, count_kind), .min = (low), .max = (high)
+#define WORD(field, function) KEY(field, word_kind), .word = (function)
+
+/* In the order of an id. A derived default depends only on the keys above it. */
+static const key table[] = {
+    {WORD(dtype, dtype_word)},
+    {COUNT(b, 1, 1 << 20), .fallback = "1"},
+    {COUNT(hq, 1, 1 << 20), .fallback = "1"},
+    {COUNT(hkv, 1, 1 << 20), .derived = derive_hkv},
+    {COUNT(sq, 1, MAX_LENGTH)},
+    {COUNT(skv, 1, MAX_LENGTH), .derived = derive_skv},
+    {COUNT(d, 1, 1 << 16)},
+    {COUNT(dv, 1, 1 << 16), .derived = derive_dv},
+    {KEY(scale, number_kind), .derived = derive_scale},
+    {WORD(causal, flag_word), .fallback = "0"},
+    {WORD(align, align_word), .fallback = "tl"},
+    {KEY(window, window_kind), .fallback = "none"},
+    {WORD(grad, flag_word), .fallback = "1"},
+    {WORD(fill, ac_fill_name), .fallback = "normal"},
+    {COUNT(seed, 0, UINT32_MAX), .fallback = "0"},
+};
+
+enum { KEY_COUNT = G_N_ELEMENTS(table) };
+
+/* Keys that ids reserve for features to come. Only their defaults can be judged. */
+static const char *const reserved[][2] = {
+    {"softcap", "none"}, {"rows", "all"}, {"ring", "1"}, {"ulysses", "1"}, {"order", "contiguous"},
+};
+
+static void *value_of(const ac_case *c, const key *k) {
+    return (char *)c + k->offset;
+}
+
+static bool same_value(const ac_case *a, const ac_case *b, const key *k) {
+    return !memcmp(value_of(a, k), value_of(b, k), k->kind->bytes);
+}
+
+static bool is_given(const ac_keys *keys, int index) {
+    return keys->given >> index & 1;
+}
+
+static bool find_key(const char *name, int *index, GError **error) {
+    const char *names[KEY_COUNT + 1] = {0};
+    for (int i = 0; i < KEY_COUNT; i++)
+        names[i] = table[i].name;
+    return ac_parse_choice(name, names, index, error) || ac_fail_in(error, "unknown key");
+}
+
+/* Returns false for a required key. */
+static bool set_default(ac_case *c, const key *k) {
+    if (k->derived)
+        k->derived(c);
+    else if (k->fallback)
+        k->kind->parse(k, k->fallback, value_of(c, k), NULL);
+    return k->derived || k->fallback;
+}
+
+bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error) {
+    for (int i = 0; i < KEY_COUNT; i++) {
+        if (!is_given(more, i))
+            continue;
+        if (is_given(keys, i))
+            return ac_fail(error, AC_EXIT_USAGE, "%s is given twice", table[i].name);
+        memcpy(value_of(&keys->values, &table[i]), value_of(&more->values, &table[i]),
+               table[i].kind->bytes);
+    }
+    keys->given |= more->given;
+    return true;
+}
+
+bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **error) {
+    for (size_t i = 0; i < G_N_ELEMENTS(reserved); i++)
+        if (!g_ascii_strcasecmp(name, reserved[i][0]))
+            return !g_ascii_strcasecmp(value, reserved[i][1]) ||
+                   ac_fail(error, AC_EXIT_USAGE, "%s=%s is not supported yet", name, value);
+    int index = 0;
+    if (!find_key(name, &index, error))
+        return false;
+    const key *k = &table[index];
+    ac_keys one = {.given = UINT64_C(1) << index};
+    if (!k->kind->parse(k, value, value_of(&one.values, k), error))
+        return ac_fail_in(error, "%s", k->name);
+    return ac_keys_merge(keys, &one, error);
+}
+
+bool ac_keys_parse(ac_keys *keys, const char *text, GError **error) {
+    g_auto(GStrv) pairs = g_strsplit(text, ",", -1);
+    for (char **pair = pairs; *pair; pair++) {
+        if (!*g_strstrip(*pair))
+            continue;
+        g_auto(GStrv) halves = g_strsplit(*pair, "=", 2);
+        if (!halves[1])
+            return ac_fail(error, AC_EXIT_USAGE, "'%s' is not key=value", *pair);
+        if (!ac_keys_set(keys, g_strstrip(halves[0]), g_strstrip(halves[1]), error))
+            return false;
+    }
+    return true;
+}
+
+bool ac_keys_has(const ac_keys *keys, const char *name) {
+    int index = 0;
+    return find_key(name, &index, NULL) && is_given(keys, index);
+}
+
+static bool matches(const ac_keys *keys, const ac_case *c) {
+    for (int i = 0; i < KEY_COUNT; i++)
+        if (is_given(keys, i) && !same_value(&keys->values, c, &table[i]))
+            return false;
+    return true;
+}
+
+bool ac_keys_match_any(const GArray *patterns, const ac_case *c) {
+    for (guint i = 0; i < patterns->len; i++)
+        if (matches(&g_array_index(patterns, ac_keys, i), c))
+            return true;
+    return false;
+}
+
+static bool validate(const ac_case *c, GError **error) {
+    if (c->hq % c->hkv)
+        return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
+                       c->hq, c->hkv);
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        const ac_shape shape = ac_slot_shape(c, slot);
+        const int64_t *n = shape.n;
+        const double elements = (double)n[0] * (double)n[1] * (double)n[2] * (double)n[3];
+        if (ac_slot_present(c, slot) && elements > MAX_ELEMENTS)
+            return ac_fail(error, AC_EXIT_USAGE, "%s would have %.3g elements; the limit is 2^36",
+                           ac_slot_name(slot), elements);
+    }
+    return true;
+}
+
+bool ac_case_from_keys(ac_case *c, const ac_keys *keys, GError **error) {
+    *c = keys->values;
+    for (int i = 0; i < KEY_COUNT; i++)
+        if (!is_given(keys, i) && !set_default(c, &table[i]))
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "%s is missing; the smallest id is like dtype=bf16,sq=128,d=64",
+                           table[i].name);
+    return validate(c, error);
+}
+
+bool ac_case_parse(ac_case *c, const char *id, GError **error) {
+    ac_keys keys = {0};
+    return (ac_keys_parse(&keys, id, error) && ac_case_from_keys(c, &keys, error)) ||
+           ac_fail_in(error, "case '%s'", id);
+}
+
+char *ac_case_id(const ac_case *c) {
+    GString *id = g_string_new(NULL);
+    for (const key *k = table; k < table + KEY_COUNT; k++) {
+        ac_case plain = *c;
+        if (set_default(&plain, k) && same_value(&plain, c, k))
+            continue;
+        g_string_append_printf(id, "%s%s=", id->len ? "," : "", k->name);
+        k->kind->print(k, value_of(c, k), id);
+    }
+    return g_string_free(id, FALSE);
+}

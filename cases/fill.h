@@ -1,0 +1,20 @@
+/* Fills: the ways of making Q, K, V and dO. Each is built to expose some kind of bug.
+ * A released fill never changes its bits, nor its place in the list, which keys the generator. */
+#pragma once
+
+#include "base/shape.h"
+
+/* NULL past the last fill. */
+const char *ac_fill_name(int fill);
+
+/* One element of a tensor, and all that a fill may know of the case. */
+typedef struct {
+    int fill;
+    uint32_t seed;
+    int slot;
+    int64_t b, h, s, e;
+    int64_t width, length; /* of this tensor's last two axes */
+} ac_fill_point;
+
+/* Before rounding to the dtype. */
+double ac_fill_value(const ac_fill_point *at);

@@ -1,0 +1,175 @@
+#include "cases/suite.h"
+
+#include "base/text.h"
+#include "base/yaml_file.h"
+
+enum { MAX_CASES = 100000 };
+
+typedef struct {
+    ac_yaml file;
+    GArray *entries;
+    double combinations; /* in all groups so far, before exclusions */
+} loader;
+
+/* What a group says, before its matrix is multiplied out. */
+typedef struct {
+    const char *name;
+    GPtrArray *axes;    /* of GArray of ac_keys */
+    GArray *exclusions; /* of ac_keys */
+    GHashTable *ids;
+} group;
+
+static void group_clear(group *g) {
+    g_ptr_array_unref(g->axes);
+    g_array_unref(g->exclusions);
+    g_hash_table_unref(g->ids);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(group, group_clear)
+
+/* Several keys, as a mapping or as they are written in an id. */
+static bool read_keys(loader *l, const yaml_node_t *node, ac_keys *keys, GError **error) {
+    if (ac_yaml_text(node))
+        return ac_keys_parse(keys, ac_yaml_text(node), error) || ac_yaml_fail_at(node, error);
+    g_autoptr(GArray) pairs = ac_yaml_pairs(&l->file, node, error);
+    for (guint i = 0; pairs && i < pairs->len; i++) {
+        const ac_yaml_pair pair = g_array_index(pairs, ac_yaml_pair, i);
+        if (!ac_yaml_text(pair.value))
+            return ac_yaml_fail(pair.value, error, "%s takes a single value here", pair.key);
+        if (!ac_keys_set(keys, pair.key, ac_yaml_text(pair.value), error))
+            return ac_yaml_fail_at(pair.value, error);
+    }
+    return pairs;
+}
+
+/* Appends an ac_keys for each item. With a `name`, a plain value is a value of that key. */
+static bool read_list(loader *l, const char *name, const yaml_node_t *node, GArray *list,
+                      GError **error) {
+    g_autoptr(GPtrArray) items = ac_yaml_items(&l->file, node);
+    for (guint i = 0; i < items->len; i++) {
+        const yaml_node_t *item = items->pdata[i];
+        const char *text = ac_yaml_text(item);
+        ac_keys keys = {0};
+        if (name && text && !strchr(text, '=')) {
+            if (!ac_keys_set(&keys, name, text, error))
+                return ac_yaml_fail_at(item, error);
+        } else if (!read_keys(l, item, &keys, error)) {
+            return false;
+        }
+        g_array_append_val(list, keys);
+    }
+    return items->len || ac_yaml_fail(node, error, "the list is empty");
+}
+
+static bool read_axis(loader *l, group *g, const char *name, const yaml_node_t *node,
+                      GError **error) {
+    GArray *axis = g_array_new(FALSE, FALSE, sizeof(ac_keys));
+    g_ptr_array_add(g->axes, axis);
+    return read_list(l, name, node, axis, error);
+}
+
+static bool read_matrix(loader *l, group *g, const yaml_node_t *node, GError **error) {
+    g_autoptr(GArray) pairs = ac_yaml_pairs(&l->file, node, error);
+    for (guint i = 0; pairs && i < pairs->len; i++) {
+        const ac_yaml_pair pair = g_array_index(pairs, ac_yaml_pair, i);
+        if (!read_axis(l, g, pair.key, pair.value, error))
+            return false;
+    }
+    return pairs;
+}
+
+/* Adds the case that takes entry choice[a] of each axis a. */
+static bool add_case(loader *l, group *g, const guint *choice, GError **error) {
+    ac_keys keys = {0};
+    for (guint a = 0; a < g->axes->len; a++)
+        if (!ac_keys_merge(&keys, &g_array_index((GArray *)g->axes->pdata[a], ac_keys, choice[a]),
+                           error))
+            return false;
+    ac_suite_entry entry = {.group = g->name};
+    g_autoptr(GError) invalid = NULL;
+    /* An exclusion is also how a matrix leaves out what is not a valid case. */
+    ac_case_from_keys(&entry.c, &keys, &invalid);
+    if (ac_keys_match_any(g->exclusions, &entry.c))
+        return true;
+    if (invalid) {
+        g_propagate_error(error, g_steal_pointer(&invalid));
+        return false;
+    }
+    if (g_hash_table_add(g->ids, ac_case_id(&entry.c)))
+        g_array_append_val(l->entries, entry);
+    return true;
+}
+
+static guint axis_length(const group *g, guint axis) {
+    return ((const GArray *)g->axes->pdata[axis])->len;
+}
+
+static bool multiply_out(loader *l, group *g, GError **error) {
+    double count = 1;
+    for (guint a = 0; a < g->axes->len; a++)
+        count *= axis_length(g, a);
+    l->combinations += count;
+    if (l->combinations > MAX_CASES)
+        return ac_fail(error, AC_EXIT_USAGE, "the suite has over %d cases", MAX_CASES);
+    g_autofree guint *choice = g_new0(guint, g->axes->len);
+    for (guint n = 0; n < (guint)count; n++) {
+        for (guint a = g->axes->len, rest = n; a-- > 0; rest /= axis_length(g, a))
+            choice[a] = rest % axis_length(g, a);
+        if (!add_case(l, g, choice, error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_group(loader *l, const yaml_node_t *node, GError **error) {
+    enum { NAME, CATCHES, MATRIX, CASES, EXCLUDE, FIELD_COUNT };
+    static const char *const names[] = {"name", "catches", "matrix", "cases", "exclude", NULL};
+    const yaml_node_t *field[FIELD_COUNT];
+    if (!ac_yaml_fields(&l->file, node, names, field, error))
+        return false;
+    if (!ac_yaml_text(field[NAME]))
+        return ac_yaml_fail(node, error, "a group needs a name");
+    if (!field[MATRIX] && !field[CASES])
+        return ac_yaml_fail(node, error, "a group needs a matrix or a list of cases");
+
+    g_auto(group) g = {
+        .name = g_intern_string(ac_yaml_text(field[NAME])),
+        .axes = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
+        .exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys)),
+        .ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
+    };
+    if ((field[CASES] && !read_axis(l, &g, NULL, field[CASES], error)) ||
+        (field[MATRIX] && !read_matrix(l, &g, field[MATRIX], error)) ||
+        (field[EXCLUDE] && !read_list(l, NULL, field[EXCLUDE], g.exclusions, error)))
+        return false;
+    if (!multiply_out(l, &g, error)) {
+        ac_fail_in(error, "group '%s'", g.name);
+        return ac_yaml_fail_at(node, error);
+    }
+    return g_hash_table_size(g.ids) ||
+           ac_yaml_fail(node, error, "group '%s' excludes all of its cases", g.name);
+}
+
+static bool read_suite(loader *l, GError **error) {
+    enum { DESCRIPTION, DEFINE, GROUPS, FIELD_COUNT };
+    static const char *const names[] = {"description", "define", "groups", NULL};
+    const yaml_node_t *field[FIELD_COUNT];
+    if (!ac_yaml_fields(&l->file, l->file.root, names, field, error))
+        return false;
+    g_autoptr(GPtrArray) groups = field[GROUPS] ? ac_yaml_items(&l->file, field[GROUPS]) : NULL;
+    if (!groups || !groups->len)
+        return ac_yaml_fail(l->file.root, error, "a suite needs a list of groups");
+    for (guint i = 0; i < groups->len; i++)
+        if (!read_group(l, groups->pdata[i], error))
+            return false;
+    return true;
+}
+
+GArray *ac_suite_load(const char *path, GError **error) {
+    g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
+    loader l = {.entries = entries};
+    const bool ok = ac_yaml_load(&l.file, path, error) && read_suite(&l, error);
+    ac_yaml_clear(&l.file);
+    if (!ok)
+        ac_fail_in(error, "%s", path);
+    return ok ? g_steal_pointer(&entries) : NULL;
+}

@@ -1,0 +1,3 @@
+foreach name : ['core', 'smoke']
+  import('fs').copyfile(name + '.yaml')
+endforeach
