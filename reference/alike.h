@@ -1,0 +1,24 @@
+/* Finds tokens that are so alike that their rounding errors are shared, not independent.
+ *
+ * Two keys are alike if a few of the real queries give them nearly the same scores; two queries,
+ * if they weigh a few of the real keys nearly alike. That takes in repeated tokens, runs of nearly
+ * equal ones, Q = 0 and tiny scales. Tokens that fall together by chance add next to nothing,
+ * because a group counts only as far as its vectors add up faster than random ones do. */
+#pragma once
+
+#include "reference/float64.h"
+
+typedef struct {
+    /* For each token: the size m of its group. */
+    double *size;
+    /* For each element of the two tensors that a token has (K and V, or Q and dO): what the group's
+     * sum, squared, has beyond the sum of squares, per ordered pair of members. It is x^2 for equal
+     * vectors and near 0 for random ones. NULL if every token is alone. */
+    double *shared[AC_FIRST_OUTPUT];
+    /* For each token: the share, from 0 to 1, of its V or dO that the group has in common. */
+    double *likeness;
+} ac_alike;
+
+/* Groups whose P is alike; with `and_dp`, those whose dP is too, and therefore dS. */
+void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp);
+void ac_alike_clear(ac_alike *alike);

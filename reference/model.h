@@ -1,0 +1,100 @@
+/* The statistical model of rounding: the variance that it leaves in each output element.
+ *
+ * It watches the float64 reference's tiles go by. docs/budget.md derives the terms. Notation: x^2
+ * is elementwise; r = u^2/3 is the relative variance of one rounding to the dtype, and R32 that of
+ * one to fp32; t is the variance of rounding a subnormal. */
+#pragma once
+
+#include "reference/accuracy.h"
+#include "reference/alike.h"
+
+#define AC_R32 (0x1p-48 / 3)
+/* Hardware flushes what is below 2^-126, in exp as well as in sums. */
+#define AC_T32 0x1p-232
+
+/* How a pass rounds, in the model's terms. */
+typedef struct {
+    double rp, tp;   /* rounding P and dS: relative, and of subnormals */
+    double prescale; /* relative variance of each term of a score */
+    double eager;    /* relative variance of a whole score or dP */
+    double partials;
+} ac_rounding;
+
+/* What the model knows of one query. The forward part is ready before the backward part starts. */
+typedef struct {
+    double kept;                  /* how many keys */
+    double mean_e[AC_PASS_COUNT]; /* variance of a score, averaged with weights P */
+    double sum_a[AC_PASS_COUNT];  /* what the scores' errors do to the softmax's denominator */
+    double sum_bias;              /* relative bias of an fp32 sum over its keys */
+    double var_norm; /* relative variance of dividing by the denominator, or by exp(LSE), in fp32 */
+    double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
+    double var_delta;
+    double shift, drift; /* errors of delta that other queries share: with its sign, and without */
+} ac_model_query;
+
+typedef struct {
+    const ac_f64 *f;
+    const ac_case *c;
+    double r, t;
+    ac_rounding rounding[AC_PASS_COUNT];
+    double *square[AC_FIRST_OUTPUT];
+    double *mean_do;                /* over the queries of each KV head */
+    ac_alike same_p[2], same_ds[2]; /* by ac_side */
+    ac_model_query *queries;
+    double *seen, *seen_alike;       /* for each key: the queries that keep it; those not alone */
+    double *shift_dk, *drift_dk;     /* what `shift` and `drift` add up to in dK */
+    double *variance[AC_SLOT_COUNT]; /* 0 where the result is exactly zero or -inf */
+} ac_model;
+
+void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy);
+void ac_model_visit(ac_model *m, const ac_tile *t, ac_side side);
+/* After the last tile. */
+void ac_model_finish(ac_model *m);
+void ac_model_clear(ac_model *m);
+
+/* The gain of O or dV that biased sums and alike rows can explain. */
+double ac_model_slack(const ac_model *m, ac_slot slot);
+
+/* The rest is shared by the model's own files. */
+
+/* The errors that a tile's scores bring, each rows x cols and 0 where masked. */
+typedef struct {
+    double *e32; /* variance of a score from fp32 arithmetic alone */
+    double *a;   /* variance of exp(s - LSE) */
+    double *vp;  /* variance of P, once normalised */
+} ac_score_noise;
+
+/* `products` is scale^2 Q^2 @ K^2'. In the first sweep this also sets mean_e and sum_a. */
+void ac_score_noise_init(ac_score_noise *noise, ac_model *m, const ac_tile *t, ac_side side,
+                         ac_pass pass, const double *products);
+void ac_score_noise_clear(ac_score_noise *noise);
+
+void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise);
+void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise);
+void ac_model_backward(ac_model *m, const ac_tile *t, ac_side side, const ac_score_noise *noise);
+void ac_model_finish_key(ac_model *m, int64_t key);
+
+/* How many of the tokens in this one's group can be among `terms` terms, itself left out. */
+static inline double ac_peers(const ac_alike *alike, int64_t token, double terms) {
+    return MAX(MIN(alike->size[token], terms) - 1, 0);
+}
+
+/* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
+static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double terms) {
+    return AC_R32 * terms / 2 + m->r * m->rounding[pass].partials / 2;
+}
+
+/* Relative bias of an fp32 sum: matrix units truncate every 16 products, and a plain loop rounds
+ * equal terms the same way again and again. */
+static inline double ac_sum_bias(double terms, double alike_terms) {
+    return 0x1p-28 * terms + 0x1p-26 * alike_terms;
+}
+
+/* What element `at` of an output gets from its running sum, whose errors scale with the largest
+ * part of it, and from being stored. */
+double ac_model_sum_and_store(const ac_model *m, ac_slot slot, int64_t at, double terms,
+                              double bias);
+
+static inline double ac_square(double x) {
+    return x * x;
+}

@@ -1,0 +1,108 @@
+/* The variance of O and LSE, and of delta, which the backward pass takes from O. */
+#include "reference/model.h"
+
+/* The variance of rounding a P whose square is p2. No rounding moves it by more than itself. */
+static double rounding_of_p(const ac_rounding *rounding, double p2) {
+    return rounding->rp * p2 + MIN(rounding->tp, p2) + AC_T32;
+}
+
+/* Sets the weights of V^2, and of what alike keys share of V, and finishes LSE. */
+static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score_noise *noise,
+                        double *own, double *shared) {
+    const ac_rounding *rounding = &m->rounding[AC_FORWARD];
+    ac_model_query *query = &m->queries[t->query + r];
+    const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
+    double alike_terms = 0, lost = 0, var_total = 0, mean_score = 0;
+    for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
+        own[at] = shared[at] = 0;
+        if (t->s[at] == -INFINITY)
+            continue;
+        const double p = t->p[at];
+        const double peers = ac_peers(&m->same_p[AC_PER_KEY], t->key + x, query->kept);
+        const double rounded = rounding_of_p(rounding, p * p + noise->vp[at]);
+        own[at] = rounded + noise->vp[at] + summing * p * p;
+        shared[at] = (rounded + noise->vp[at]) * peers;
+        var_total += rounded * (1 + peers); /* some kernels sum the rounded P */
+        alike_terms += peers > 0;
+        lost += p < 0x1p-22 ? MIN(p, 0x1p-24) : 0; /* too small to move an fp32 sum */
+        mean_score += p * fabs(t->s[at]);
+    }
+    if (!query->kept)
+        return;
+    const double lse = m->f->out[AC_LSE].total[t->query + r];
+    query->sum_bias = ac_sum_bias(query->kept, alike_terms) + lost;
+    query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
+    query->rebuilt = query->var_norm + var_total;
+    /* A bias in the dot products, or in the scale, moves all scores together. Only LSE shows it. */
+    const double common = ac_square(ac_sum_bias((double)m->c->d, 0)) + 2 * AC_R32;
+    m->variance[AC_LSE][t->query + r] =
+        query->rebuilt + query->sum_a[AC_FORWARD] + common * mean_score * mean_score;
+}
+
+void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
+    const int64_t dv = m->c->dv;
+    g_autofree double *own = g_new(double, ac_tile_size(t));
+    g_autofree double *shared = g_new(double, ac_tile_size(t));
+    for (int64_t r = 0; r < t->rows; r++)
+        forward_row(m, t, r, noise, own, shared);
+    ac_tile_apply(t, AC_PER_QUERY, 1, own, m->square[AC_V], dv, m->variance[AC_O]);
+    const double *shared_v = m->same_p[AC_PER_KEY].shared[AC_V];
+    if (shared_v)
+        ac_tile_apply(t, AC_PER_QUERY, 1, shared, shared_v, dv, m->variance[AC_O]);
+    for (int64_t row = t->query; row < t->query + t->rows; row++) {
+        const ac_model_query *query = &m->queries[row];
+        for (int64_t at = row * dv; query->kept && at < (row + 1) * dv; at++)
+            m->variance[AC_O][at] +=
+                ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
+                query->var_norm * ac_square(m->f->out[AC_O].total[at]);
+    }
+}
+
+/* delta = sum of P dP, so an error in one P moves it by that error times dP, across all of dv. */
+static double delta_from_p(const ac_model *m, const ac_tile *t, int64_t r,
+                           const ac_score_noise *noise) {
+    const ac_alike *alike = &m->same_p[AC_PER_KEY];
+    const double kept = m->queries[t->query + r].kept, delta = m->f->softmax[t->query + r].delta;
+    /* Autograd forms that sum itself, from the rounded P and the rounded dP. */
+    const double eager = 2 * m->rounding[AC_BACKWARD].eager;
+    double variance = 0;
+    for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
+        if (t->s[at] == -INFINITY)
+            continue;
+        const double p2 = ac_square(t->p[at]) + noise->vp[at];
+        const double rounded = rounding_of_p(&m->rounding[AC_FORWARD], p2) + eager * p2;
+        const double copies = 1 + ac_peers(alike, t->key + x, kept) * alike->likeness[t->key + x];
+        variance +=
+            copies * (rounded * ac_square(t->dp[at]) + noise->a[at] * ac_square(t->dp[at] - delta));
+    }
+    return variance;
+}
+
+void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
+    const ac_case *c = m->c;
+    const ac_format *format = ac_dtype_format((ac_dtype)c->dtype);
+    const double *mean_do = m->mean_do + t->key / c->skv * c->dv;
+    for (int64_t row = t->query; row < t->query + t->rows; row++) {
+        ac_model_query *query = &m->queries[row];
+        if (!query->kept)
+            continue;
+        const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
+        const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias((double)c->dv, 0));
+        double variance = delta_from_p(m, t, row - t->query, noise), mean_delta = 0, partials = 0;
+        for (int64_t e = 0, at = row * c->dv; e < c->dv; e++, at++) {
+            const double o = m->f->out[AC_O].total[at];
+            variance += m->square[AC_DO][at] *
+                        (ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
+                         dotting * o * o);
+            /* Rows of O that look alike round alike, when stored and as they are summed. */
+            query->shift += m->f->in[AC_DO][at] * (ac_format_quantise(format, o) - o);
+            partials += summing * ac_square(mean_do[e] * ac_sum_span(&m->f->out[AC_O], at));
+            mean_delta += mean_do[e] * o;
+        }
+        /* What scales all of O scales delta. */
+        const double common = dotting + query->var_norm;
+        query->var_delta = variance + common * ac_square(m->f->softmax[row].delta);
+        query->drift =
+            sqrt(partials) + (query->sum_bias + ac_sum_bias((double)c->dv, 0)) * fabs(mean_delta);
+    }
+}

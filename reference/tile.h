@@ -1,0 +1,49 @@
+/* A rectangle of one head's score matrix, and the matrix products that lead into it and out of it.
+ *
+ * Tensors are dense float64 matrices with one row for each query (b, h, i) or key (b, kv head, j).
+ * The functions here take whole tensors, and pick out the tile's rows themselves. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+typedef struct {
+    int64_t b, h, i, j; /* where it starts */
+    int64_t rows, cols;
+    int64_t query, key; /* the tensor rows of i and j */
+    int64_t stride;     /* how many terms a running sum adds between looks at it */
+    /* rows x cols each. s is -inf where masked; dp and ds are NULL without gradients. */
+    double *s, *p, *dp, *ds;
+} ac_tile;
+
+/* Which side of the tile a product's result belongs to. The other side is summed over. */
+typedef enum { AC_PER_QUERY, AC_PER_KEY } ac_side;
+
+/* A sum, with the lowest and highest values that it took on its way from zero. */
+typedef struct {
+    double *total, *low, *high;
+} ac_sum;
+
+void ac_sum_init(ac_sum *sum, size_t count);
+void ac_sum_clear(ac_sum *sum);
+
+/* The largest magnitude of the sum of any stretch of consecutive terms. */
+static inline double ac_sum_span(const ac_sum *sum, int64_t at) {
+    return sum->high[at] - sum->low[at];
+}
+
+static inline size_t ac_tile_size(const ac_tile *t) {
+    return (size_t)(t->rows * t->cols);
+}
+
+/* A new rows x cols matrix: factor * queries @ keys'. */
+double *ac_tile_outer(const ac_tile *t, double factor, const double *queries, const double *keys,
+                      int64_t width);
+
+/* out += factor * w @ x per query, or factor * w' @ x per key. w is rows x cols. */
+void ac_tile_apply(const ac_tile *t, ac_side side, double factor, const double *w, const double *x,
+                   int64_t width, double *out);
+
+/* The same, into a sum whose extremes it keeps. */
+void ac_tile_accumulate(const ac_tile *t, ac_side side, double factor, const double *w,
+                        const double *x, int64_t width, const ac_sum *sum);
