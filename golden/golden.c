@@ -1,0 +1,109 @@
+#include "golden/golden.h"
+
+#include "base/text.h"
+#include "golden/layout.h"
+#include "reference/multiprecision.h"
+#include "source_digest.h"
+
+const char *const ac_maker_names[] = {"float64", "mpfr", NULL};
+
+bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                    ac_maker maker, GError **error) {
+    *golden = (ac_golden){.c = inputs->c,
+                          .accuracy = *accuracy,
+                          .maker = maker,
+                          .input_digest = ac_inputs_digest(inputs)};
+    ac_truth_compute(&golden->truth, inputs, accuracy);
+    if (maker == AC_BY_FLOAT64)
+        return ac_spot_check_run(&golden->spot, inputs, &golden->truth, error);
+    ac_mpfr_attend(inputs, golden->truth.value);
+    return true;
+}
+
+void ac_golden_clear(ac_golden *golden) {
+    ac_truth_clear(&golden->truth);
+}
+
+GBytes *ac_golden_image(const ac_golden *golden, const ac_inputs *inputs, GError **error) {
+    const ac_case *c = &golden->c;
+    const ac_truth *truth = &golden->truth;
+    ac_h5_writer w;
+    ac_layout_begin(&w, c);
+    ac_h5_set_text(&w, "/", "reference", ac_maker_names[golden->maker]);
+    ac_h5_set_text(&w, "/", "source_digest", AC_SOURCE_DIGEST);
+    ac_h5_set_text(&w, "/", "input_digest", golden->input_digest.hex);
+    if (inputs)
+        ac_layout_put_tensors(&w, "/inputs", c, &inputs->tensors);
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        if (!truth->value[slot])
+            continue;
+        const ac_dataset_path value = ac_layout_path("/expected", slot);
+        const ac_dataset_path sigma = ac_layout_path("/budget", slot);
+        const ac_shape shape = ac_slot_shape(c, slot);
+        ac_h5_put_doubles(&w, value.text, shape, ac_slot_rank(slot), truth->value[slot]);
+        ac_h5_put_floats(&w, sigma.text, shape, ac_slot_rank(slot), AC_FP32, truth->sigma[slot]);
+        ac_h5_set_real(&w, sigma.text, "gain_slack", truth->slack[slot]);
+        ac_h5_set_real(&w, sigma.text, "live_rows", truth->live_rows[slot]);
+    }
+    ac_layout_put_accuracy(&w, "/budget", &golden->accuracy);
+    if (golden->maker == AC_BY_FLOAT64) {
+        const ac_spot_check *spot = &golden->spot;
+        ac_h5_set_integers(&w, "/", "spot_check_rows", spot->rows, spot->count);
+        ac_h5_set_text(&w, "/", "spot_check_tensors", c->grad ? "o lse dq" : "o lse");
+        ac_h5_set_real(&w, "/", "spot_check_difference", spot->difference);
+        ac_h5_set_real(&w, "/", "spot_check_sigmas", spot->sigmas);
+    }
+    return ac_h5_finish(&w, error);
+}
+
+static bool get_real(ac_h5 file, const char *path, const char *name, double *x, GError **error) {
+    return ac_h5_get_numbers(file, path, name, H5T_NATIVE_DOUBLE, x, 1) == 1 ||
+           ac_fail(error, AC_EXIT_USAGE, "%s has no attribute %s", path, name);
+}
+
+static bool read_output(ac_truth *truth, const ac_case *c, ac_h5 file, ac_slot slot,
+                        GError **error) {
+    const ac_dataset_path value = ac_layout_path("/expected", slot);
+    const ac_dataset_path sigma = ac_layout_path("/budget", slot);
+    const size_t count = ac_slot_count(c, slot);
+    truth->value[slot] = ac_h5_read(file, value.text, H5T_NATIVE_DOUBLE, count, error);
+    if (truth->value[slot])
+        truth->sigma[slot] = ac_h5_read(file, sigma.text, H5T_NATIVE_FLOAT, count, error);
+    return truth->sigma[slot] &&
+           get_real(file, sigma.text, "gain_slack", &truth->slack[slot], error) &&
+           get_real(file, sigma.text, "live_rows", &truth->live_rows[slot], error);
+}
+
+static bool read_origin(ac_golden *golden, ac_h5 file, GError **error) {
+    g_autofree char *maker = ac_h5_get_text(file, "/", "reference");
+    g_autofree char *digest = ac_h5_get_text(file, "/", "input_digest");
+    int index = 0;
+    if (!maker || !digest)
+        return ac_fail(error, AC_EXIT_USAGE, "it is not a golden");
+    if (!ac_parse_choice(maker, ac_maker_names, &index, error))
+        return false;
+    golden->maker = (ac_maker)index;
+    g_strlcpy(golden->input_digest.hex, digest, sizeof golden->input_digest.hex);
+    if (golden->maker == AC_BY_MPFR)
+        return true;
+    ac_spot_check *spot = &golden->spot;
+    spot->count =
+        ac_h5_get_numbers(file, "/", "spot_check_rows", H5T_NATIVE_INT64, spot->rows, AC_SPOT_ROWS);
+    spot->count = MAX(spot->count, 0);
+    return get_real(file, "/", "spot_check_difference", &spot->difference, error) &&
+           get_real(file, "/", "spot_check_sigmas", &spot->sigmas, error);
+}
+
+bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error) {
+    *golden = (ac_golden){.accuracy = AC_DEFAULT_ACCURACY};
+    ac_keys keys;
+    if (!ac_layout_get_keys(file, &keys, error) || !ac_case_from_keys(&golden->c, &keys, error) ||
+        !read_origin(golden, file, error) ||
+        !ac_layout_get_accuracy(file, "/budget", &golden->accuracy, error))
+        return false;
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        if (ac_slot_present(&golden->c, slot) &&
+            !read_output(&golden->truth, &golden->c, file, slot, error))
+            return false;
+    return true;
+}

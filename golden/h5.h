@@ -1,0 +1,67 @@
+/* The little of HDF5 that our files need. Files are built in memory and written in one step, so
+ * HDF5 never meets a full disk and no reader meets half a file. Use it from one thread. */
+#pragma once
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/shape.h"
+
+#include <hdf5.h>
+
+/* Any HDF5 handle; negative if there is none. */
+typedef hid_t ac_h5;
+
+static inline void ac_h5_release(ac_h5 handle) {
+    if (handle >= 0)
+        H5Idec_ref(handle);
+}
+G_DEFINE_AUTO_CLEANUP_FREE_FUNC(ac_h5, ac_h5_release, -1)
+
+/* Writing. The first failure is remembered, and ac_h5_finish reports it. */
+
+typedef struct {
+    ac_h5 file;
+    bool failed;
+} ac_h5_writer;
+
+void ac_h5_begin(ac_h5_writer *w);
+GBytes *ac_h5_finish(ac_h5_writer *w, GError **error);
+
+/* Datasets are checksummed, and make their own groups. */
+void ac_h5_put_doubles(ac_h5_writer *w, const char *path, ac_shape shape, int rank,
+                       const double *x);
+void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
+                      const float *x);
+
+void ac_h5_set_text(ac_h5_writer *w, const char *path, const char *name, const char *text);
+void ac_h5_set_real(ac_h5_writer *w, const char *path, const char *name, double x);
+/* With a count of -1, one integer and not an array. */
+void ac_h5_set_integers(ac_h5_writer *w, const char *path, const char *name, const int64_t *x,
+                        int64_t count);
+
+/* Reading. Links and storage that lead out of the file are refused. */
+
+ac_h5 ac_h5_open(const char *path, GError **error);
+ac_h5 ac_h5_open_image(const void *image, size_t bytes, GError **error);
+
+/* The names in a top-level group, or NULL if there is no such group. */
+GStrv ac_h5_list(ac_h5 file, const char *group);
+
+typedef struct {
+    int rank;
+    ac_shape shape; /* axes past the rank have size 1 */
+    int exponent_bits, fraction_bits;
+} ac_h5_info;
+
+/* Fails unless the path is a dataset of floats with at most four axes. */
+bool ac_h5_describe(ac_h5 file, const char *path, ac_h5_info *info, GError **error);
+
+/* Reads `count` elements as `type`, into a new array; NULL if that is not what the dataset has. */
+void *ac_h5_read(ac_h5 file, const char *path, hid_t type, size_t count, GError **error);
+
+/* A string or a number, as text that the caller frees; NULL if there is no such attribute. */
+char *ac_h5_get_text(ac_h5 file, const char *path, const char *name);
+
+/* Reads an attribute of up to `most` numbers as `type`, and returns how many there were, or -1. */
+int64_t ac_h5_get_numbers(ac_h5 file, const char *path, const char *name, hid_t type, void *x,
+                          int64_t most);

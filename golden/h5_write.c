@@ -1,0 +1,108 @@
+#include "golden/h5.h"
+
+enum { CHUNK_ELEMENTS = 1 << 17 };
+
+static void require(ac_h5_writer *w, int64_t status) {
+    w->failed |= status < 0;
+}
+
+/* Without timestamps, the same content gives the same bytes. */
+static ac_h5 timeless(hid_t list_class) {
+    const ac_h5 list = H5Pcreate(list_class);
+    H5Pset_obj_track_times(list, false);
+    return list;
+}
+
+void ac_h5_begin(ac_h5_writer *w) {
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    g_auto(ac_h5) creation = timeless(H5P_FILE_CREATE);
+    g_auto(ac_h5) access = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_fapl_core(access, 1 << 20, false);
+    /* HDF5 first tries to read a file of this name, so it must be one that cannot exist. */
+    *w = (ac_h5_writer){.file = H5Fcreate("/dev/null/new", H5F_ACC_TRUNC, creation, access)};
+    require(w, w->file);
+}
+
+GBytes *ac_h5_finish(ac_h5_writer *w, GError **error) {
+    g_auto(ac_h5) file = w->file;
+    require(w, H5Fflush(file, H5F_SCOPE_LOCAL));
+    const ssize_t size = w->failed ? -1 : H5Fget_file_image(file, NULL, 0);
+    g_autofree void *image = size > 0 ? g_malloc((size_t)size) : NULL;
+    if (!image || H5Fget_file_image(file, image, (size_t)size) != size) {
+        ac_fail(error, AC_EXIT_INTERNAL, "HDF5 could not build the file in memory");
+        return NULL;
+    }
+    return g_bytes_new_take(g_steal_pointer(&image), (size_t)size);
+}
+
+static void put(ac_h5_writer *w, const char *path, ac_shape shape, int rank, hid_t type,
+                const void *x) {
+    g_autofree char *group = g_path_get_dirname(path);
+    if (H5Lexists(w->file, group, H5P_DEFAULT) <= 0) {
+        g_auto(ac_h5) creation = timeless(H5P_GROUP_CREATE);
+        ac_h5_release(H5Gcreate2(w->file, group, H5P_DEFAULT, creation, H5P_DEFAULT));
+    }
+    hsize_t dims[4], chunk[4], room = CHUNK_ELEMENTS;
+    for (int axis = rank - 1; axis >= 0; axis--) {
+        dims[axis] = (hsize_t)shape.n[axis];
+        /* Chunks are stored whole, so they are made to divide the axis nearly evenly. */
+        const hsize_t pieces = (dims[axis] + room - 1) / room;
+        chunk[axis] = (dims[axis] + pieces - 1) / pieces;
+        room = MAX(room / chunk[axis], 1);
+    }
+    g_auto(ac_h5) space = H5Screate_simple(rank, dims, NULL);
+    g_auto(ac_h5) creation = timeless(H5P_DATASET_CREATE);
+    require(w, H5Pset_chunk(creation, rank, chunk));
+    require(w, H5Pset_fletcher32(creation));
+    g_auto(ac_h5) set = H5Dcreate2(w->file, path, type, space, H5P_DEFAULT, creation, H5P_DEFAULT);
+    require(w, H5Dwrite(set, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x));
+    require(w, H5Dflush(set));
+}
+
+void ac_h5_put_doubles(ac_h5_writer *w, const char *path, ac_shape shape, int rank,
+                       const double *x) {
+    put(w, path, shape, rank, H5T_IEEE_F64LE, x);
+}
+
+void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
+                      const float *x) {
+    if (dtype == AC_FP32) {
+        put(w, path, shape, rank, H5T_IEEE_F32LE, x);
+        return;
+    }
+    /* Declared as a real float type, which any HDF5 reader converts for itself. */
+    const ac_format *f = ac_dtype_format(dtype);
+    const size_t exponent = (size_t)f->exponent_bits, fraction = (size_t)f->fraction_bits;
+    g_auto(ac_h5) type = H5Tcopy(H5T_IEEE_F32LE);
+    require(w, H5Tset_fields(type, exponent + fraction, fraction, exponent, 0, fraction));
+    require(w, H5Tset_size(type, (size_t)f->bytes));
+    require(w, H5Tset_ebias(type, (size_t)f->bias));
+    g_autofree void *bits = g_malloc_n(ac_shape_count(shape), (size_t)f->bytes);
+    ac_dtype_encode(dtype, x, ac_shape_count(shape), bits);
+    put(w, path, shape, rank, type, bits);
+}
+
+static void set(ac_h5_writer *w, const char *path, const char *name, hid_t type, const void *x,
+                int64_t count) {
+    const hsize_t length = (hsize_t)count;
+    g_auto(ac_h5) space = count < 0 ? H5Screate(H5S_SCALAR) : H5Screate_simple(1, &length, NULL);
+    g_auto(ac_h5) attribute =
+        H5Acreate_by_name(w->file, path, name, type, space, H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT);
+    require(w, H5Awrite(attribute, type, x));
+}
+
+void ac_h5_set_text(ac_h5_writer *w, const char *path, const char *name, const char *text) {
+    g_auto(ac_h5) type = H5Tcopy(H5T_C_S1);
+    H5Tset_size(type, H5T_VARIABLE);
+    H5Tset_cset(type, H5T_CSET_UTF8);
+    set(w, path, name, type, &text, -1);
+}
+
+void ac_h5_set_real(ac_h5_writer *w, const char *path, const char *name, double x) {
+    set(w, path, name, H5T_NATIVE_DOUBLE, &x, -1);
+}
+
+void ac_h5_set_integers(ac_h5_writer *w, const char *path, const char *name, const int64_t *x,
+                        int64_t count) {
+    set(w, path, name, H5T_NATIVE_INT64, x, count);
+}

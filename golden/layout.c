@@ -1,0 +1,65 @@
+#include "golden/layout.h"
+
+#include "base/text.h"
+
+ac_dataset_path ac_layout_path(const char *group, ac_slot slot) {
+    ac_dataset_path path;
+    g_snprintf(path.text, sizeof path.text, "%s/%s", group, ac_slot_name(slot));
+    return path;
+}
+
+void ac_layout_begin(ac_h5_writer *w, const ac_case *c) {
+    ac_h5_begin(w);
+    g_autofree char *id = ac_case_id(c);
+    ac_h5_set_text(w, "/", "case", id);
+    ac_h5_set_integers(w, "/", "format_version", &(int64_t){AC_FORMAT_VERSION}, -1);
+}
+
+void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
+                           const ac_tensors *tensors) {
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        const ac_dataset_path path = ac_layout_path(group, slot);
+        if (tensors->at[slot])
+            ac_h5_put_floats(w, path.text, ac_slot_shape(c, slot), ac_slot_rank(slot),
+                             ac_slot_dtype(c, slot), tensors->at[slot]);
+    }
+}
+
+void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accuracy *accuracy) {
+    g_autofree char *classes = ac_accuracy_classes(accuracy);
+    g_autofree char *partials = ac_accuracy_partials(accuracy);
+    ac_h5_set_text(w, group, "accuracy", classes);
+    ac_h5_set_text(w, group, "partials", partials);
+}
+
+bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy, GError **error) {
+    g_autofree char *classes = ac_h5_get_text(file, group, "accuracy");
+    g_autofree char *partials = ac_h5_get_text(file, group, "partials");
+    return ((!classes || ac_accuracy_parse_classes(accuracy, classes, error)) &&
+            (!partials || ac_accuracy_parse_partials(accuracy, partials, error))) ||
+           ac_fail_in(error, "attribute of %s", group);
+}
+
+bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error) {
+    g_autofree char *version = ac_h5_get_text(file, "/", "format_version");
+    int64_t number = AC_FORMAT_VERSION;
+    if (version && !ac_parse_integer(version, 1, INT32_MAX, &number, error))
+        return ac_fail_in(error, "attribute format_version");
+    if (number > AC_FORMAT_VERSION)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "its format_version is %s, and this attncheck reads up to %d; upgrade it",
+                       version, AC_FORMAT_VERSION);
+    g_autofree char *id = ac_h5_get_text(file, "/", "case");
+    if (!id)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "it has no `case` attribute; in h5py, set f.attrs[\"case\"] = "
+                       "\"dtype=bf16,causal=1\" or the like");
+    *keys = (ac_keys){0};
+    return ac_keys_parse(keys, id, error) || ac_fail_in(error, "attribute case='%s'", id);
+}
+
+bool ac_layout_save(GBytes *image, const char *path, GError **error) {
+    gsize size = 0;
+    const char *data = g_bytes_get_data(image, &size);
+    return g_file_set_contents(path, data, (gssize)size, error);
+}

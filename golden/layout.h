@@ -1,0 +1,32 @@
+/* What goldens and captures have in common. docs/files.md describes the layout. */
+#pragma once
+
+#include "cases/slot.h"
+#include "golden/h5.h"
+#include "reference/accuracy.h"
+
+enum { AC_FORMAT_VERSION = 1 };
+
+typedef struct {
+    char text[48];
+} ac_dataset_path;
+
+ac_dataset_path ac_layout_path(const char *group, ac_slot slot);
+
+/* Starts a file with its case and format version. */
+void ac_layout_begin(ac_h5_writer *w, const ac_case *c);
+
+/* Writes each tensor that is there, in its own dtype. */
+void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
+                           const ac_tensors *tensors);
+
+void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accuracy *accuracy);
+
+/* Leaves alone what the group does not state. */
+bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy, GError **error);
+
+/* The keys of the file's case. Refuses a format newer than this release. */
+bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error);
+
+/* Writes the file in one step: a reader finds the old file or the new one, whole. */
+bool ac_layout_save(GBytes *image, const char *path, GError **error);
