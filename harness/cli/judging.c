@@ -1,0 +1,100 @@
+#include "harness/cli/judging.h"
+
+#include "reports/summary.h"
+
+/* Finding the class that a failure meets takes several budgets, too many for a kernel that fails
+ * everywhere. The line that reproduces a later failure gives its class. */
+enum { CLASSIFIED_FAILURES = 20 };
+
+void ac_judging_add_options(ac_judging *j, GOptionContext *options) {
+    const GOptionEntry entries[] = {
+        AC_OPTION("out", FILENAME, &j->out, "DIR",
+                  "Write results.json, junit.xml and report.html here"),
+        AC_OPTION("classify", NONE, &j->classify, NULL,
+                  "Find the tightest accuracy class that each case meets"),
+        AC_OPTION("verbose", NONE, &j->verbose, NULL, "Print the figures of passing cases too"),
+        {0}};
+    g_option_context_add_main_entries(options, entries, NULL);
+    ac_cache_options_add(&j->goldens, options);
+}
+
+void ac_judging_clear(ac_judging *j) {
+    g_free(j->out);
+    ac_cache_options_clear(&j->goldens);
+    ac_results_clear(&j->results);
+}
+
+bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_t *kernel,
+                      size_t total, GError **error) {
+    j->total = total;
+    j->verbose |= total == 1;
+    j->interrupted = ac_cli_catch_interrupts();
+    return ac_cache_options_apply(&j->goldens, error) &&
+           ac_results_begin(&j->results, ac_recording_run(title, cli->command_line, kernel), j->out,
+                            error);
+}
+
+static size_t done(const ac_judging *j) {
+    return json_array_size(json_object_get(j->results.all, "cases"));
+}
+
+bool ac_judging_next(const ac_judging *j, const char *name, GError **error) {
+    ac_cli_progress(done(j), j->total, name);
+    return !*j->interrupted || ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
+}
+
+bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *inputs,
+                      const ac_tensors *outputs, GError **error) {
+    if (!ac_verdict_judge(verdict, &j->goldens.cache, inputs, outputs, error))
+        return false;
+    const bool wanted = j->classify || (!g_strcmp0(verdict->cause, "numerics") &&
+                                        j->classified_failures++ < CLASSIFIED_FAILURES);
+    return !wanted || ac_verdict_classify(verdict, &j->goldens.cache, inputs, outputs, error);
+}
+
+static void print(const GString *text) {
+    ac_cli_progress(0, 0, NULL);
+    fputs(text->str, stdout);
+    fflush(stdout);
+}
+
+bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
+    if (j->verbose || ac_record_is(record, "failed")) {
+        g_autoptr(GString) text = g_string_new(NULL);
+        g_string_printf(text, "%s %s\n",
+                        ac_record_is(record, "failed")   ? "FAIL"
+                        : ac_record_is(record, "passed") ? "PASS"
+                                                         : "SKIP",
+                        ac_record_title(record));
+        ac_record_describe(record, "  ", text);
+        print(g_string_append_c(text, '\n'));
+    }
+    return ac_results_add(&j->results, record, error);
+}
+
+void ac_judging_trouble(ac_judging *j, GError **error) {
+    ac_cli_notice((*error)->message);
+    j->trouble = MAX(j->trouble, ac_error_status(*error));
+    g_clear_error(error);
+}
+
+ac_exit ac_judging_finish(ac_judging *j) {
+    GError *error = NULL;
+    const bool written = ac_results_finish(&j->results, done(j) == j->total, &error);
+    if (!written)
+        ac_judging_trouble(j, &error);
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (written && j->out)
+        g_string_printf(text, "results in %s: report.html, results.json, junit.xml\n", j->out);
+    ac_summary_describe(j->results.all, text);
+    print(text);
+
+    const json_t *summary = json_object_get(j->results.all, "summary");
+    const bool failed = ac_summary_count(summary, "failed");
+    /* A kernel that fails, and then will not load again, has still failed. */
+    if (j->trouble && !(failed && j->trouble == AC_EXIT_UNTESTED))
+        return j->trouble;
+    if (failed)
+        return AC_EXIT_FAILED;
+    return ac_summary_count(summary, "passed") ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
+}

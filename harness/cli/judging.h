@@ -1,0 +1,40 @@
+/* What `run` and `check` share: judging outputs, and reporting each case and then all of them. */
+#pragma once
+
+#include "harness/cli/cli.h"
+#include "harness/recording.h"
+#include "reports/results.h"
+
+typedef struct {
+    char *out;
+    gboolean verbose, classify;
+    ac_cache_options goldens;
+
+    const volatile sig_atomic_t *interrupted;
+    ac_results results;
+    size_t total;
+    int classified_failures;
+    ac_exit trouble;
+} ac_judging;
+
+void ac_judging_add_options(ac_judging *j, GOptionContext *options);
+void ac_judging_clear(ac_judging *j);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_judging, ac_judging_clear)
+
+/* `kernel` is its record, or NULL. */
+bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_t *kernel,
+                      size_t total, GError **error);
+
+/* Shows what comes next. Fails if the user has interrupted the run. */
+bool ac_judging_next(const ac_judging *j, const char *name, GError **error);
+
+bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *inputs,
+                      const ac_tensors *outputs, GError **error);
+
+bool ac_judging_report(ac_judging *j, json_t *record, GError **error);
+
+/* Prints and clears an error, whose status becomes the run's. */
+void ac_judging_trouble(ac_judging *j, GError **error);
+
+/* Writes the reports and the summary, and returns the exit status. */
+ac_exit ac_judging_finish(ac_judging *j);

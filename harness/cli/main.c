@@ -1,0 +1,76 @@
+#include "base/text.h"
+#include "harness/cli/cli.h"
+
+#include <locale.h>
+#include <malloc.h>
+#include <stdio.h>
+
+static const struct {
+    const char *name, *usage, *summary;
+    ac_exit (*function)(ac_cli *cli, GError **error);
+} commands[] = {
+    {"run", "--kernel K (--suite S | --case ID | --inputs FILE.h5...)",
+     "Run a kernel on cases, and judge its outputs.", ac_command_run},
+    {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check},
+    {"list", "(--suite S | --case ID)", "Print the id of each case.", ac_command_list},
+    {"golden", "(--suite S | --case ID)",
+     "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden},
+    {"kernels", "", "List the bundled kernels, and what each declares.", ac_command_kernels},
+};
+
+static void print_help(FILE *stream) {
+    fputs("attncheck says whether an attention kernel's error is rounding or a bug.\n\n"
+          "Usage: attncheck COMMAND [OPTION...]\n\n",
+          stream);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
+        fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nEach command takes --help. To start: attncheck run --kernel cpu --suite smoke\n\n"
+          "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
+          "tested; 4 attncheck's own fault.\n",
+          stream);
+}
+
+static ac_exit dispatch(char **argv, GError **error) {
+    g_autoptr(GString) line = g_string_new(NULL);
+    for (char **word = argv; *word; word++)
+        ac_append_shell_word(line, *word);
+    for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
+        if (strcmp(argv[1], commands[i].name) != 0)
+            continue;
+        g_autofree char *name = g_strconcat("attncheck ", argv[1], NULL);
+        g_set_prgname(name);
+        ac_cli cli = {argv[0], line->str + 1, commands[i].usage, commands[i].summary, argv + 1};
+        return commands[i].function(&cli, error);
+    }
+    if (!strcmp(argv[1], "--version"))
+        puts("attncheck " AC_VERSION);
+    else if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1]))
+        print_help(stdout);
+    else
+        ac_fail(error, AC_EXIT_USAGE, "there is no command '%s'; see attncheck --help", argv[1]);
+    return AC_EXIT_PASSED;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_help(stderr);
+        return AC_EXIT_USAGE;
+    }
+    setlocale(LC_CTYPE, "");
+    /* Tiles are allocated and freed all the time. Left to itself, glibc would map each afresh. */
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+
+    g_autoptr(GError) error = NULL;
+    ac_exit status = dispatch(argv, &error);
+    if (!error && (fflush(stdout) || ferror(stdout)))
+        ac_fail(&error, AC_EXIT_USAGE, "cannot write to standard output");
+    if (error) {
+        ac_cli_notice(error->message);
+        status = ac_error_status(error);
+    }
+    /* Looked for here, so that it holds even when the options do not parse. */
+    if (status > AC_EXIT_FAILED && g_strv_contains((const char **)argv, "--bisect"))
+        return status == AC_EXIT_UNTESTED ? 125 : 128;
+    return (int)status;
+}

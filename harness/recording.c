@@ -1,0 +1,107 @@
+#include "harness/recording.h"
+
+#include "harness/job.h"
+
+#include <sys/utsname.h>
+
+static json_t *timestamp(void) {
+    g_autoptr(GDateTime) now = g_date_time_new_now_utc();
+    g_autofree char *text = g_date_time_format(now, "%FT%TZ");
+    return json_string(text);
+}
+
+static json_t *text_list(char **texts) {
+    json_t *list = json_array();
+    for (; texts && *texts; texts++)
+        json_array_append_new(list, ac_json_text(*texts));
+    return list;
+}
+
+json_t *ac_recording_run(const char *title, const char *command, json_t *kernel) {
+    struct utsname machine = {0};
+    uname(&machine);
+    return json_pack("{ss si ss so so so s{so so so} sO?}", "type", "run", "format_version",
+                     AC_RESULTS_VERSION, "attncheck", AC_VERSION, "title", ac_json_text(title),
+                     "command", ac_json_text(command), "started", timestamp(), "machine", "system",
+                     ac_json_text(machine.sysname), "release", ac_json_text(machine.release),
+                     "processor", ac_json_text(machine.machine), "kernel", kernel);
+}
+
+static json_t *file_sha256(const char *path) {
+    g_autoptr(GMappedFile) file = g_mapped_file_new(path, FALSE, NULL);
+    g_autoptr(GBytes) bytes = file ? g_mapped_file_get_bytes(file) : NULL;
+    g_autofree char *hash = bytes ? g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, bytes) : NULL;
+    return ac_json_text(hash);
+}
+
+json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
+    static const char *const bases[] = {NULL, "e", "2"};
+    const ac_wire_hello *k = &runner->kernel;
+    g_auto(GStrv) features = ac_feature_names(k->features);
+    return json_pack("{so so so so so so so sb sb ss? so}", "spec", ac_json_text(spec), "name",
+                     ac_json_text(k->name), "version", ac_json_text(k->version), "device",
+                     ac_json_text(k->device), "sha256", file_sha256(runner->argv[1]), "options",
+                     text_list(runner->argv + 2), "features", text_list(features), "deterministic",
+                     k->deterministic, "backward", k->has_backward, "lse_base", bases[k->lse_base],
+                     "empty_lse", ac_json_real(k->empty_lse));
+}
+
+static json_t *worst_element(const ac_case *c, ac_slot slot, const ac_measure *m) {
+    const ac_shape at = ac_shape_index(ac_slot_shape(c, slot), m->worst);
+    json_t *index = json_array();
+    for (int axis = 0; axis < ac_slot_rank(slot); axis++)
+        json_array_append_new(index, json_integer(at.n[axis]));
+    const double z = m->got == m->expected ? 0 : (m->got - m->expected) / m->sigma;
+    return json_pack("{so so so so so}", "index", index, "got", ac_json_real(m->got), "expected",
+                     ac_json_real(m->expected), "sigma", ac_json_real(m->sigma), "z",
+                     ac_json_real(z));
+}
+
+static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slot slot) {
+    const ac_measure *m = &verdict->measures[slot];
+    json_t *tensor = json_pack(
+        "{ss ss? sb sI sI sI so sf so sf so}", "digest", verdict->digests[slot].hex, "failed_gate",
+        ac_gate_name(m->failed), "inconclusive", m->inconclusive, "elements",
+        (json_int_t)ac_slot_count(c, slot), "nonfinite", (json_int_t)m->nonfinite, "over",
+        (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit", AC_MAX_Z, "rms",
+        ac_json_real(m->rms), "rms_limit", m->rms_limit, "worst", worst_element(c, slot, m));
+    if (m->has_gain)
+        json_object_update_new(tensor,
+                               json_pack("{so sf so}", "gain", ac_json_real(m->gain), "gain_limit",
+                                         AC_GAIN_LIMIT, "gain_t", ac_json_real(m->gain_t)));
+    return tensor;
+}
+
+static json_t *pass_record(const ac_verdict *verdict, const ac_execution *execution, ac_pass pass) {
+    return json_pack("{ss si ss* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
+                     "partials", verdict->accuracy.partials[pass], "tightest",
+                     verdict->tightest[pass], "seconds",
+                     execution ? ac_json_real(execution->seconds[pass]) : NULL);
+}
+
+json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
+                          const ac_execution *execution) {
+    static const char *const statuses[] = {"passed", "failed", "skipped"};
+    static const char *const pass_names[] = {"forward", "backward"};
+    const ac_case *c = &inputs->c;
+    json_t *tensors = json_object(), *passes = json_object(), *absent = json_array();
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        const ac_pass pass = ac_slot_pass(slot);
+        if (verdict->judged[slot]) {
+            json_object_set_new(tensors, ac_slot_name(slot), tensor_record(c, verdict, slot));
+            json_object_set_new(passes, pass_names[pass], pass_record(verdict, execution, pass));
+        } else if (ac_slot_present(c, slot) || (!execution && !inputs->generated)) {
+            json_array_append_new(absent, json_string(ac_slot_name(slot)));
+        }
+    }
+    if (!json_object_size(tensors))
+        json_array_clear(absent);
+    g_autofree char *id = ac_case_id(c);
+    const ac_digest digest = ac_inputs_digest(inputs);
+    return json_pack("{ss si ss ss ss? so so ss? so so so so}", "type", "case", "format_version",
+                     AC_RESULTS_VERSION, "case", id, "status", statuses[verdict->status], "cause",
+                     verdict->cause, "reason", ac_json_text(verdict->reason), "path",
+                     ac_json_text(execution && *execution->path ? execution->path : NULL),
+                     "input_digest", inputs->tensors.at[AC_Q] ? digest.hex : NULL, "time",
+                     timestamp(), "passes", passes, "tensors", tensors, "absent", absent);
+}

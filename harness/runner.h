@@ -1,0 +1,30 @@
+/* Runs a kernel on cases, in a worker that is reused, and replaced when the kernel misbehaves. */
+#pragma once
+
+#include "harness/process.h"
+#include "harness/verdict.h"
+#include "harness/wire.h"
+
+typedef struct {
+    GStrv argv;     /* the worker, the plugin and its options; the runner frees it */
+    double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
+    ac_process process;
+    ac_wire_hello kernel;
+} ac_runner;
+
+/* What a kernel did with a case. */
+typedef struct {
+    ac_tensors outputs;
+    char path[AC_WIRE_TEXT];
+    double seconds[AC_PASS_COUNT];
+} ac_execution;
+
+/* Starts the worker, and learns what the kernel says of itself. */
+bool ac_runner_start(ac_runner *runner, GError **error);
+void ac_runner_clear(ac_runner *runner);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
+
+/* Sets the verdict's accuracy, and its status if the kernel declines or misbehaves. The outputs of
+ * a pass that finished are there even if a later one did not. An error ends the run. */
+bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
+                       ac_verdict *verdict, GError **error);

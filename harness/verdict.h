@@ -1,0 +1,40 @@
+/* The verdict on one case: a kernel's outputs against the golden for its declared accuracy. */
+#pragma once
+
+#include "golden/cache.h"
+#include "harness/gates.h"
+
+typedef enum { AC_PASSED, AC_FAILED, AC_SKIPPED } ac_status;
+
+typedef struct {
+    ac_status status;
+    /* Unless it passed: one word for why, and a sentence. */
+    const char *cause;
+    char *reason;
+
+    ac_accuracy accuracy;
+    bool judged[AC_SLOT_COUNT];
+    ac_measure measures[AC_SLOT_COUNT];
+    ac_digest digests[AC_SLOT_COUNT];
+    /* The tightest class that each pass met, "none" if it met none, or NULL if that was not tried.
+     */
+    const char *tightest[AC_PASS_COUNT];
+} ac_verdict;
+
+/* Ends a case without judging it, or before all of it is judged. */
+void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
+                    ...) G_GNUC_PRINTF(4, 5);
+
+/* Judges the outputs that are there, by verdict->accuracy. An error is attncheck's own. */
+bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                      const ac_tensors *outputs, GError **error);
+
+/* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
+bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                         const ac_tensors *outputs, GError **error);
+
+void ac_verdict_clear(ac_verdict *verdict);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_verdict, ac_verdict_clear)
+
+/* Brings a kernel's LSE to the suite's convention: natural, and -inf where the row is empty. */
+void ac_lse_translate(const ac_inputs *inputs, float *lse, ac_lse_base base, float empty);

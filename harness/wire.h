@@ -1,0 +1,74 @@
+/* What the judge and a worker say to each other, over the worker's standard input and output.
+ *
+ *   worker: ac_wire_hello
+ *   judge:  ac_wire_job                   worker: ac_wire_plan
+ *   if the kernel accepted:
+ *   judge:  each input's elements         worker: for each pass, ac_wire_pass, then, if that is
+ *                                                 AC_PASS_DONE, the elements that the pass wrote
+ *
+ * Elements travel densely, in logical order and their own dtype. Everything is on the one byte
+ * stream, since launchers such as mpirun pass on neither descriptors nor shared memory. */
+#pragma once
+
+#include "attncheck/kernel.h"
+
+/* Begins every message. Its last byte is the protocol's version. */
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E01)
+
+enum { AC_WIRE_TEXT = 512, AC_WIRE_TENSORS = 32 };
+
+typedef enum { AC_HELLO_READY, AC_HELLO_BAD_OPTION, AC_HELLO_UNAVAILABLE } ac_hello_status;
+
+typedef struct {
+    uint32_t magic;
+    ac_hello_status status;
+    char message[AC_WIRE_TEXT], name[AC_WIRE_TEXT], version[AC_WIRE_TEXT], device[AC_WIRE_TEXT];
+    uint64_t features;
+    int32_t deterministic, has_backward;
+    ac_lse_base lse_base;
+    float empty_lse;
+} ac_wire_hello;
+
+typedef struct {
+    char name[16];
+    size_t field; /* the offset of its pointer in ac_problem */
+    ac_tensor tensor;
+    int32_t element_bytes;
+    uint32_t poison;
+    int32_t pass;    /* the first that sees it: 0 is forward, 1 backward */
+    int32_t written; /* by that pass; otherwise it is an input */
+} ac_wire_tensor;
+
+typedef struct {
+    uint32_t magic;
+    ac_problem problem; /* with no pointers */
+    int32_t tensor_count;
+    ac_wire_tensor tensors[AC_WIRE_TENSORS];
+} ac_wire_job;
+
+typedef struct {
+    uint32_t magic;
+    int32_t accepted;
+    ac_plan plan;               /* with no pointers */
+    char message[AC_WIRE_TEXT]; /* the path, or the reason for declining */
+} ac_wire_plan;
+
+typedef enum {
+    AC_PASS_DONE,
+    AC_PASS_ERROR,
+    AC_PASS_OUT_OF_BOUNDS,
+    AC_PASS_CHANGED_INPUT,
+    AC_PASS_NO_MEMORY, /* the worker's own trouble, not the kernel's */
+} ac_pass_status;
+
+typedef struct {
+    uint32_t magic;
+    ac_pass_status status;
+    double seconds;
+    char message[AC_WIRE_TEXT];
+} ac_wire_pass;
+
+static inline size_t ac_wire_tensor_bytes(const ac_wire_tensor *t) {
+    const int64_t *n = t->tensor.shape;
+    return (size_t)(n[0] * n[1] * n[2] * n[3] * t->element_bytes);
+}

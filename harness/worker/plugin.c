@@ -1,0 +1,66 @@
+#include "harness/worker/plugin.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+
+void ac_plugin_text(char *field, const char *text) {
+    snprintf(field, AC_WIRE_TEXT, "%s", text ? text : "");
+}
+
+static const char *load(ac_kernel *kernel, const char *path) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    if (!library)
+        return dlerror();
+    const ac_kernel *(*entry)(void) = NULL;
+    *(void **)&entry = dlsym(library, "attncheck_kernel");
+    if (!entry)
+        return "it does not export attncheck_kernel(); in C++, include kernel.h before defining it";
+    const ac_kernel *table = entry();
+    if (!table || table->size < offsetof(ac_kernel, forward) + sizeof table->forward)
+        return "attncheck_kernel() must return a table whose size is sizeof(ac_kernel)";
+    /* An older plugin's table is shorter, and what it lacks stays zero. */
+    memcpy(kernel, table, table->size < sizeof *kernel ? table->size : sizeof *kernel);
+    return NULL;
+}
+
+static const char *configure(ac_kernel *kernel, char *text) {
+    if (!kernel->configure)
+        return "this kernel has no options";
+    char *equals = strchr(text, '=');
+    if (!equals)
+        return "an option is key=value";
+    *equals = '\0';
+    return kernel->configure(kernel, &(ac_option){text, equals + 1});
+}
+
+void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire_hello *hello) {
+    *kernel = (ac_kernel){0};
+    hello->status = AC_HELLO_UNAVAILABLE;
+    const char *trouble = load(kernel, path);
+    for (; !trouble && *options; options++) {
+        const char *complaint = configure(kernel, *options);
+        if (complaint) {
+            hello->status = AC_HELLO_BAD_OPTION;
+            snprintf(hello->message, AC_WIRE_TEXT, "--opt %s: %s", *options, complaint);
+            return;
+        }
+    }
+    if (!trouble && kernel->open)
+        trouble = kernel->open(kernel);
+    if (!trouble && !kernel->forward)
+        trouble = "its table has no forward function";
+    if (!trouble && (unsigned)kernel->lse_base > AC_LSE_BASE2)
+        trouble = "its table has an unknown lse_base";
+    ac_plugin_text(hello->message, trouble);
+    if (trouble)
+        return;
+    hello->status = AC_HELLO_READY;
+    ac_plugin_text(hello->name, kernel->name);
+    ac_plugin_text(hello->version, kernel->version);
+    ac_plugin_text(hello->device, kernel->device);
+    hello->features = kernel->features;
+    hello->deterministic = kernel->deterministic;
+    hello->has_backward = kernel->backward != NULL;
+    hello->lse_base = kernel->lse_base;
+    hello->empty_lse = kernel->empty_lse;
+}

@@ -1,0 +1,126 @@
+/* A tiled online-softmax kernel that rounds as FlashAttention does: products and sums in fp32, with
+ * P and dS rounded to the input dtype before they are multiplied.
+ *
+ * Its loops call their stages through a table, so that one stage can be swapped for another. */
+#pragma once
+
+#include <attncheck/kernel.h>
+#include <stdbool.h>
+
+/* docs/kernels.md describes each. */
+typedef struct {
+    int64_t tile_q, tile_k, splits;
+    int64_t exp2, prescale, round_partials;
+} cpu_options;
+
+typedef struct {
+    int64_t begin, end;
+} cpu_span;
+
+/* One query head of one sequence, with its tensors unpacked to dense fp32. */
+typedef struct {
+    const struct cpu_kernel *cpu;
+    const ac_problem *problem;
+    bool backward;
+    int64_t b, h, kv_head, sq, skv, diagonal;
+    float scale; /* from a dot product to a score */
+    float base;  /* from a score to what the exponential takes: 1, or log2(e) */
+    float *q, *k, *v;
+    float *scaled_q; /* what the scores are made from: q, unless it is pre-scaled */
+    float *o, *dout, *lse, *delta, *dq, *dk, *dv;
+} cpu_head;
+
+typedef struct {
+    int64_t i, j, rows, cols;
+    float *s;  /* logits times `base`, then P */
+    float *ds; /* dP, then dS */
+} cpu_tile;
+
+/* The online softmax of a tile's rows, part of the way along the keys. */
+typedef struct {
+    float *top, *total, *sum;
+} cpu_running;
+
+typedef struct {
+    /* Fills in kv_head, the lengths, the diagonal and the scale. */
+    void (*locate)(cpu_head *head);
+    void (*load)(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
+    void (*store)(const cpu_head *head, const float *from, int64_t h, int64_t rows,
+                  const ac_tensor *to);
+    /* The keys that query i may keep. */
+    cpu_span (*keys)(const cpu_head *head, int64_t i);
+    void (*score)(const cpu_head *head, cpu_tile *tile);
+    void (*mask)(const cpu_head *head, cpu_tile *tile);
+    /* Rounds P or dS for its product. */
+    void (*round)(const cpu_head *head, float *x, int64_t count);
+
+    /* Raises each row's max to cover the tile, and rescales what has been summed. */
+    void (*rescale)(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+    /* Turns logits into unnormalised P, and adds it to the total. */
+    void (*exponentiate)(const cpu_head *head, cpu_tile *tile, cpu_running *running);
+    void (*accumulate)(const cpu_head *head, cpu_tile *tile, cpu_running *running);
+    /* Folds one split of the keys into the rows' O and LSE. */
+    void (*merge)(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+
+    void (*delta)(const cpu_head *head);
+    /* Rebuilds P from LSE, and forms dS. */
+    void (*differentiate)(const cpu_head *head, cpu_tile *tile);
+    /* Adds the tile to dQ, dK and dV. */
+    void (*distribute)(const cpu_head *head, cpu_tile *tile);
+} cpu_stages;
+
+typedef struct cpu_kernel {
+    cpu_options options;
+    cpu_stages stages;
+} cpu_kernel;
+
+/* Fills in a plugin's table, whose state is `cpu`, set to its defaults. */
+void cpu_describe(ac_kernel *table, cpu_kernel *cpu);
+
+const char *cpu_configure(ac_kernel *table, const ac_option *option);
+const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan);
+const char *cpu_forward(void *state, const ac_problem *problem);
+const char *cpu_backward(void *state, const ac_problem *problem);
+
+/* The stages, as the table has them by default. */
+void cpu_locate(cpu_head *head);
+void cpu_load(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
+void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
+               const ac_tensor *to);
+cpu_span cpu_keys(const cpu_head *head, int64_t i);
+void cpu_score(const cpu_head *head, cpu_tile *tile);
+void cpu_mask(const cpu_head *head, cpu_tile *tile);
+void cpu_round(const cpu_head *head, float *x, int64_t count);
+void cpu_rescale(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+void cpu_exponentiate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
+void cpu_accumulate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
+void cpu_merge(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+void cpu_delta(const cpu_head *head);
+void cpu_differentiate(const cpu_head *head, cpu_tile *tile);
+void cpu_distribute(const cpu_head *head, cpu_tile *tile);
+
+/* Carves the workspace into a head's arrays, and returns the bytes that they take. */
+size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running);
+
+/* Locates head h of batch entry b, and loads its Q, K and V. */
+void cpu_begin_head(cpu_head *head, int64_t b, int64_t h);
+
+/* The keys that any of the tile's rows may keep, from the start of a tile. */
+cpu_span cpu_tile_keys(const cpu_head *head, const cpu_tile *tile);
+
+/* c = a @ b + beta c, for dense a of m x k and b of k x n; either may be stored transposed. */
+typedef enum { CPU_PLAIN, CPU_TRANSPOSE_A, CPU_TRANSPOSE_B } cpu_order;
+void cpu_multiply(const cpu_head *head, cpu_order order, int64_t m, int64_t n, int64_t k,
+                  const float *a, const float *b, float beta, float *c);
+
+static inline float cpu_exp(const cpu_head *head, float x) {
+    return head->cpu->options.exp2 ? exp2f(x) : expf(x);
+}
+
+static inline int64_t cpu_min(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static inline int64_t cpu_max(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}

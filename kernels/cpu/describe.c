@@ -1,0 +1,76 @@
+/* What the kernel says of itself: its table, its options and its plan for a problem. */
+#include "cpu.h"
+
+#include <cblas.h>
+#include <stdlib.h>
+
+const char *cpu_configure(ac_kernel *table, const ac_option *option) {
+    cpu_options *o = &((cpu_kernel *)table->state)->options;
+    const struct {
+        const char *key;
+        int64_t *value;
+        bool flag;
+    } known[] = {
+        {"tile_q", &o->tile_q, false},    {"tile_k", &o->tile_k, false},
+        {"splits", &o->splits, false},    {"exp2", &o->exp2, true},
+        {"prescale", &o->prescale, true}, {"round_partials", &o->round_partials, true},
+    };
+    for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
+        if (strcmp(option->key, known[n].key) != 0)
+            continue;
+        char *end = NULL;
+        const int64_t value = *known[n].value = strtoll(option->value, &end, 10);
+        const bool number = end != option->value && !*end;
+        if (known[n].flag)
+            return number && (value == 0 || value == 1) ? NULL : "it must be 0 or 1";
+        return number && value >= 1 && value <= 65536 ? NULL : "it must be from 1 to 65536";
+    }
+    return "the options are tile_q, tile_k, splits, exp2, prescale and round_partials";
+}
+
+static const char *cpu_open(ac_kernel *table) {
+    (void)table;
+    /* Threads would change the order of sums from one machine to the next. */
+    openblas_set_num_threads(1);
+    return NULL;
+}
+
+const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan) {
+    cpu_head head = {.cpu = state, .problem = problem};
+    const cpu_options *options = &head.cpu->options;
+    plan->workspace_bytes = cpu_lay_out(&head, &(cpu_tile){0}, &(cpu_running){0});
+    plan->forward_class = plan->backward_class =
+        options->prescale ? AC_CLASS_PRESCALED : AC_CLASS_FLASH;
+    if (options->round_partials) {
+        plan->forward_partials = (int32_t)options->splits;
+        plan->backward_partials = (int32_t)(problem->hq / problem->hkv);
+    }
+    plan->path = options->splits > 1 ? "split KV" : "one pass";
+    return NULL;
+}
+
+void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
+    *cpu = (cpu_kernel){
+        .options = {.tile_q = 64, .tile_k = 64, .splits = 1},
+        .stages = {cpu_locate, cpu_load, cpu_store, cpu_keys, cpu_score, cpu_mask, cpu_round,
+                   cpu_rescale, cpu_exponentiate, cpu_accumulate, cpu_merge, cpu_delta,
+                   cpu_differentiate, cpu_distribute},
+    };
+    *table = (ac_kernel){
+        .size = sizeof *table,
+        .name = "cpu",
+        .version = AC_VERSION,
+        .device = "CPU",
+        .features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |
+                    AC_FEATURE_DV | AC_FEATURE_STRIDES,
+        .deterministic = 1,
+        .lse_base = AC_LSE_NATURAL,
+        .empty_lse = -INFINITY,
+        .state = cpu,
+        .configure = cpu_configure,
+        .open = cpu_open,
+        .query = cpu_query,
+        .forward = cpu_forward,
+        .backward = cpu_backward,
+    };
+}

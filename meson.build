@@ -1,0 +1,57 @@
+project('attncheck', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0',
+  default_options: ['c_std=c11', 'warning_level=3', 'optimization=3', 'debug=true'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DAC_VERSION="@0@"'.format(meson.project_version()),
+  # A fused multiply-add would give the fills other bits on other processors.
+  '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math',
+  '-Wshadow', '-Wmissing-prototypes', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
+  language: 'c')
+
+libm = cc.find_library('m')
+glib = dependency('glib-2.0', version: '>=2.70', include_type: 'system')
+openblas = dependency('openblas', include_type: 'system')
+libraries = [libm, glib, openblas,
+  dependency('hdf5', method: 'pkg-config', include_type: 'system'),
+  dependency('jansson'), dependency('libxxhash'), dependency('mpfr'), dependency('yaml-0.1')]
+cc.has_header('Random123/philox.h', required: true)
+
+public = include_directories('include')
+internal = include_directories('.', 'include')
+
+# Whatever a golden's contents depend on. Their digest is part of each cache key.
+golden_sources = files(
+  'base/digest.c', 'base/dtype.c', 'base/parallel.c',
+  'cases/case.c', 'cases/fill.c', 'cases/inputs.c', 'cases/random.c', 'cases/slot.c',
+  'reference/accuracy.c', 'reference/alike.c', 'reference/float64.c', 'reference/model.c',
+  'reference/model_backward.c', 'reference/model_forward.c', 'reference/model_scores.c',
+  'reference/multiprecision.c', 'reference/scores.c', 'reference/spot_check.c',
+  'reference/tile.c', 'reference/truth.c', 'reference/twins.c',
+  'golden/golden.c', 'golden/layout.c')
+source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
+  input: golden_sources,
+  command: [files('scripts/source-digest'), '@OUTPUT@', '@DEPFILE@', '@SOURCE_ROOT@', '@INPUT@'])
+
+core = declare_dependency(include_directories: internal, dependencies: libraries,
+  link_with: static_library('attncheck-core', golden_sources, source_digest,
+    'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/suite.c',
+    'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
+    'harness/gates.c', 'harness/job.c', 'harness/process.c', 'harness/recording.c',
+    'harness/runner.c', 'harness/verdict.c',
+    'reports/html.c', 'reports/junit.c', 'reports/record.c', 'reports/results.c',
+    'reports/summary.c',
+    include_directories: internal, dependencies: libraries))
+
+executable('attncheck',
+  'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/golden.c',
+  'harness/cli/judging.c', 'harness/cli/kernels.c', 'harness/cli/list.c', 'harness/cli/main.c',
+  'harness/cli/run.c', 'harness/cli/selection.c',
+  dependencies: core)
+
+executable('attncheck-worker',
+  'harness/worker/buffer.c', 'harness/worker/main.c', 'harness/worker/plugin.c',
+  include_directories: internal, dependencies: [libm, dependency('dl')])
+
+subdir('cases/suites')
+subdir('kernels')

@@ -1,0 +1,122 @@
+#include "reports/record.h"
+
+#include <math.h>
+#include <string.h>
+
+json_t *ac_json_text(const char *text) {
+    if (!text)
+        return json_null();
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    g_autoptr(GString) clean = g_string_new(NULL);
+    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
+        const gunichar c = g_utf8_get_char(at);
+        g_string_append_unichar(clean, g_unichar_isprint(c) || c == '\n' ? c : 0xFFFD);
+    }
+    return json_string(clean->str);
+}
+
+json_t *ac_json_real(double x) {
+    return isfinite(x) ? json_real(x) : json_string(isnan(x) ? "nan" : x > 0 ? "inf" : "-inf");
+}
+
+const char *ac_record_text(const json_t *record, const char *key) {
+    const char *text = json_string_value(json_object_get(record, key));
+    return text ? text : "";
+}
+
+double ac_record_real(const json_t *record, const char *key) {
+    const json_t *value = json_object_get(record, key);
+    if (json_is_string(value))
+        return g_ascii_strtod(json_string_value(value), NULL);
+    return json_is_number(value) ? json_number_value(value) : NAN;
+}
+
+bool ac_record_is(const json_t *record, const char *status) {
+    return !strcmp(ac_record_text(record, "status"), status);
+}
+
+const char *ac_record_title(const json_t *record) {
+    return ac_record_text(record, *ac_record_text(record, "file") ? "file" : "case");
+}
+
+static void describe_failure(const char *name, const json_t *tensor, GString *text) {
+    const char *gate = ac_record_text(tensor, "failed_gate");
+    const json_t *worst = json_object_get(tensor, "worst");
+    const double count = ac_record_real(tensor, "elements"), got = ac_record_real(worst, "got");
+    g_string_append(text, name);
+    size_t axis = 0;
+    const json_t *index = NULL;
+    json_array_foreach (json_object_get(worst, "index"), axis, index)
+        g_string_append_printf(text, "%s%.0f", axis ? ", " : "[", json_number_value(index));
+    g_string_append_printf(text, "]: got %.9g (%a), expected %.9g, sigma %.3g, z = %.3g; ", got,
+                           got, ac_record_real(worst, "expected"), ac_record_real(worst, "sigma"),
+                           ac_record_real(worst, "z"));
+    if (!strcmp(gate, "non-finite"))
+        g_string_append_printf(text, "%.0f of %.0f are NaN, infinite or never written\n",
+                               ac_record_real(tensor, "nonfinite"), count);
+    else if (!strcmp(gate, "max"))
+        g_string_append_printf(text, "%.0f of %.0f are over the limit\n",
+                               ac_record_real(tensor, "over"), count);
+    else if (!strcmp(gate, "rms"))
+        g_string_append(text, "no one element is over, but all have lost precision\n");
+    else
+        g_string_append_printf(text, "no one element is over, but all are too %s\n",
+                               ac_record_real(tensor, "gain") < 0 ? "small" : "large");
+}
+
+static void describe_figures(const char *name, const json_t *tensor, GString *text) {
+    g_string_append_printf(text, "%-4s max |z| %-8.3g (limit %g)  rms %-8.3g (limit %.3g)", name,
+                           ac_record_real(tensor, "max_z"), ac_record_real(tensor, "max_z_limit"),
+                           ac_record_real(tensor, "rms"), ac_record_real(tensor, "rms_limit"));
+    if (json_object_get(tensor, "gain"))
+        g_string_append_printf(text, "  gain %+.2f u, t %.1f (limit %g)",
+                               ac_record_real(tensor, "gain"), ac_record_real(tensor, "gain_t"),
+                               ac_record_real(tensor, "gain_limit"));
+    if (*ac_record_text(tensor, "failed_gate"))
+        g_string_append_printf(text, "  FAILS %s", ac_record_text(tensor, "failed_gate"));
+    if (json_is_true(json_object_get(tensor, "inconclusive")))
+        g_string_append(text, "  inconclusive");
+    g_string_append_c(text, '\n');
+}
+
+static void describe_passes(const json_t *record, const char *indent, GString *text) {
+    const char *name = NULL;
+    json_t *pass = NULL;
+    json_object_foreach (json_object_get(record, "passes"), name, pass) {
+        g_string_append_printf(text, "%s%s: judged as %s", indent, name,
+                               ac_record_text(pass, "class"));
+        if (ac_record_real(pass, "partials") > 0)
+            g_string_append_printf(text, " with %.0f partials", ac_record_real(pass, "partials"));
+        if (*ac_record_text(pass, "tightest"))
+            g_string_append_printf(text, "; tightest class met: %s",
+                                   ac_record_text(pass, "tightest"));
+        g_string_append_c(text, '\n');
+    }
+}
+
+void ac_record_describe(const json_t *record, const char *indent, GString *text) {
+    if (*ac_record_text(record, "file"))
+        g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
+    if (*ac_record_text(record, "reason"))
+        g_string_append_printf(text, "%s%s\n", indent, ac_record_text(record, "reason"));
+    const char *name = NULL;
+    json_t *tensor = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        if (*ac_record_text(tensor, "failed_gate"))
+            describe_failure(name, tensor, g_string_append(text, indent));
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        describe_figures(name, tensor, g_string_append(text, indent));
+    describe_passes(record, indent, text);
+
+    size_t count = 0;
+    const json_t *absent = NULL;
+    json_array_foreach (json_object_get(record, "absent"), count, absent)
+        g_string_append_printf(text, "%s%s%s", count ? "" : indent,
+                               count ? ", " : "absent, so not judged: ", json_string_value(absent));
+    if (count)
+        g_string_append_c(text, '\n');
+    if (*ac_record_text(record, "kept"))
+        g_string_append_printf(text, "%soutputs: %s\n", indent, ac_record_text(record, "kept"));
+    if (ac_record_is(record, "failed"))
+        g_string_append_printf(text, "%sreproduce: %s\n", indent, ac_record_text(record, "repro"));
+}

@@ -1,0 +1,29 @@
+/* Records are JSON objects, described in docs/files.md. These are the values that need care. */
+#pragma once
+
+#include <glib.h>
+#include <jansson.h>
+#include <stdbool.h>
+
+enum { AC_RESULTS_VERSION = 1 };
+
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
+
+/* Any bytes, made fit for JSON, XML and a terminal: what is not printable UTF-8 is replaced.
+ * NULL becomes null. */
+json_t *ac_json_text(const char *text);
+
+/* JSON has no infinity or NaN, so they become the strings "inf", "-inf" and "nan". */
+json_t *ac_json_real(double x);
+
+/* A member's value; "" or NaN if there is none. */
+const char *ac_record_text(const json_t *record, const char *key);
+double ac_record_real(const json_t *record, const char *key);
+
+bool ac_record_is(const json_t *record, const char *status);
+
+/* The case's id, or the file that its inputs came from. */
+const char *ac_record_title(const json_t *record);
+
+/* The lines that explain a result: its reason, tensors and how to reproduce it. */
+void ac_record_describe(const json_t *record, const char *indent, GString *text);

@@ -1,0 +1,78 @@
+#include "reports/results.h"
+
+#include "reports/formats.h"
+#include "reports/summary.h"
+
+#include <errno.h>
+#include <glib/gstdio.h>
+
+static void format_json(const json_t *results, GString *text) {
+    char *dump = json_dumps(results, JSON_INDENT(1));
+    g_string_append_printf(text, "%s\n", dump);
+    free(dump);
+}
+
+static const struct {
+    const char *file;
+    void (*write)(const json_t *results, GString *text);
+} formats[] = {
+    {"results.json", format_json},
+    {"junit.xml", ac_format_junit},
+    {"report.html", ac_format_html},
+};
+
+static bool cannot_write(const ac_results *results, GError **error) {
+    return ac_fail(error, AC_EXIT_USAGE, "cannot write results in %s: %s", results->folder,
+                   g_strerror(errno));
+}
+
+static bool append(const ac_results *results, const json_t *record, GError **error) {
+    return !results->log ||
+           (!json_dumpf(record, results->log, JSON_COMPACT) && fputc('\n', results->log) != EOF &&
+            !fflush(results->log)) ||
+           cannot_write(results, error);
+}
+
+bool ac_results_begin(ac_results *results, json_t *run, const char *folder, GError **error) {
+    *results = (ac_results){.all = run, .folder = folder};
+    if (folder) {
+        g_autofree char *path = g_build_filename(folder, "results.jsonl", NULL);
+        if (g_mkdir_with_parents(folder, 0777) || !(results->log = fopen(path, "we")))
+            return cannot_write(results, error);
+        /* If this run is killed, an earlier run's reports must not pass for its own. */
+        for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
+            g_autofree char *stale = g_build_filename(folder, formats[i].file, NULL);
+            g_unlink(stale);
+        }
+    }
+    const bool ok = append(results, run, error);
+    json_object_del(run, "type");
+    json_object_update_new(run, json_pack("{sb sn s[]}", "complete", false, "summary", "cases"));
+    return ok;
+}
+
+bool ac_results_add(ac_results *results, json_t *record, GError **error) {
+    json_array_append(json_object_get(results->all, "cases"), record);
+    return append(results, record, error);
+}
+
+bool ac_results_finish(ac_results *results, bool complete, GError **error) {
+    json_t *all = results->all;
+    json_object_set_new(all, "complete", json_boolean(complete));
+    json_object_set_new(all, "summary", ac_summary_of(json_object_get(all, "cases")));
+    g_autoptr(json_t) end = json_pack("{ss si sb}", "type", "end", "format_version",
+                                      AC_RESULTS_VERSION, "complete", complete);
+    bool ok = append(results, end, error);
+    for (size_t i = 0; ok && results->folder && i < G_N_ELEMENTS(formats); i++) {
+        g_autofree char *path = g_build_filename(results->folder, formats[i].file, NULL);
+        g_autoptr(GString) text = g_string_new(NULL);
+        formats[i].write(all, text);
+        ok = g_file_set_contents(path, text->str, (gssize)text->len, error);
+    }
+    return ok;
+}
+
+void ac_results_clear(ac_results *results) {
+    g_clear_pointer(&results->all, json_decref);
+    g_clear_pointer(&results->log, fclose);
+}
