@@ -55,3 +55,8 @@ executable('attncheck-worker',
 
 subdir('cases/suites')
 subdir('kernels')
+
+criterion = dependency('criterion', required: false, include_type: 'system')
+if criterion.found()
+  subdir('tests')
+endif

@@ -127,7 +127,11 @@ double ac_model_slack(const ac_model *m, ac_slot slot) {
     }
     if (!live)
         return 0;
+    const double u = ac_dtype_unit((ac_dtype)c->dtype);
     /* Alike rows round alike, so their errors do not average out over the tensor. */
+    const double shared = u * sqrt(alike / live);
+    /* A part that is under half a step of the running total is lost, always the same way. */
+    const double lost = u * MAX(m->rounding[ac_slot_pass(slot)].partials - 1, 0) / 4;
     return bias / live + (slot == AC_DV ? ac_sum_bias(per_head, per_head * alike / live) : 0) +
-           ac_dtype_unit((ac_dtype)c->dtype) * sqrt(alike / live);
+           shared + lost;
 }

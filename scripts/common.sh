@@ -1,0 +1,44 @@
+# shellcheck shell=bash
+# Shared by the scripts in this folder: installs Debian packages, and builds.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev
+  libjansson-dev libmpfr-dev libopenblas-dev librandom123-dev libxxhash-dev libyaml-dev)
+
+# Installs the packages that are missing. Elsewhere than Debian, it only says what is needed.
+need() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "not Debian; assuming that you have the likes of: $*" >&2
+    return
+  fi
+  local package missing=() sudo=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  echo "installing ${missing[*]}" >&2
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Runs a command, and shows what it printed only if it fails.
+quietly() {
+  local output
+  output=$("$@" 2>&1) || {
+    echo "$output" >&2
+    return 1
+  }
+}
+
+# build FOLDER [MESON OPTION...]
+build() {
+  local folder=$1 again=()
+  shift
+  echo "building in $folder/" >&2
+  [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
+  quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder"
+}

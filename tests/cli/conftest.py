@@ -1,0 +1,82 @@
+import json
+import os
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("ATTNCHECK_BUILD", ROOT / "build")).resolve()
+UNRULY = BUILD / "tests/unruly.so"
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+    results: dict
+
+    @property
+    def cases(self):
+        return self.results["cases"]
+
+    @property
+    def tensors(self):
+        return self.cases[0]["tensors"]
+
+
+class Tool:
+    """The command, run in an empty folder."""
+
+    def __init__(self, folder, cache):
+        self.folder = folder
+        self.env = dict(os.environ, ATTNCHECK_CACHE=str(cache))
+
+    def argv(self, *args):
+        return [str(BUILD / "attncheck"), *map(str, args)]
+
+    def __call__(self, *args, status=0):
+        done = subprocess.run(
+            self.argv(*args), cwd=self.folder, env=self.env, capture_output=True, errors="replace"
+        )
+        assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+        assert status in (None, done.returncode), done.stdout[-3000:] + done.stderr[-3000:]
+        path = self.folder / "out/results.json"
+        results = json.loads(path.read_text()) if "--out" in args and path.exists() else None
+        return Outcome(done.returncode, done.stdout, done.stderr, results)
+
+    def run(self, kernel, *args, status=0):
+        return self("run", "--kernel", kernel, *args, "--out", "out", status=status)
+
+    def unruly(self, what, *args, status=0):
+        return self.run(UNRULY, "--opt", f"do={what}", *args, status=status)
+
+    def inputs(self, case):
+        self("golden", "--case", case, "--out", "golden.h5")
+        with h5py.File(self.folder / "golden.h5") as file:
+            return {name: x[()].astype(np.float32) for name, x in file["inputs"].items()}
+
+    def save(self, case, name="capture.h5", options=None, **groups):
+        with h5py.File(self.folder / name, "w") as file:
+            file.attrs["case"] = case
+            for group, tensors in groups.items():
+                for tensor, x in tensors.items():
+                    file.create_dataset(f"{group}/{tensor}", data=x, **(options or {}))
+        return self.folder / name
+
+    def check(self, case, *args, status=0, **groups):
+        return self("check", self.save(case, **groups), *args, "--out", "out", status=status)
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    return tmp_path_factory.mktemp("cache")
+
+
+@pytest.fixture
+def tool(tmp_path, shared_cache):
+    return Tool(tmp_path, shared_cache)

@@ -1,0 +1,148 @@
+"""The budget is safe for correct kernels, and tight enough to catch wrong ones."""
+
+import numpy as np
+import pytest
+from simulate import Kernel, round_to
+
+EXACT = {"round_p": False}
+
+
+def judge(tool, case, kernel, status=0, declare=None, **changes):
+    inputs = tool.inputs(case) | changes
+    flags = declare or ("--accuracy", kernel.declared(), "--partials", kernel.parts)
+    return tool.check(case, *flags, inputs=inputs, outputs=kernel(case, **inputs), status=status)
+
+
+# Correct kernels on inputs where rounding errors are shared, not independent.
+SHARED_ERRORS = {
+    "all-positive": ("dtype=bf16,sq=2001,d=64,fill=uniform", {}),
+    "all-positive-fp16": ("dtype=fp16,sq=1001,d=128,fill=uniform", {}),
+    "prescaled-low-rank": ("dtype=bf16,sq=1001,d=128,fill=lowrank", {"prescale": "q"}),
+    "prescaled-base-2-low-rank": ("dtype=fp16,sq=1001,d=64,fill=lowrank", {"prescale": "q2"}),
+    "prescaled-sink-like": ("dtype=bf16,sq=600,d=128,fill=dominant", {"prescale": "k2"}),
+    "prescaled-backward-only": ("dtype=bf16,sq=600,d=64,fill=lowrank", {"prescale": "k2-backward"}),
+    "probe-255": ("dtype=bf16,sq=255,d=64,fill=probe", {}),
+    "probe-511": ("dtype=bf16,sq=511,d=64,fill=probe", {}),
+    "probe-513": ("dtype=bf16,sq=513,d=64,fill=probe", {"eager": True}),
+    "tiny-scale": ("dtype=bf16,sq=511,d=64,scale=0.0001,fill=uniform", {}),
+    "repeated-tokens": ("dtype=bf16,sq=2001,d=64,fill=repeated", {}),
+    "repeated-tokens-causal": ("dtype=fp16,sq=1001,d=64,causal=1,fill=repeated", {}),
+    "fp32-large-scores": ("dtype=fp32,sq=500,d=64,fill=overflow", {}),
+    "fp32-tied-maxima": ("dtype=fp32,sq=500,d=64,fill=tied", {}),
+    "sequential-sum": (
+        "dtype=fp32,sq=40,skv=4096,d=32,fill=repeated",
+        EXACT | {"summation": "sequential"},
+    ),
+    "sequential-sum-of-tiny-terms": (
+        "dtype=fp32,sq=40,skv=4096,d=32,fill=tied",
+        EXACT | {"summation": "sequential"},
+    ),
+    "sequential-sum-of-near-equal-terms": (
+        "dtype=fp32,sq=40,skv=4096,d=32,scale=0.00001,fill=offset",
+        EXACT | {"summation": "sequential"},
+    ),
+    "truncating-accumulator": (
+        "dtype=fp16,sq=48,skv=131072,d=8,fill=offset",
+        {"summation": "truncating", "tile": 4096},
+    ),
+    "subnormal-ds": ("dtype=fp16,sq=1001,d=128,fill=smallgrad", {"scale_ds": True}),
+    "partials-with-sign-change": ("dtype=bf16,sq=1001,d=64,fill=halves", {"parts": 8}),
+    "partials-too-small-to-count": (
+        "dtype=bf16,sq=513,skv=255,d=80,causal=1,fill=dominant",
+        {"parts": 16},
+    ),
+    "near-equal-keys-deferred-rescale": (
+        "dtype=bf16,sq=300,skv=2001,d=64,fill=runs",
+        {"defer": 5.5},
+    ),
+    "coarse-scores": ("dtype=bf16,sq=300,d=64,scale=4", {"eager": True}),
+}
+
+
+@pytest.mark.parametrize("name", SHARED_ERRORS)
+def test_shared_errors_raise_no_false_alarm(tool, name):
+    case, habits = SHARED_ERRORS[name]
+    assert judge(tool, case, Kernel(**habits)).cases[0]["status"] == "passed"
+
+
+@pytest.mark.parametrize("dtype", ["bf16", "fp16"])
+@pytest.mark.parametrize("shape", ["sq=400,d=64", "hq=4,hkv=1,sq=150,skv=500,d=128,causal=1"])
+def test_a_flash_kernel_uses_most_of_its_budget(tool, dtype, shape):
+    tensors = judge(tool, f"dtype={dtype},{shape}", Kernel()).tensors
+    assert all(0.5 < tensors[name]["rms"] < 1 for name in ("o", "dq", "dk", "dv")), tensors
+
+
+@pytest.mark.parametrize(
+    ("habits", "least"),
+    [(EXACT, 0.5), ({"prescale": "q2"}, 0.35), ({"eager": True}, 0.35), ({"parts": 4}, 0.5)],
+)
+def test_every_class_is_tight(tool, habits, least):
+    tensors = judge(tool, "dtype=bf16,sq=400,d=128", Kernel(**habits)).tensors
+    assert all(least < tensors[name]["rms"] < 1 for name in ("o", "dq", "dk", "dv")), tensors
+
+
+def test_lse_is_tight_for_a_kernel_that_sums_the_rounded_p(tool):
+    tensors = judge(tool, "dtype=bf16,sq=400,d=64", Kernel(sum_rounded_p=True)).tensors
+    assert 0.4 < tensors["lse"]["rms"] < 1
+
+
+@pytest.mark.parametrize(
+    ("habits", "claim", "fill"),
+    [
+        ({}, "exact", "normal"),
+        ({"prescale": "q2"}, "flash", "lowrank"),
+        ({"eager": True}, "prescaled", "negative"),
+    ],
+)
+def test_a_class_that_is_too_tight_fails_and_the_right_one_is_named(tool, habits, claim, fill):
+    kernel, case = Kernel(**habits), f"dtype=bf16,sq=300,d=128,fill={fill}"
+    outcome = judge(tool, case, kernel, declare=("--accuracy", claim), status=1)
+    assert outcome.cases[0]["passes"]["forward"]["tightest"] == kernel.declared()
+
+
+def test_undeclared_partials_fail(tool):
+    case = "dtype=bf16,sq=512,d=64,fill=halves"
+    outcome = judge(tool, case, Kernel(parts=8), declare=("--partials", "8:0"), status=1)
+    assert not outcome.tensors["o"]["failed_gate"] and outcome.tensors["dv"]["failed_gate"]
+
+
+def truncated(x):
+    return (x.view(np.uint32) & 0xFFFF0000).view(np.float32)
+
+
+def test_truncated_output_fails_the_gain_gate(tool):
+    case = "dtype=bf16,sq=300,d=64"
+    inputs = tool.inputs(case)
+    o = Kernel()(case.replace("bf16", "fp32"), **inputs)["o"]
+    assert (
+        tool.check(case, outputs={"o": truncated(o)}, status=1).tensors["o"]["failed_gate"]
+        == "gain"
+    )
+
+
+@pytest.mark.parametrize("name", ["o", "lse", "dq", "dk", "dv"])
+@pytest.mark.parametrize("spoil", ["zeros", "one-row", "one-percent"])
+def test_each_tensor_is_judged(tool, name, spoil):
+    case = "dtype=bf16,hq=2,sq=200,d=64,causal=1"
+    x = Kernel()(case, **tool.inputs(case))[name]
+    if spoil == "one-row":
+        x[0, 1, 150] = x[0, 1, 149]
+    else:
+        x = round_to("fp32" if name == "lse" else "bf16", x * (0 if spoil == "zeros" else 1.01))
+    assert tool.check(case, outputs={name: x}, status=1).tensors[name]["failed_gate"]
+
+
+def test_one_dropped_key_shows_on_the_probe_at_length(tool):
+    case = "dtype=bf16,sq=4,skv=20000,d=64,fill=probe"
+    keep = np.ones((4, 20000), bool)
+    keep[:, 12345] = False
+    o = Kernel()(case, **tool.inputs(case), keep=keep)["o"]
+    assert tool.check(case, outputs={"o": o}, status=1).tensors["o"]["max_z"] > 16
+
+
+def test_a_case_with_no_conclusive_tensor_is_a_skip(tool):
+    inputs = tool.inputs("dtype=bf16,sq=50,skv=2,d=64,fill=tied")
+    case = "dtype=bf16"
+    outcome = tool.check(case, inputs=inputs, outputs={"dq": 0 * inputs["q"]}, status=3)
+    assert outcome.cases[0]["cause"] == "inconclusive"
+    assert outcome.out.endswith("0 passed, 0 failed, 1 skipped\n")

@@ -1,0 +1,143 @@
+/* The cpu kernel with bad conduct, for the harness's tests. --opt do=WHAT chooses it; it strikes on
+ * problems with sq = 13, so that the cases around show whether the run went on. */
+#include "cpu.h"
+
+#include <fenv.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+static char what[64];
+
+static bool does(const char *name) {
+    return !strcmp(what, name);
+}
+
+static const char *configure(ac_kernel *self, const ac_option *option) {
+    if (strcmp(option->key, "do") != 0)
+        return cpu_configure(self, option);
+    snprintf(what, sizeof what, "%s", option->value);
+    if (does("forward-only")) {
+        self->backward = NULL;
+        self->lse_base = AC_LSE_NONE;
+    }
+    if (does("no-features"))
+        self->features = 0;
+    if (does("other-lse")) {
+        self->lse_base = AC_LSE_BASE2;
+        self->empty_lse = INFINITY;
+        self->backward = NULL;
+    }
+    return NULL;
+}
+
+static const char *open_device(ac_kernel *self) {
+    (void)self;
+    if (does("crash-on-load"))
+        abort();
+    return does("no-device") ? "no device was found" : NULL;
+}
+
+static const char *query(void *state, const ac_problem *p, ac_plan *plan) {
+    cpu_query(state, p, plan);
+    if (does("claim-exact"))
+        plan->forward_class = plan->backward_class = AC_CLASS_EXACT;
+    if (p->sq != 13)
+        return NULL;
+    if (does("crash-in-query"))
+        abort();
+    if (does("bad-class"))
+        plan->forward_class = (ac_class)9;
+    if (does("huge-workspace"))
+        plan->workspace_bytes = SIZE_MAX / 4;
+    return does("decline") ? "<b>13 is unlucky</b> & \x01\xff" : NULL;
+}
+
+static void change_lse(const ac_problem *p) {
+    for (int64_t i = 0; i < p->sq; i++) {
+        const float lse = ac_load(p->lse, 0, 0, i, 0);
+        ac_store(p->lse, 0, 0, i, 0, isinf(lse) ? INFINITY : lse * (float)M_LOG2E);
+    }
+}
+
+static void misbehave(void *state, const ac_problem *p) {
+    if (does("crash"))
+        raise(SIGILL);
+    if (does("exit"))
+        exit(0);
+    if (does("hang") || does("hang-with-child")) {
+        printf("hanging as %d\n", does("hang") ? getpid() : fork());
+        for (;;)
+            pause();
+    }
+    if (does("fork"))
+        (void)!fork();
+    for (int n = 0; does("print") && n < 100000; n++)
+        puts("chatter");
+    if (does("round-up"))
+        fesetround(FE_UPWARD);
+    if (does("write-past-end"))
+        ac_store(p->o, 0, 0, p->sq, 0, 0);
+    if (does("write-before"))
+        ac_store(p->lse, 0, 0, -1, 0, 0);
+    if (does("write-between-rows"))
+        ac_store(p->o, 0, 0, 2, p->dv, 0);
+    if (does("add-past-end"))
+        ac_store(p->o, 0, 0, p->sq, 0, ac_load(p->o, 0, 0, p->sq, 0) + 1);
+    if (does("write-far"))
+        ac_store(p->o, 0, 0, 0, 1 << 20, 0);
+    if (does("overrun-workspace")) {
+        ac_plan plan = {0};
+        cpu_query(state, p, &plan);
+        ((char *)p->workspace)[plan.workspace_bytes] = 0;
+    }
+    if (does("change-input"))
+        ac_store(p->k, 0, 0, 4, 5, 99);
+    if (does("read-past-end"))
+        ac_store(p->o, 0, 0, 3, 1, ac_load(p->o, 0, 0, 3, 1) + 0 * ac_load(p->v, 0, 0, p->skv, 0));
+    if (does("one-wrong"))
+        ac_store(p->o, 0, 0, 7, 3, ac_load(p->o, 0, 0, 7, 3) + 0.25F);
+}
+
+static const char *forward(void *state, const ac_problem *p) {
+    if (does("no-features") && p->q->strides[2] != p->d)
+        return "it was given strides";
+    if (p->sq == 13 && does("error"))
+        return "out of registers";
+    if (p->sq == 13 && does("write-nothing"))
+        return NULL;
+    ac_problem seen = *p;
+    seen.diagonal += does("mask-off-by-one");
+    cpu_forward(state, &seen);
+    if (does("other-lse") || does("undeclared-lse"))
+        change_lse(p);
+    if (p->sq == 13)
+        misbehave(state, p);
+    return NULL;
+}
+
+static const char *backward(void *state, const ac_problem *p) {
+    cpu_backward(state, p);
+    if (p->sq == 13 && does("crash-in-backward"))
+        abort();
+    if (p->sq == 13 && does("change-o-in-backward"))
+        ac_store(p->o, 0, 0, 0, 0, 99);
+    for (int64_t n = 0; does("zero-dq") && n < p->b * p->hq * p->sq * p->d; n++)
+        ac_store(p->dq, n / p->d / p->sq / p->hq, n / p->d / p->sq % p->hq, n / p->d % p->sq,
+                 n % p->d, 0);
+    return NULL;
+}
+
+const ac_kernel *attncheck_kernel(void) {
+    static ac_kernel table;
+    static cpu_kernel cpu;
+    cpu_describe(&table, &cpu);
+    table.name = "unruly";
+    table.configure = configure;
+    table.open = open_device;
+    table.query = query;
+    table.forward = forward;
+    table.backward = backward;
+    return &table;
+}

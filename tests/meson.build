@@ -1,0 +1,7 @@
+executable('unit',
+  'unit/support.c', 'unit/test_case.c', 'unit/test_dtype.c', 'unit/test_fill.c',
+  'unit/test_gates.c', 'unit/test_reference.c',
+  c_args: '-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
+  dependencies: [core, criterion])
+
+shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin)

@@ -1,0 +1,54 @@
+#include "support.h"
+
+static float kernel_decodes(ac_dtype dtype, uint16_t bits) {
+    const ac_tensor t = {.data = &bits, .dtype = dtype};
+    return ac_load(&t, 0, 0, 0, 0);
+}
+
+Test(dtype, harness_and_kernel_header_agree_on_every_16_bit_pattern) {
+    for (ac_dtype dtype = AC_FP16; dtype <= AC_BF16; dtype++) {
+        size_t wrong = 0;
+        for (uint32_t code = 0; code <= UINT16_MAX; code++) {
+            uint16_t bits = (uint16_t)code, again = 0;
+            float x = 0;
+            ac_dtype_decode(dtype, &bits, 1, &x);
+            ac_dtype_encode(dtype, &x, 1, &again);
+            const float other = kernel_decodes(dtype, bits);
+            wrong += isnan(x) ? !isnan(other) || !isnan(kernel_decodes(dtype, again))
+                              : ac_to_bits(x) != ac_to_bits(other) || again != bits;
+        }
+        cr_expect_eq(wrong, 0);
+    }
+}
+
+Test(dtype, both_round_alike_at_and_beside_every_tie) {
+    for (ac_dtype dtype = AC_FP16; dtype <= AC_BF16; dtype++) {
+        size_t wrong = 0;
+        for (uint32_t high = 0; high < 0x7F800; high++) {
+            for (uint32_t bits = high << 12; bits <= (high << 12) + 1; bits++) {
+                const float x = -ac_from_bits(bits), below = nextafterf(x, 0);
+                wrong += ac_dtype_round(dtype, x) != ac_round(dtype, x);
+                wrong += ac_dtype_round(dtype, below) != ac_round(dtype, below);
+            }
+        }
+        cr_expect_eq(wrong, 0);
+    }
+}
+
+Test(dtype, known_roundings) {
+    cr_expect_eq(ac_dtype_round(AC_BF16, 1 + 0x1p-8), 1);
+    cr_expect_eq(ac_dtype_round(AC_BF16, 1 + 0x3p-8), 1 + 0x1p-6);
+    cr_expect_eq(ac_dtype_round(AC_FP16, 65519), 65504);
+    cr_expect_eq(ac_dtype_round(AC_FP16, 65520), INFINITY);
+    cr_expect_eq(ac_dtype_round(AC_FP16, 0x1p-25), 0);
+    cr_expect_eq(ac_dtype_round(AC_FP16, 0x1.1p-25), 0x1p-24);
+    cr_expect_eq(ac_dtype_round(AC_FP32, 0.1), 0.1F);
+}
+
+Test(dtype, poison_is_nan) {
+    for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
+        float x = 0;
+        ac_dtype_decode(dtype, &ac_dtype_format(dtype)->poison, 1, &x);
+        cr_expect(isnan(x));
+    }
+}

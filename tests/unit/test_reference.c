@@ -1,0 +1,133 @@
+#include "golden/golden.h"
+#include "reference/multiprecision.h"
+#include "support.h"
+
+/* Sigma for fp32 inputs and the exact class is 2^29 times what float64 should leave, so this bound
+ * follows the conditioning of each element, with a factor of 50 to spare. */
+#define FLOAT64_BOUND 1e-7
+
+static void expect_agreement(const ac_case *c, const ac_truth *fast, const ac_truth *slow,
+                             const ac_truth *yardstick) {
+    g_autofree char *id = ac_case_id(c);
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        size_t wrong = 0;
+        for (size_t at = 0; fast->value[slot] && at < ac_slot_count(c, slot); at++) {
+            const double a = fast->value[slot][at], b = slow->value[slot][at];
+            wrong += !(a == b || fabs(a - b) <= FLOAT64_BOUND * yardstick->sigma[slot][at]);
+        }
+        cr_expect_eq(wrong, 0, "%s: %zu elements of %s", id, wrong, ac_slot_name(slot));
+    }
+}
+
+static void expect_float64_near(const ac_inputs *inputs, const ac_truth *slow) {
+    g_auto(ac_truth) fast, yardstick;
+    ac_truth_compute(&fast, inputs, &AC_DEFAULT_ACCURACY);
+    ac_inputs as_fp32 = *inputs;
+    as_fp32.c.dtype = AC_FP32;
+    ac_truth_compute(&yardstick, &as_fp32, &(ac_accuracy){0});
+    expect_agreement(&inputs->c, &fast, slow, &yardstick);
+}
+
+static void hold_to_mpfr(const char *id) {
+    g_auto(ac_inputs) inputs;
+    generate(&inputs, id);
+    g_auto(ac_golden) slow;
+    cr_assert(ac_golden_make(&slow, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL));
+    expect_float64_near(&inputs, &slow.truth);
+}
+
+Test(reference, float64_is_held_to_mpfr_on_random_cases) {
+    g_autoptr(GRand) random = g_rand_new_with_seed(2);
+    for (int n = 0; n < 150; n++) {
+        g_autofree char *id = random_id(random, n < 30 ? 150 : 20, 9);
+        hold_to_mpfr(id);
+    }
+}
+
+Test(reference, float64_is_held_to_mpfr_across_its_largest_tiles) {
+    hold_to_mpfr("dtype=fp32,hq=2,hkv=1,sq=1100,skv=70,d=2,causal=1");
+    hold_to_mpfr("dtype=fp32,sq=9,skv=40000,d=1,causal=1,align=br");
+}
+
+static ac_slot gradient_of(ac_slot input) {
+    return input == AC_Q ? AC_DQ : input == AC_K ? AC_DK : AC_DV;
+}
+
+Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
+    g_autoptr(GRand) random = g_rand_new_with_seed(3);
+    for (int n = 0; n < 40; n++) {
+        g_autofree char *id = random_id(random, 6, 3);
+        g_auto(ac_inputs) inputs;
+        generate(&inputs, id);
+        g_auto(ac_golden) golden;
+        cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL));
+        for (ac_slot slot = AC_Q; slot <= AC_V; slot++) {
+            for (size_t at = 0; at < ac_slot_count(&inputs.c, slot); at++) {
+                const double formula = golden.truth.value[gradient_of(slot)][at];
+                cr_assert_float_eq(ac_mpfr_finite_difference(&inputs, slot, at), formula,
+                                   1e-15 * fabs(formula) + 1e-18, "%s: %s[%zu]", id,
+                                   ac_slot_name(slot), at);
+            }
+        }
+    }
+}
+
+Test(reference, an_example_worked_by_hand) {
+    /* Query 0 has no key. Query 2 weighs two keys 1 : 3. */
+    float q[] = {5, 7, 1}, k[] = {0, 1}, v[] = {4, 8};
+    ac_inputs inputs = {
+        parsed("dtype=fp32,sq=3,skv=2,d=1,causal=1,align=br,grad=0"), {{q, k, v}}, false};
+    inputs.c.scale = log(3);
+    g_auto(ac_truth) truth;
+    ac_truth_compute(&truth, &inputs, &AC_DEFAULT_ACCURACY);
+    cr_expect(truth.value[AC_O][0] == 0 && truth.value[AC_LSE][0] == -INFINITY);
+    cr_expect_eq(truth.sigma[AC_O][0], AC_SIGMA_EXACT);
+    cr_expect(truth.value[AC_O][1] == 4 && truth.value[AC_LSE][1] == 0);
+    cr_expect_float_eq(truth.value[AC_O][2], 7, 1e-14);
+    cr_expect_float_eq(truth.value[AC_LSE][2], log(4), 1e-14);
+}
+
+Test(reference, float64_matches_the_frozen_mpfr_goldens) {
+    g_autoptr(GDir) dir = g_dir_open(FROZEN_FOLDER, 0, NULL);
+    int count = 0;
+    for (const char *name; (name = g_dir_read_name(dir));) {
+        if (!g_str_has_suffix(name, ".h5"))
+            continue;
+        g_autofree char *path = g_build_filename(FROZEN_FOLDER, name, NULL);
+        g_auto(ac_h5) file = ac_h5_open(path, NULL);
+        g_auto(ac_golden) frozen;
+        cr_assert(ac_golden_read(&frozen, file, NULL), "%s", name);
+        cr_expect_eq(frozen.maker, AC_BY_MPFR);
+        g_auto(ac_inputs) inputs;
+        ac_inputs_generate(&inputs, &frozen.c);
+        const ac_digest digest = ac_inputs_digest(&inputs);
+        cr_expect_str_eq(digest.hex, frozen.input_digest.hex);
+        expect_float64_near(&inputs, &frozen.truth);
+        count++;
+    }
+    cr_expect_geq(count, 12);
+}
+
+Test(reference, spot_check_catches_a_wrong_row_in_each_tensor) {
+    static const ac_slot slots[] = {AC_O, AC_LSE, AC_DQ};
+    g_auto(ac_inputs) inputs;
+    generate(&inputs, "dtype=bf16,hq=2,sq=50,d=16,causal=1");
+    for (size_t n = 0; n < G_N_ELEMENTS(slots); n++) {
+        g_auto(ac_golden) golden;
+        cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL));
+        cr_assert_eq(golden.spot.count, AC_SPOT_ROWS);
+        const int64_t at = golden.spot.rows[2] * ac_slot_shape(&inputs.c, slots[n]).n[3];
+        golden.truth.value[slots[n]][at] += n ? 1e-6 : NAN;
+        GError *error = NULL;
+        cr_expect_not(ac_spot_check_run(&golden.spot, &inputs, &golden.truth, &error));
+        expect_error(&error, "differs from MPFR");
+    }
+}
+
+Test(reference, spot_check_takes_fewer_rows_as_they_cost_more) {
+    g_auto(ac_inputs) inputs;
+    generate(&inputs, "dtype=bf16,sq=8,skv=3000,d=64");
+    g_auto(ac_golden) golden;
+    cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL));
+    cr_expect_eq(golden.spot.count, 1);
+}
