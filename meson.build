@@ -23,9 +23,11 @@ internal = include_directories('.', 'include')
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c',
-  'cases/case.c', 'cases/fill.c', 'cases/inputs.c', 'cases/random.c', 'cases/slot.c',
+  'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/random.c',
+  'cases/rules.c', 'cases/slot.c',
   'reference/accuracy.c', 'reference/alike.c', 'reference/float64.c', 'reference/model.c',
-  'reference/model_backward.c', 'reference/model_forward.c', 'reference/model_scores.c',
+  'reference/model_backward.c', 'reference/model_bias.c', 'reference/model_forward.c',
+  'reference/model_gain.c', 'reference/model_scores.c',
   'reference/multiprecision.c', 'reference/scores.c', 'reference/spot_check.c',
   'reference/tile.c', 'reference/truth.c', 'reference/twins.c',
   'golden/golden.c', 'golden/layout.c')
@@ -35,10 +37,10 @@ source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest
 
 core = declare_dependency(include_directories: internal, dependencies: libraries,
   link_with: static_library('attncheck-core', golden_sources, source_digest,
-    'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/suite.c',
+    'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/draw.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
-    'harness/gates.c', 'harness/job.c', 'harness/process.c', 'harness/recording.c',
-    'harness/runner.c', 'harness/verdict.c',
+    'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c', 'harness/job.c',
+    'harness/process.c', 'harness/recording.c', 'harness/runner.c', 'harness/storage.c', 'harness/verdict.c',
     'reports/html.c', 'reports/junit.c', 'reports/record.c', 'reports/results.c',
     'reports/summary.c',
     include_directories: internal, dependencies: libraries))

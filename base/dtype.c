@@ -8,6 +8,12 @@ static const ac_format formats[AC_DTYPE_COUNT] = {
     [AC_FP32] = {"fp32", 4, 8, 23, 127, FLT_MAX, 0x7FA5A5A5},
     [AC_FP16] = {"fp16", 2, 5, 10, 15, 65504, 0x7DA5},
     [AC_BF16] = {"bf16", 2, 8, 7, 127, 0x1.FEp127, 0x7FA5},
+    [AC_E4M3] = {"e4m3", 1, 4, 3, 7, 448, 0x7F},
+    [AC_E5M2] = {"e5m2", 1, 5, 2, 15, 57344, 0x7D},
+    [AC_E4M3FNUZ] = {"e4m3fnuz", 1, 4, 3, 8, 240, 0x80},
+    [AC_E5M2FNUZ] = {"e5m2fnuz", 1, 5, 2, 16, 57344, 0x80},
+    [AC_BOOL] = {"bool", 1, 0, 0, 0, 1, 0xA5},
+    [AC_INT32] = {"int32", 4, 0, 0, 0, 0x1p24, 0x7FA5A5A5},
 };
 
 const ac_format *ac_dtype_format(ac_dtype dtype) {
@@ -23,7 +29,9 @@ double ac_dtype_min_normal(ac_dtype dtype) {
 }
 
 double ac_dtype_round(ac_dtype dtype, double x) {
-    const double rounded = ac_format_quantise(&formats[dtype], x);
+    const double rounded = dtype == AC_BOOL    ? x != 0
+                           : dtype == AC_INT32 ? rint(x)
+                                               : ac_format_quantise(&formats[dtype], x);
     return fabs(rounded) > formats[dtype].max ? copysign(INFINITY, x) : rounded;
 }
 
@@ -35,11 +43,11 @@ void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bi
     const double rebias = ldexp(1, f->bias - 1023);
     const int width = f->exponent_bits + f->fraction_bits;
     for (size_t i = 0; i < count; i++) {
-        const double x = values[i] * rebias;
+        const double x = values[i] * rebias + 0.0; /* in the fnuz forms, -0 is NaN */
         uint64_t wide;
         memcpy(&wide, &x, sizeof wide);
         const uint64_t fields = wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1);
-        const uint64_t code = wide >> 63 << width | fields;
+        const uint64_t code = width ? wide >> 63 << width | fields : (uint64_t)(int64_t)values[i];
         memcpy((char *)bits + i * (size_t)f->bytes, &code, (size_t)f->bytes);
     }
 }
@@ -57,6 +65,6 @@ void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *valu
         x *= rebias;
         if (x > f->max)
             x = code & ((UINT64_C(1) << f->fraction_bits) - 1) ? NAN : INFINITY;
-        values[i] = (float)(code >> width ? -x : x);
+        values[i] = !width ? (float)(int32_t)code : (float)(code >> width ? -x : x);
     }
 }

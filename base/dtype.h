@@ -1,4 +1,4 @@
-/* Floating-point formats, from one table. Values travel as floats, which hold every dtype exactly.
+/* Number formats, from one table. Values travel as floats, which hold them all (integers to 2^24).
  * These conversions are written apart from those in kernel.h, which are under test. */
 #pragma once
 
@@ -6,17 +6,22 @@
 
 #include <stdbool.h>
 
-enum { AC_DTYPE_COUNT = AC_BF16 + 1 };
+enum { AC_FLOAT_DTYPE_COUNT = AC_BOOL, AC_DTYPE_COUNT = AC_INT32 + 1 };
 
 typedef struct {
     const char *name;
-    int bytes, exponent_bits, fraction_bits, bias;
+    int bytes, exponent_bits, fraction_bits, bias; /* an integer has no exponent bits */
     double max;
-    /* A signalling NaN. Arithmetic makes it quiet, so even a stray `+=` changes its bits. */
+    /* A NaN, signalling if it can be. Arithmetic makes it quiet, so even a stray `+=` changes its
+     * bits. */
     uint32_t poison;
 } ac_format;
 
 const ac_format *ac_dtype_format(ac_dtype dtype);
+
+static inline bool ac_dtype_is_fp8(ac_dtype dtype) {
+    return dtype >= AC_E4M3 && dtype <= AC_E5M2FNUZ;
+}
 
 /* The unit roundoff: the largest relative error of one rounding. */
 double ac_dtype_unit(ac_dtype dtype);
@@ -37,9 +42,10 @@ static inline double ac_format_quantise(const ac_format *format, double x) {
     return x + magic - magic;
 }
 
-/* As above, but what overflows becomes infinite. */
+/* As above, but what overflows becomes infinite. An integer dtype rounds to a whole number. */
 double ac_dtype_round(ac_dtype dtype, double x);
 
-/* To and from the dtype's own bits. `values` must be ones that the dtype holds. */
+/* To and from the dtype's own bits. `values` must be ones that the dtype holds. No output is fp8,
+ * so decoding does not tell its NaNs apart. */
 void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits);
 void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values);

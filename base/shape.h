@@ -25,3 +25,9 @@ static inline ac_shape ac_shape_index(ac_shape shape, size_t position) {
     }
     return index;
 }
+
+/* Where row s of head h of batch entry b starts, in a tensor that broadcasts its axes of size 1. */
+static inline int64_t ac_shape_broadcast_row(ac_shape shape, int64_t b, int64_t h, int64_t s) {
+    const int64_t *n = shape.n;
+    return (((n[0] > 1 ? b : 0) * n[1] + (n[1] > 1 ? h : 0)) * n[2] + (n[2] > 1 ? s : 0)) * n[3];
+}

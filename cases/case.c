@@ -2,13 +2,12 @@
 
 #include "base/text.h"
 #include "cases/fill.h"
-#include "cases/slot.h"
+#include "cases/rules.h"
 
 #include <float.h>
 #include <inttypes.h>
 
 #define MAX_LENGTH (INT64_C(1) << 30)
-#define MAX_ELEMENTS 0x1p36
 
 typedef struct key key;
 
@@ -27,20 +26,21 @@ struct key {
     const char *(*word)(int index); /* NULL past the last word */
     const char *fallback;           /* the default, unless it is `derived` or the key is required */
     void (*derived)(ac_case *c);
+    bool storage;
 };
 
 static bool parse_count(const key *k, const char *text, void *value, GError **error) {
-    return ac_parse_integer(text, k->min, k->max, value, error);
+    const bool none = k->min == 0 && !g_ascii_strcasecmp(text, "none");
+    return ac_parse_integer(none ? "0" : text, k->min, k->max, value, error);
 }
 
 static void print_count(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
     g_string_append_printf(id, "%" PRId64, *(const int64_t *)value);
 }
 
-static bool parse_number(const key *k G_GNUC_UNUSED, const char *text, void *value,
-                         GError **error) {
+static bool parse_number(const key *k, const char *text, void *value, GError **error) {
     double *x = value;
-    if (!ac_parse_real(text, x, error))
+    if (!ac_parse_real(k->fallback && !g_ascii_strcasecmp(text, "none") ? "0" : text, x, error))
         return false;
     *x += 0.0; /* -0 and 0 are one case */
     return fabs(*x) <= FLT_MAX || ac_fail(error, AC_EXIT_USAGE, "'%s' is not finite in fp32", text);
@@ -52,9 +52,20 @@ static void print_number(const key *k G_GNUC_UNUSED, const void *value, GString 
 
 static bool parse_word(const key *k, const char *text, void *value, GError **error) {
     static const char *const synonyms[][2] = {
-        {"float32", "fp32"},  {"float", "fp32"}, {"float16", "fp16"}, {"half", "fp16"},
-        {"bfloat16", "bf16"}, {"true", "1"},     {"false", "0"},
+        {"float32", "fp32"},
+        {"float", "fp32"},
+        {"float16", "fp16"},
+        {"half", "fp16"},
+        {"bfloat16", "bf16"},
+        {"true", "1"},
+        {"false", "0"},
+        {"float8_e4m3fn", "e4m3"},
+        {"float8_e5m2", "e5m2"},
+        {"float8_e4m3fnuz", "e4m3fnuz"},
+        {"float8_e5m2fnuz", "e5m2fnuz"},
     };
+    /* As Python prints a PyTorch dtype. */
+    text += g_str_has_prefix(text, "torch.") ? strlen("torch.") : 0;
     const char *words[32] = {0};
     for (int i = 0; k->word(i); i++)
         words[i] = k->word(i);
@@ -83,6 +94,32 @@ static void print_window(const key *k G_GNUC_UNUSED, const void *value, GString 
     g_string_append_printf(id, "%" PRId64 ":%" PRId64, window->left, window->right);
 }
 
+static bool parse_lengths(const key *k G_GNUC_UNUSED, const char *text, void *value,
+                          GError **error) {
+    ac_lengths *lengths = value;
+    *lengths = (ac_lengths){0};
+    g_auto(GStrv) items = g_strsplit(g_ascii_strcasecmp(text, "full") ? text : "", ":", -1);
+    if (g_strv_length(items) > AC_MAX_SEQUENCES)
+        return ac_fail(error, AC_EXIT_USAGE, "there are over %d lengths", AC_MAX_SEQUENCES);
+    for (char **item = items; *item; item++) {
+        const bool percent = g_str_has_suffix(g_strstrip(*item), "%");
+        if (percent)
+            (*item)[strlen(*item) - 1] = '\0';
+        int64_t length = 0;
+        if (!ac_parse_integer(*item, 0, percent ? 100 : MAX_LENGTH, &length, error))
+            return false;
+        lengths->of[lengths->count++] = (int32_t)(percent ? -length : length);
+    }
+    return true;
+}
+
+static void print_lengths(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
+    const ac_lengths *lengths = value;
+    for (int n = 0; n < lengths->count; n++)
+        g_string_append_printf(id, "%s%d", n ? ":" : "", lengths->of[n]);
+}
+
+static const kind lengths_kind = {sizeof(ac_lengths), parse_lengths, print_lengths};
 static const kind count_kind = {sizeof(int64_t), parse_count, print_count};
 static const kind number_kind = {sizeof(double), parse_number, print_number};
 static const kind word_kind = {sizeof(int), parse_word, print_word};
@@ -96,9 +133,28 @@ static const kind window_kind = {sizeof(ac_window), parse_window, print_window};
 
 WORDS(flag_word, "0", "1")
 WORDS(align_word, "tl", "br")
+WORDS(broadcast_word, "none", "1111", "111k", "11q1", "11qk", "1h11", "1h1k", "1hq1", "1hqk",
+      "b111", "b11k", "b1q1", "b1qk", "bh11", "bh1k", "bhq1", "bhqk")
+WORDS(bias_fill_word, "normal", "inf", "finite", "lowest")
+WORDS(descale_word, "none", "tensor", "head")
+WORDS(layout_word, "any", "bhsd", "bshd", "sbhd", "qkv", "kv", "mixed", "inner", "broadcast", "far")
+WORDS(batching_word, "padded", "packed", "gaps")
+WORDS(pad_word, "nan", "huge", "zero")
 
 static const char *dtype_word(int index) {
-    return index < AC_DTYPE_COUNT ? ac_dtype_format((ac_dtype)index)->name : NULL;
+    return index < AC_FLOAT_DTYPE_COUNT ? ac_dtype_format((ac_dtype)index)->name : NULL;
+}
+
+static const char *wide_dtype_word(int index) {
+    return index <= AC_BF16 ? dtype_word(index) : NULL;
+}
+
+static void derive_odtype(ac_case *c) {
+    c->odtype = ac_dtype_is_fp8((ac_dtype)c->dtype) ? AC_BF16 : c->dtype;
+}
+
+static void derive_biasdtype(ac_case *c) {
+    c->biasdtype = ac_dtype_is_fp8((ac_dtype)c->dtype) ? AC_BF16 : c->dtype;
 }
 
 static void derive_hkv(ac_case *c) {
@@ -124,6 +180,7 @@ static void derive_scale(ac_case *c) {
 /* In the order of an id. A derived default depends only on the keys above it. */
 static const key table[] = {
     {WORD(dtype, dtype_word)},
+    {WORD(odtype, wide_dtype_word), .derived = derive_odtype},
     {COUNT(b, 1, 1 << 20), .fallback = "1"},
     {COUNT(hq, 1, 1 << 20), .fallback = "1"},
     {COUNT(hkv, 1, 1 << 20), .derived = derive_hkv},
@@ -135,16 +192,37 @@ static const key table[] = {
     {WORD(causal, flag_word), .fallback = "0"},
     {WORD(align, align_word), .fallback = "tl"},
     {KEY(window, window_kind), .fallback = "none"},
+    {COUNT(chunk, 0, MAX_LENGTH), .fallback = "none"},
+    {KEY(qlens, lengths_kind), .fallback = "full"},
+    {KEY(kvlens, lengths_kind), .fallback = "full"},
+    {COUNT(segments, 0, 1024), .fallback = "none"},
+    {WORD(mask, broadcast_word), .fallback = "none"},
+    {WORD(prebias, broadcast_word), .fallback = "none"},
+    {KEY(softcap, number_kind), .fallback = "none"},
+    {WORD(bias, broadcast_word), .fallback = "none"},
+    {WORD(biasfill, bias_fill_word), .fallback = "normal"},
+    {WORD(biasdtype, wide_dtype_word), .derived = derive_biasdtype},
+    {WORD(alibi, flag_word), .fallback = "0"},
+    {WORD(sinks, flag_word), .fallback = "0"},
+    {KEY(dropout, number_kind), .fallback = "none"},
+    {WORD(descale, descale_word), .fallback = "none"},
     {WORD(grad, flag_word), .fallback = "1"},
     {WORD(fill, ac_fill_name), .fallback = "normal"},
     {COUNT(seed, 0, UINT32_MAX), .fallback = "0"},
+    {WORD(layout, layout_word), .fallback = "any", .storage = true},
+    {WORD(batching, batching_word), .fallback = "padded", .storage = true},
+    {COUNT(page, 0, 1 << 16), .fallback = "none", .storage = true},
+    {WORD(pad, pad_word), .fallback = "nan", .storage = true},
 };
 
 enum { KEY_COUNT = G_N_ELEMENTS(table) };
 
 /* Keys that ids reserve for features to come. Only their defaults can be judged. */
 static const char *const reserved[][2] = {
-    {"softcap", "none"}, {"rows", "all"}, {"ring", "1"}, {"ulysses", "1"}, {"order", "contiguous"},
+    {"rows", "all"},
+    {"ring", "1"},
+    {"ulysses", "1"},
+    {"order", "contiguous"},
 };
 
 static void *value_of(const ac_case *c, const key *k) {
@@ -175,17 +253,24 @@ static bool set_default(ac_case *c, const key *k) {
     return k->derived || k->fallback;
 }
 
-bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error) {
+bool ac_keys_supplement(ac_keys *keys, const ac_keys *more) {
+    bool agree = true;
     for (int i = 0; i < KEY_COUNT; i++) {
-        if (!is_given(more, i))
-            continue;
-        if (is_given(keys, i))
-            return ac_fail(error, AC_EXIT_USAGE, "%s is given twice", table[i].name);
-        memcpy(value_of(&keys->values, &table[i]), value_of(&more->values, &table[i]),
-               table[i].kind->bytes);
+        const key *k = &table[i];
+        if (is_given(more, i) && is_given(keys, i))
+            agree &= same_value(&keys->values, &more->values, k);
+        else if (is_given(more, i))
+            memcpy(value_of(&keys->values, k), value_of(&more->values, k), k->kind->bytes);
     }
     keys->given |= more->given;
-    return true;
+    return agree;
+}
+
+bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error) {
+    for (int i = 0; i < KEY_COUNT; i++)
+        if (is_given(more, i) && is_given(keys, i))
+            return ac_fail(error, AC_EXIT_USAGE, "%s is given twice", table[i].name);
+    return ac_keys_supplement(keys, more);
 }
 
 bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **error) {
@@ -197,6 +282,8 @@ bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **er
     if (!find_key(name, &index, error))
         return false;
     const key *k = &table[index];
+    if (k->derived && !g_ascii_strcasecmp(value, "none"))
+        return true;
     ac_keys one = {.given = UINT64_C(1) << index};
     if (!k->kind->parse(k, value, value_of(&one.values, k), error))
         return ac_fail_in(error, "%s", k->name);
@@ -236,21 +323,6 @@ bool ac_keys_match_any(const GArray *patterns, const ac_case *c) {
     return false;
 }
 
-static bool validate(const ac_case *c, GError **error) {
-    if (c->hq % c->hkv)
-        return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
-                       c->hq, c->hkv);
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        const ac_shape shape = ac_slot_shape(c, slot);
-        const int64_t *n = shape.n;
-        const double elements = (double)n[0] * (double)n[1] * (double)n[2] * (double)n[3];
-        if (ac_slot_present(c, slot) && elements > MAX_ELEMENTS)
-            return ac_fail(error, AC_EXIT_USAGE, "%s would have %.3g elements; the limit is 2^36",
-                           ac_slot_name(slot), elements);
-    }
-    return true;
-}
-
 bool ac_case_from_keys(ac_case *c, const ac_keys *keys, GError **error) {
     *c = keys->values;
     for (int i = 0; i < KEY_COUNT; i++)
@@ -258,7 +330,7 @@ bool ac_case_from_keys(ac_case *c, const ac_keys *keys, GError **error) {
             return ac_fail(error, AC_EXIT_USAGE,
                            "%s is missing; the smallest id is like dtype=bf16,sq=128,d=64",
                            table[i].name);
-    return validate(c, error);
+    return ac_rules_apply(c, keys, error);
 }
 
 bool ac_case_parse(ac_case *c, const char *id, GError **error) {
@@ -277,4 +349,12 @@ char *ac_case_id(const ac_case *c) {
         k->kind->print(k, value_of(c, k), id);
     }
     return g_string_free(id, FALSE);
+}
+
+ac_case ac_case_unstored(const ac_case *c) {
+    ac_case plain = *c;
+    for (const key *k = table; k < table + KEY_COUNT; k++)
+        if (k->storage)
+            set_default(&plain, k);
+    return plain;
 }

@@ -12,17 +12,57 @@ typedef struct {
     int64_t left, right;
 } ac_window;
 
+enum { AC_MAX_SEQUENCES = 64 };
+
+/* A length for each sequence of the batch; none means that all are full. Until the case is made, a
+ * negative one is a percentage of the padded length. */
+typedef struct {
+    int32_t count, of[AC_MAX_SEQUENCES];
+} ac_lengths;
+
+/* A broadcast shape is 0 for no tensor, or else 1 + a bit for each axis that has its full size. */
+static inline bool ac_axis_is_full(int broadcast, int axis) {
+    return (broadcast - 1) >> (3 - axis) & 1;
+}
+
+typedef enum { AC_BIAS_NORMAL, AC_BIAS_INF, AC_BIAS_FINITE, AC_BIAS_LOWEST } ac_bias_fill;
+typedef enum { AC_DESCALE_NONE, AC_DESCALE_TENSOR, AC_DESCALE_HEAD } ac_descale;
+typedef enum { AC_PADDED, AC_PACKED, AC_PACKED_WITH_GAPS } ac_batching;
+typedef enum { AC_PAD_NAN, AC_PAD_HUGE, AC_PAD_ZERO } ac_pad;
+typedef enum {
+    AC_LAYOUT_ANY,
+    AC_LAYOUT_BHSD,
+    AC_LAYOUT_BSHD,
+    AC_LAYOUT_SBHD,
+    AC_LAYOUT_QKV,
+    AC_LAYOUT_KV,
+    AC_LAYOUT_MIXED,
+    AC_LAYOUT_INNER,
+    AC_LAYOUT_BROADCAST,
+    AC_LAYOUT_FAR,
+} ac_layout;
+
 /* Keys whose values are words are held as the word's position in its list. */
 typedef struct {
-    int dtype; /* ac_dtype */
+    int dtype, odtype; /* ac_dtype */
     int64_t b, hq, hkv, sq, skv, d, dv;
     double scale;
     int causal;
     int align; /* ac_align */
     ac_window window;
+    int64_t chunk, segments;
+    ac_lengths qlens, kvlens;
+    int mask, bias, prebias; /* broadcast shapes */
+    int biasfill, biasdtype;
+    int alibi, sinks;
+    double softcap, dropout;
+    int descale;
     int grad;
     int fill;
     int64_t seed;
+    /* These change only how the tensors are stored. */
+    int layout, batching, pad;
+    int64_t page;
 } ac_case;
 
 /* Some keys with their values: a case in the making, or a pattern to match cases against. */
@@ -36,6 +76,9 @@ bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **er
 bool ac_keys_parse(ac_keys *keys, const char *text, GError **error);
 bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error);
 
+/* Adds the keys that are not given yet, and says whether the others had the same values. */
+bool ac_keys_supplement(ac_keys *keys, const ac_keys *more);
+
 bool ac_keys_has(const ac_keys *keys, const char *name);
 
 /* Whether, for some ac_keys in the array, the case has each given value, be it by default. */
@@ -48,3 +91,14 @@ bool ac_case_parse(ac_case *c, const char *id, GError **error);
 
 /* The caller frees it. */
 char *ac_case_id(const ac_case *c);
+
+/* The case without the keys that change only storage, which all share its golden. */
+ac_case ac_case_unstored(const ac_case *c);
+
+static inline int64_t ac_case_queries(const ac_case *c, int64_t b) {
+    return c->qlens.count ? c->qlens.of[b] : c->sq;
+}
+
+static inline int64_t ac_case_keys(const ac_case *c, int64_t b) {
+    return c->kvlens.count ? c->kvlens.of[b] : c->skv;
+}

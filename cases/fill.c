@@ -111,6 +111,16 @@ static double runs(point at) {
     return table_entry(at, at->s / 96) + 0x1p-11 * normal(at);
 }
 
+/* The keys after the first are each under 2^-10 of it, but together they matter. */
+static double longtail(point at) {
+    return at->slot == AC_V && at->s > 0 ? 2 + normal(at) : steered(at, at->s == 0 ? 8.5 : 0);
+}
+
+/* The loss is the sum of O, as in most tests, and the first key acts as a sink. */
+static double sumloss(point at) {
+    return at->slot == AC_DO ? 1 : steered(at, at->s == 0 ? 6 : 0);
+}
+
 static const struct {
     const char *name;
     double (*value)(point at);
@@ -120,7 +130,7 @@ static const struct {
     {"rising", rising},     {"dominant", dominant},   {"tied", tied},
     {"repeated", repeated}, {"lowrank", lowrank},     {"probe", probe},
     {"halves", halves},     {"smallgrad", smallgrad}, {"runs", runs},
-    {NULL, NULL},
+    {"longtail", longtail}, {"sumloss", sumloss},     {NULL, NULL},
 };
 
 const char *ac_fill_name(int fill) {

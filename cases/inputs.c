@@ -1,22 +1,33 @@
 #include "cases/inputs.h"
 
 #include "base/parallel.h"
+#include "cases/extras.h"
 #include "cases/fill.h"
 
 enum { ROWS_PER_TASK = 256 };
 
+double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64_t h) {
+    const ac_case *c = &inputs->c;
+    if (!c->descale || slot > AC_V)
+        return 1;
+    const int64_t kv_head = slot == AC_Q ? h / (c->hq / c->hkv) : h;
+    const ac_shape shape = ac_slot_shape(c, AC_Q_DESCALE);
+    return inputs->tensors.at[AC_Q_DESCALE + slot][ac_shape_broadcast_row(shape, b, kv_head, 0)];
+}
+
 typedef struct {
-    const ac_case *c;
+    const ac_inputs *inputs;
     ac_slot slot;
-    float *data;
 } fill_job;
 
 static void fill_rows(void *context, int64_t task) {
     const fill_job *job = context;
-    const ac_shape shape = ac_slot_shape(job->c, job->slot);
-    const ac_dtype dtype = ac_slot_dtype(job->c, job->slot);
-    ac_fill_point at = {.fill = job->c->fill,
-                        .seed = (uint32_t)job->c->seed,
+    const ac_case *c = &job->inputs->c;
+    const ac_shape shape = ac_slot_shape(c, job->slot);
+    const ac_dtype dtype = ac_slot_dtype(c, job->slot);
+    const double max = ac_dtype_format(dtype)->max;
+    ac_fill_point at = {.fill = c->fill,
+                        .seed = (uint32_t)c->seed,
                         .slot = (int)job->slot,
                         .width = shape.n[3],
                         .length = shape.n[2]};
@@ -26,21 +37,28 @@ static void fill_rows(void *context, int64_t task) {
         at.b = index.n[0];
         at.h = index.n[1];
         at.s = index.n[2];
-        for (at.e = 0; at.e < at.width; at.e++)
-            job->data[row * at.width + at.e] = (float)ac_dtype_round(dtype, ac_fill_value(&at));
+        const double descale = ac_inputs_descale(job->inputs, job->slot, at.b, at.h);
+        float *data = job->inputs->tensors.at[job->slot] + row * at.width;
+        for (at.e = 0; at.e < at.width; at.e++) {
+            const double x =
+                job->slot <= AC_DO ? ac_fill_value(&at) / descale : ac_extra_value(c, &at);
+            data[at.e] = (float)ac_dtype_round(dtype, isinf(x) ? x : CLAMP(x, -max, max));
+        }
     }
+}
+
+void ac_inputs_generate_slot(ac_inputs *inputs, ac_slot slot) {
+    inputs->tensors.at[slot] = g_new(float, ac_slot_count(&inputs->c, slot));
+    const int64_t rows = ac_shape_rows(ac_slot_shape(&inputs->c, slot));
+    ac_parallel_for((rows + ROWS_PER_TASK - 1) / ROWS_PER_TASK, fill_rows,
+                    &(fill_job){inputs, slot});
 }
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c) {
     *inputs = (ac_inputs){.c = *c, .generated = true};
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++) {
-        if (!ac_slot_present(c, slot))
-            continue;
-        fill_job job = {c, slot, g_new(float, ac_slot_count(c, slot))};
-        const int64_t rows = ac_shape_rows(ac_slot_shape(c, slot));
-        ac_parallel_for((rows + ROWS_PER_TASK - 1) / ROWS_PER_TASK, fill_rows, &job);
-        inputs->tensors.at[slot] = job.data;
-    }
+    for (int slot = AC_FIRST_OUTPUT - 1; slot >= 0; slot--)
+        if (ac_slot_present(c, (ac_slot)slot))
+            ac_inputs_generate_slot(inputs, (ac_slot)slot);
 }
 
 void ac_inputs_clear(ac_inputs *inputs) {

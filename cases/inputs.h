@@ -12,7 +12,13 @@ typedef struct {
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c);
 
+/* Makes one tensor, after any that it depends on: Q, K and V on their descales. */
+void ac_inputs_generate_slot(ac_inputs *inputs, ac_slot slot);
+
 void ac_inputs_clear(ac_inputs *inputs);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
 
 ac_digest ac_inputs_digest(const ac_inputs *inputs);
+
+/* What turns a stored element of this head of Q, K or V into its real value; otherwise 1. */
+double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64_t h);

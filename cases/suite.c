@@ -3,7 +3,7 @@
 #include "base/text.h"
 #include "base/yaml_file.h"
 
-enum { MAX_CASES = 100000 };
+enum { MAX_CASES = 100000, ROTATION_TRIES = 16 };
 
 typedef struct {
     ac_yaml file;
@@ -14,13 +14,15 @@ typedef struct {
 /* What a group says, before its matrix is multiplied out. */
 typedef struct {
     const char *name;
-    GPtrArray *axes;    /* of GArray of ac_keys */
-    GArray *exclusions; /* of ac_keys */
+    GPtrArray *axes, *rotating; /* of GArray of ac_keys */
+    bool paired;                /* the first two axes are one list of features */
+    GArray *exclusions;         /* of ac_keys */
     GHashTable *ids;
 } group;
 
 static void group_clear(group *g) {
     g_ptr_array_unref(g->axes);
+    g_ptr_array_unref(g->rotating);
     g_array_unref(g->exclusions);
     g_hash_table_unref(g->ids);
 }
@@ -60,60 +62,82 @@ static bool read_list(loader *l, const char *name, const yaml_node_t *node, GArr
     return items->len || ac_yaml_fail(node, error, "the list is empty");
 }
 
-static bool read_axis(loader *l, group *g, const char *name, const yaml_node_t *node,
+static bool read_axis(loader *l, GPtrArray *axes, const char *name, const yaml_node_t *node,
                       GError **error) {
     GArray *axis = g_array_new(FALSE, FALSE, sizeof(ac_keys));
-    g_ptr_array_add(g->axes, axis);
+    g_ptr_array_add(axes, axis);
     return read_list(l, name, node, axis, error);
 }
 
-static bool read_matrix(loader *l, group *g, const yaml_node_t *node, GError **error) {
+static bool read_matrix(loader *l, GPtrArray *axes, const yaml_node_t *node, GError **error) {
     g_autoptr(GArray) pairs = ac_yaml_pairs(&l->file, node, error);
     for (guint i = 0; pairs && i < pairs->len; i++) {
         const ac_yaml_pair pair = g_array_index(pairs, ac_yaml_pair, i);
-        if (!read_axis(l, g, pair.key, pair.value, error))
+        if (!read_axis(l, axes, pair.key, pair.value, error))
             return false;
     }
     return pairs;
 }
 
+static guint axis_length(const GPtrArray *axes, guint axis) {
+    return ((const GArray *)axes->pdata[axis])->len;
+}
+
+static const ac_keys *entry_of(const GPtrArray *axes, guint axis, guint index) {
+    return &g_array_index((GArray *)axes->pdata[axis], ac_keys, index % axis_length(axes, axis));
+}
+
+/* Completes the keys with the next entry of each rotating axis, or with later ones if those give a
+ * case that is invalid or excluded. Leaves an error only if the last was invalid, and not excluded:
+ * an exclusion is also how a matrix leaves out what is not a valid case. */
+static bool complete(const group *g, const ac_keys *keys, ac_case *c, GError **error) {
+    const guint turn = g_hash_table_size(g->ids), tries = g->rotating->len ? ROTATION_TRIES : 1;
+    for (guint n = 0; n < tries; n++) {
+        ac_keys all = *keys;
+        for (guint a = 0; a < g->rotating->len; a++)
+            ac_keys_supplement(&all, entry_of(g->rotating, a, turn + n));
+        g_clear_error(error);
+        const bool valid = ac_case_from_keys(c, &all, error);
+        if (ac_keys_match_any(g->exclusions, c))
+            g_clear_error(error);
+        else if (valid)
+            return true;
+    }
+    return false;
+}
+
 /* Adds the case that takes entry choice[a] of each axis a. */
 static bool add_case(loader *l, group *g, const guint *choice, GError **error) {
     ac_keys keys = {0};
-    for (guint a = 0; a < g->axes->len; a++)
-        if (!ac_keys_merge(&keys, &g_array_index((GArray *)g->axes->pdata[a], ac_keys, choice[a]),
-                           error))
+    for (guint a = 0; a < g->axes->len; a++) {
+        const ac_keys *more = entry_of(g->axes, a, choice[a]);
+        if (g->paired && a == 1) {
+            if (choice[1] < choice[0] || !ac_keys_supplement(&keys, more))
+                return true;
+        } else if (!ac_keys_merge(&keys, more, error)) {
             return false;
-    ac_suite_entry entry = {.group = g->name};
-    g_autoptr(GError) invalid = NULL;
-    /* An exclusion is also how a matrix leaves out what is not a valid case. */
-    ac_case_from_keys(&entry.c, &keys, &invalid);
-    if (ac_keys_match_any(g->exclusions, &entry.c))
-        return true;
-    if (invalid) {
-        g_propagate_error(error, g_steal_pointer(&invalid));
-        return false;
+        }
     }
-    if (g_hash_table_add(g->ids, ac_case_id(&entry.c)))
+    ac_suite_entry entry = {.group = g->name};
+    /* Two features need not go together, but each must be valid by itself. */
+    const bool optional = g->paired && choice[0] != choice[1];
+    if (complete(g, &keys, &entry.c, optional ? NULL : error) &&
+        g_hash_table_add(g->ids, ac_case_id(&entry.c)))
         g_array_append_val(l->entries, entry);
-    return true;
-}
-
-static guint axis_length(const group *g, guint axis) {
-    return ((const GArray *)g->axes->pdata[axis])->len;
+    return !*error;
 }
 
 static bool multiply_out(loader *l, group *g, GError **error) {
     double count = 1;
     for (guint a = 0; a < g->axes->len; a++)
-        count *= axis_length(g, a);
+        count *= axis_length(g->axes, a);
     l->combinations += count;
     if (l->combinations > MAX_CASES)
         return ac_fail(error, AC_EXIT_USAGE, "the suite has over %d cases", MAX_CASES);
     g_autofree guint *choice = g_new0(guint, g->axes->len);
     for (guint n = 0; n < (guint)count; n++) {
-        for (guint a = g->axes->len, rest = n; a-- > 0; rest /= axis_length(g, a))
-            choice[a] = rest % axis_length(g, a);
+        for (guint a = g->axes->len, rest = n; a-- > 0; rest /= axis_length(g->axes, a))
+            choice[a] = rest % axis_length(g->axes, a);
         if (!add_case(l, g, choice, error))
             return false;
     }
@@ -121,24 +145,31 @@ static bool multiply_out(loader *l, group *g, GError **error) {
 }
 
 static bool read_group(loader *l, const yaml_node_t *node, GError **error) {
-    enum { NAME, CATCHES, MATRIX, CASES, EXCLUDE, FIELD_COUNT };
-    static const char *const names[] = {"name", "catches", "matrix", "cases", "exclude", NULL};
+    enum { NAME, CATCHES, MATRIX, CASES, PAIRS, ROTATE, EXCLUDE, FIELD_COUNT };
+    static const char *const names[] = {"name",  "catches", "matrix",  "cases",
+                                        "pairs", "rotate",  "exclude", NULL};
     const yaml_node_t *field[FIELD_COUNT];
     if (!ac_yaml_fields(&l->file, node, names, field, error))
         return false;
     if (!ac_yaml_text(field[NAME]))
         return ac_yaml_fail(node, error, "a group needs a name");
-    if (!field[MATRIX] && !field[CASES])
-        return ac_yaml_fail(node, error, "a group needs a matrix or a list of cases");
+    if (!field[MATRIX] && !field[CASES] && !field[PAIRS])
+        return ac_yaml_fail(node, error, "a group needs a matrix, cases or pairs");
 
     g_auto(group) g = {
         .name = g_intern_string(ac_yaml_text(field[NAME])),
         .axes = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
+        .rotating = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
+        .paired = field[PAIRS],
         .exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys)),
         .ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-    if ((field[CASES] && !read_axis(l, &g, NULL, field[CASES], error)) ||
-        (field[MATRIX] && !read_matrix(l, &g, field[MATRIX], error)) ||
+    for (int twice = 0; g.paired && twice < 2; twice++)
+        if (!read_axis(l, g.axes, NULL, field[PAIRS], error))
+            return false;
+    if ((field[CASES] && !read_axis(l, g.axes, NULL, field[CASES], error)) ||
+        (field[MATRIX] && !read_matrix(l, g.axes, field[MATRIX], error)) ||
+        (field[ROTATE] && !read_matrix(l, g.rotating, field[ROTATE], error)) ||
         (field[EXCLUDE] && !read_list(l, NULL, field[EXCLUDE], g.exclusions, error)))
         return false;
     if (!multiply_out(l, &g, error)) {

@@ -8,5 +8,6 @@ typedef struct {
     const char *group; /* interned */
 } ac_suite_entry;
 
-/* An array of ac_suite_entry in the file's order, each case once in a group; or NULL. */
+/* An array of ac_suite_entry in the file's order, each case once in a group; or NULL.
+ * `error` must not be NULL. */
 GArray *ac_suite_load(const char *path, GError **error);

@@ -11,12 +11,14 @@
 
 static char *entry_path(const ac_cache *cache, const ac_inputs *inputs,
                         const ac_accuracy *accuracy) {
-    g_autofree char *id = ac_case_id(&inputs->c);
+    const ac_case unstored = ac_case_unstored(&inputs->c);
+    g_autofree char *id = ac_case_id(&unstored);
+    g_autofree char *habits = ac_accuracy_habits(accuracy);
     g_autofree char *classes = ac_accuracy_classes(accuracy);
     g_autofree char *partials = ac_accuracy_partials(accuracy);
     const ac_digest digest = ac_inputs_digest(inputs);
     g_autofree char *key =
-        g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials, NULL);
+        g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials, habits, NULL);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
     return g_strconcat(cache->folder, "/", hash, ".h5", NULL);
 }
@@ -126,6 +128,7 @@ bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *a
     g_autofree char *path = entry_path(cache, inputs, accuracy);
     g_autoptr(GError) trouble = NULL;
     if (load(path, golden, &trouble)) {
+        golden->c = inputs->c;
         g_utime(path, NULL);
         return true;
     }

@@ -8,31 +8,35 @@
 
 typedef struct {
     ac_h5 file;
-    bool has[AC_SLOT_COUNT];
+    const char *group[AC_SLOT_COUNT]; /* NULL for a tensor that the file lacks */
     ac_h5_info info[AC_SLOT_COUNT];
 } reader;
 
-static const char *group_of(ac_slot slot) {
-    return slot < AC_FIRST_OUTPUT ? "/inputs" : "/outputs";
+static bool belongs(ac_slot slot, bool outputs) {
+    return slot == AC_KEEP || (slot >= AC_FIRST_OUTPUT) == outputs;
 }
 
 /* A dataset that is not understood is refused: ignoring a mask, or a misspelt gradient, would give
  * a wrong verdict. */
-static bool survey(reader *r, GStrv names, ac_slot first, ac_slot end, GError **error) {
-    const char *known[AC_SLOT_COUNT + 1] = {0};
-    for (ac_slot slot = first; slot < end; slot++)
-        known[slot - first] = ac_slot_name(slot);
-    for (char **name = names; *name; name++) {
+static bool survey(reader *r, GStrv names, bool outputs, GError **error) {
+    const char *group = outputs ? "/outputs" : "/inputs", *known[AC_SLOT_COUNT + 1] = {0};
+    ac_slot slots[AC_SLOT_COUNT];
+    int count = 0;
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        if (belongs(slot, outputs)) {
+            slots[count] = slot;
+            known[count++] = ac_slot_name(slot);
+        }
+    }
+    for (char **name = names; name && *name; name++) {
         int index = 0;
         if (!ac_parse_choice(*name, known, &index, error))
-            return ac_fail_in(error, "unknown dataset in %s", group_of(first));
-        const ac_slot slot = first + (ac_slot)index;
-        const ac_dataset_path path = ac_layout_path(group_of(slot), slot);
+            return ac_fail_in(error, "unknown dataset in %s", group);
+        const ac_dataset_path path = ac_layout_path(group, slots[index]);
         if (strcmp(*name, known[index]) != 0)
-            return ac_fail(error, AC_EXIT_USAGE, "%s/%s must be spelt %s", group_of(slot), *name,
-                           path.text);
-        r->has[slot] = true;
-        if (!ac_h5_describe(r->file, path.text, &r->info[slot], error))
+            return ac_fail(error, AC_EXIT_USAGE, "%s/%s must be spelt %s", group, *name, path.text);
+        r->group[slots[index]] = group;
+        if (!ac_h5_describe(r->file, path.text, &r->info[slots[index]], error))
             return false;
     }
     return true;
@@ -48,21 +52,24 @@ static char *shape_text(ac_shape shape, int rank) {
 /* `c` may be NULL while the case is not known. */
 static bool wrong_shape(const reader *r, ac_slot slot, const ac_case *c, GError **error) {
     g_autofree char *found = shape_text(r->info[slot].shape, r->info[slot].rank);
-    g_autofree char *sizes = c ? shape_text(ac_slot_shape(c, slot), ac_slot_rank(slot)) : NULL;
+    g_autofree char *sizes = c ? shape_text(ac_slot_file_shape(c, slot), ac_slot_rank(slot)) : NULL;
+    const int64_t *n = r->info[slot].shape.n;
+    const bool swapped =
+        c && ac_slot_tokens(slot) && n[1] != n[2] && n[1] == ac_slot_shape(c, slot).n[2];
     g_autoptr(GString) axes = g_string_new(NULL);
     for (int axis = 0; axis < ac_slot_rank(slot); axis++)
         g_string_append_printf(axes, "%s%s", axis ? ", " : "", ac_slot_axis(slot, axis));
-    return ac_fail(error, AC_EXIT_USAGE,
-                   "%s/%s is %s, but must be [%s]%s%s. Heads come before tokens: transpose a "
-                   "[batch, sequence, head, dim] tensor before saving it",
-                   group_of(slot), ac_slot_name(slot), found, axes->str, c ? " = " : "",
-                   c ? sizes : "");
+    return ac_fail(error, AC_EXIT_USAGE, "%s/%s is %s, but must be [%s]%s%s%s", r->group[slot],
+                   ac_slot_name(slot), found, axes->str, c ? " = " : "", c ? sizes : "",
+                   swapped ? ". Heads come before tokens: transpose a [batch, "
+                             "sequence, head, dim] tensor before saving it"
+                           : "");
 }
 
 /* Gives the case the sizes that its id leaves out. */
 static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
     for (ac_slot slot = AC_Q; slot <= AC_V; slot++) {
-        if (!r->has[slot])
+        if (!r->group[slot])
             return ac_fail(error, AC_EXIT_USAGE, "/inputs has no %s", ac_slot_name(slot));
         if (r->info[slot].rank != 4)
             return wrong_shape(r, slot, NULL, error);
@@ -76,15 +83,57 @@ static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
     return true;
 }
 
+static void imply(ac_keys *keys, const char *name, const char *value) {
+    if (!ac_keys_has(keys, name))
+        ac_keys_set(keys, name, value, NULL);
+}
+
+/* Whether the file has no such tensor, or one whose values the dtype holds. */
+static bool fits(const reader *r, ac_slot slot, ac_dtype dtype) {
+    const size_t count = ac_shape_count(r->info[slot].shape);
+    if (!r->group[slot] || !count || count > (size_t)1 << 32)
+        return true;
+    const ac_dataset_path path = ac_layout_path(r->group[slot], slot);
+    g_autofree double *x = ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, count, NULL);
+    for (size_t at = 0; x && at < count; at++)
+        if (isfinite(x[at]) && ac_dtype_round(dtype, x[at]) != x[at])
+            return false;
+    return true;
+}
+
+/* A tensor in the file brings its feature into the case. */
+static void keys_from_extras(const reader *r, ac_keys *keys) {
+    for (ac_slot slot = AC_MASK; slot <= AC_PREBIAS; slot++) {
+        char word[] = "bhqk";
+        for (int axis = 0; axis < 4; axis++)
+            word[axis] = r->info[slot].shape.n[axis] == 1 ? '1' : word[axis];
+        if (r->group[slot])
+            imply(keys, ac_slot_name(slot), word);
+    }
+    if (r->group[AC_SLOPES])
+        imply(keys, "alibi", "1");
+    if (r->group[AC_SINK])
+        imply(keys, "sinks", "1");
+    if (r->group[AC_Q_SEGMENTS] || r->group[AC_KV_SEGMENTS])
+        imply(keys, "segments", "1");
+    if (r->group[AC_Q_DESCALE])
+        imply(keys, "descale", ac_shape_count(r->info[AC_Q_DESCALE].shape) > 1 ? "head" : "tensor");
+    const ac_dtype dtype = (ac_dtype)keys->values.dtype,
+                   usual = ac_dtype_is_fp8(dtype) ? AC_BF16 : dtype;
+    if (!fits(r, AC_BIAS, usual) || !fits(r, AC_PREBIAS, usual) || !fits(r, AC_DBIAS, usual) ||
+        !fits(r, AC_DPREBIAS, usual))
+        imply(keys, "biasdtype", "fp32");
+}
+
 /* The backward pass is wanted only if there is a gradient to judge, or a dO to run it on. */
 static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outputs,
                         GError **error) {
     bool gradients = false;
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        gradients |= r->has[slot] && ac_slot_pass(slot) == AC_BACKWARD;
+        gradients |= r->group[slot] && ac_slot_pass(slot) == AC_BACKWARD;
     if (outputs && gradients && !c->grad)
         return ac_fail(error, AC_EXIT_USAGE, "/outputs has gradients, but the case says grad=0");
-    if (own_inputs && !r->has[AC_DO]) {
+    if (own_inputs && !r->group[AC_DO]) {
         c->grad = 0;
         if (gradients)
             return ac_fail(error, AC_EXIT_USAGE, "/outputs has gradients, but /inputs has no do");
@@ -93,81 +142,137 @@ static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outpu
 }
 
 static bool check_dataset(const reader *r, const ac_case *c, ac_slot slot, GError **error) {
+    const char *name = ac_slot_name(slot);
+    if (!ac_slot_present(c, slot))
+        return slot == AC_DO ||
+               ac_fail(error, AC_EXIT_USAGE, "it has %s/%s, but the case has no %s%s",
+                       r->group[slot], name, name,
+                       slot == AC_KEEP ? "; add dropout=RATE to it" : "");
     const ac_h5_info *info = &r->info[slot];
-    const ac_shape shape = ac_slot_shape(c, slot);
-    if (info->rank < ac_slot_rank(slot) || memcmp(&info->shape, &shape, sizeof shape) != 0)
+    const ac_shape shape = ac_slot_file_shape(c, slot);
+    const bool scalar = ac_shape_count(shape) == 1;
+    if ((info->rank < ac_slot_rank(slot) && !scalar) ||
+        memcmp(&info->shape, &shape, sizeof shape) != 0)
         return wrong_shape(r, slot, c, error);
     const ac_format *format = ac_dtype_format(ac_slot_dtype(c, slot));
+    if (format->exponent_bits && !info->exponent_bits)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "%s/%s does not hold floats; convert it to float32 before saving it",
+                       r->group[slot], name);
     if (slot >= AC_FIRST_OUTPUT && (info->exponent_bits < format->exponent_bits ||
                                     info->fraction_bits < format->fraction_bits))
         return ac_fail(error, AC_EXIT_USAGE,
                        "/outputs/%s is stored in a type that cannot hold %s; save it as float32",
-                       ac_slot_name(slot), format->name);
+                       name, format->name);
     return true;
 }
 
-static bool read_tensor(const reader *r, const ac_case *c, ac_slot slot, ac_tensors *into,
-                        GError **error) {
-    const ac_dataset_path path = ac_layout_path(group_of(slot), slot);
-    const size_t count = ac_slot_count(c, slot);
+/* NULL if the value is fine. */
+static const char *complaint(ac_slot slot, double x, double rounded) {
+    if (!isfinite(x))
+        return slot >= AC_FIRST_OUTPUT || (slot == AC_BIAS && x == -INFINITY)
+                   ? NULL
+                   : "inputs must be finite, except for -inf in bias and anything in padding";
+    /* These are fp32, and are often worked out in float64. */
+    if (rounded == x ||
+        (isfinite(rounded) && (slot == AC_LSE || slot == AC_SLOPES || slot == AC_DSINK)))
+        return NULL;
+    if (slot == AC_MASK || slot == AC_KEEP)
+        return "it must be true or false. Save an additive mask as bias";
+    return slot == AC_O ? "save it as the kernel wrote it, or give the case its odtype"
+                        : "save it as the kernel had it, or correct the case's dtype";
+}
+
+static float *read_tensor(const reader *r, const ac_case *c, ac_slot slot, GError **error) {
+    const ac_dataset_path path = ac_layout_path(r->group[slot], slot);
+    const ac_shape shape = ac_slot_shape(c, slot);
     const ac_dtype dtype = ac_slot_dtype(c, slot);
-    g_autofree double *wide = ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, count, error);
+    g_autofree double *wide =
+        ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, ac_shape_count(shape), error);
     if (!wide)
+        return NULL;
+    g_autofree float *values = g_new0(float, ac_shape_count(shape));
+    for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
+        const int64_t first = head * shape.n[2] * shape.n[3];
+        const int64_t end = first + ac_slot_length(c, slot, head / shape.n[1]) * shape.n[3];
+        for (int64_t at = first; at < end; at++) {
+            const double rounded = ac_dtype_round(dtype, wide[at]);
+            values[at] = (float)rounded;
+            const char *advice = complaint(slot, wide[at], rounded);
+            if (!advice)
+                continue;
+            g_autofree char *where = shape_text(
+                ac_shape_index(ac_slot_file_shape(c, slot), (size_t)at), ac_slot_rank(slot));
+            ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s", path.text,
+                    where, wide[at], ac_dtype_format(dtype)->name, advice);
+            return NULL;
+        }
+    }
+    return g_steal_pointer(&values);
+}
+
+/* Without /inputs the case makes them, which is wrong if the user only put them elsewhere. */
+static bool check_root(const reader *r, GError **error) {
+    static const char *const known[] = {"outputs", "expected", "budget", NULL};
+    g_auto(GStrv) names = ac_h5_list(r->file, "/");
+    for (char **name = names; name && *name; name++)
+        if (!g_strv_contains(known, *name))
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "it has /%s but no /inputs, where q, k and v belong", *name);
+    return true;
+}
+
+static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **error) {
+    g_auto(GStrv) input_names = ac_h5_list(r->file, "/inputs");
+    g_auto(GStrv) output_names = outputs ? ac_h5_list(r->file, "/outputs") : NULL;
+    ac_keys keys;
+    if (!ac_layout_get_keys(r->file, &keys, error))
         return false;
-    into->at[slot] = g_new(float, count);
-    for (size_t at = 0; at < count; at++) {
-        const double x = wide[at], rounded = ac_dtype_round(dtype, x);
-        into->at[slot][at] = (float)rounded;
-        /* LSE is often converted from base 2, or from a max and a sum, in float64. */
-        const bool held = rounded == x || slot == AC_LSE;
-        if (isfinite(x) ? held : slot >= AC_FIRST_OUTPUT)
-            continue;
-        g_autofree char *where =
-            shape_text(ac_shape_index(ac_slot_shape(c, slot), at), ac_slot_rank(slot));
-        if (!isfinite(x))
-            return ac_fail(error, AC_EXIT_USAGE, "%s%s is %g; inputs must be finite", path.text,
-                           where, x);
-        return ac_fail(error, AC_EXIT_USAGE,
-                       "%s%s is %.17g, which %s cannot hold. Save the tensor as the kernel had it, "
-                       "or correct the case's dtype",
-                       path.text, where, x, ac_dtype_format(dtype)->name);
+    if (outputs && (!output_names || !*output_names))
+        return ac_fail(error, AC_EXIT_USAGE, "there is nothing in /outputs to judge");
+    if (!survey(r, input_names, false, error) || !survey(r, output_names, true, error) ||
+        !ac_layout_get_accuracy(r->file, "/", &capture->accuracy, error) ||
+        !ac_layout_get_accuracy(r->file, "/outputs", &capture->accuracy, error) ||
+        (!input_names && !check_root(r, error)) ||
+        (input_names && !keys_from_inputs(r, &keys, error)))
+        return false;
+    if (input_names)
+        keys_from_extras(r, &keys);
+    capture->inputs.generated = !input_names;
+    if (!ac_case_from_keys(&capture->inputs.c, &keys, error))
+        return ac_fail_in(error, input_names
+                                     ? "the case, with /inputs as [batch, head, sequence, dim]"
+                                     : "attribute case");
+    return settle_grad(r, &capture->inputs.c, input_names, outputs, error);
+}
+
+static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **error) {
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        if (r->group[slot] && !check_dataset(r, &inputs->c, slot, error))
+            return false;
+        /* ALiBi has standard slopes. Any other input would be a guess. */
+        if (!r->group[slot] && !inputs->generated && slot < AC_FIRST_OUTPUT && slot != AC_SLOPES &&
+            ac_slot_present(&inputs->c, slot))
+            return ac_fail(error, AC_EXIT_USAGE, "the case needs /inputs/%s", ac_slot_name(slot));
     }
     return true;
 }
 
 static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **error) {
-    g_auto(GStrv) input_names = ac_h5_list(r->file, "/inputs");
-    g_auto(GStrv) output_names = outputs ? ac_h5_list(r->file, "/outputs") : NULL;
-    ac_keys keys;
-    ac_case c;
-    if (!ac_layout_get_keys(r->file, &keys, error))
+    ac_inputs *inputs = &capture->inputs;
+    if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
+        !ac_truth_fits(&inputs->c, error))
         return false;
-    if (outputs && (!output_names || !*output_names))
-        return ac_fail(error, AC_EXIT_USAGE, "there is nothing in /outputs to judge");
-    if (outputs && (!survey(r, output_names, AC_FIRST_OUTPUT, AC_SLOT_COUNT, error) ||
-                    !ac_layout_get_accuracy(r->file, "/outputs", &capture->accuracy, error)))
-        return false;
-    if (input_names &&
-        (!survey(r, input_names, 0, AC_FIRST_OUTPUT, error) || !keys_from_inputs(r, &keys, error)))
-        return false;
-    if (!ac_case_from_keys(&c, &keys, error))
-        return ac_fail_in(error, input_names
-                                     ? "the case, with /inputs as [batch, head, sequence, dim]"
-                                     : "attribute case");
-    if (!settle_grad(r, &c, input_names, outputs, error))
-        return false;
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++)
-        if (r->has[slot] && !check_dataset(r, &c, slot, error))
-            return false;
-    if (!ac_truth_fits(&c, error))
-        return false;
-
-    capture->inputs.c = c;
-    if (!input_names)
-        ac_inputs_generate(&capture->inputs, &c);
+    const ac_case c = inputs->c;
+    if (inputs->generated)
+        ac_inputs_generate(inputs, &c);
+    else if (c.alibi && !r->group[AC_SLOPES])
+        ac_inputs_generate_slot(inputs, AC_SLOPES);
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        ac_tensors *into = slot < AC_FIRST_OUTPUT ? &capture->inputs.tensors : &capture->outputs;
-        if (r->has[slot] && ac_slot_present(&c, slot) && !read_tensor(r, &c, slot, into, error))
+        if (!r->group[slot] || !ac_slot_present(&c, slot))
+            continue;
+        ac_tensors *into = strcmp(r->group[slot], "/inputs") ? &capture->outputs : &inputs->tensors;
+        if (!(into->at[slot] = read_tensor(r, &c, slot, error)))
             return false;
     }
     return true;

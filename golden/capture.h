@@ -6,7 +6,7 @@
 
 typedef struct {
     ac_inputs inputs;
-    ac_tensors outputs;
+    ac_tensors outputs;   /* `keep` is among them if the kernel reported its dropout mask */
     ac_accuracy accuracy; /* as the file declares it, or the default */
 } ac_capture;
 

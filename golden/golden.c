@@ -39,7 +39,7 @@ GBytes *ac_golden_image(const ac_golden *golden, const ac_inputs *inputs, GError
             continue;
         const ac_dataset_path value = ac_layout_path("/expected", slot);
         const ac_dataset_path sigma = ac_layout_path("/budget", slot);
-        const ac_shape shape = ac_slot_shape(c, slot);
+        const ac_shape shape = ac_slot_file_shape(c, slot);
         ac_h5_put_doubles(&w, value.text, shape, ac_slot_rank(slot), truth->value[slot]);
         ac_h5_put_floats(&w, sigma.text, shape, ac_slot_rank(slot), AC_FP32, truth->sigma[slot]);
         ac_h5_set_real(&w, sigma.text, "gain_slack", truth->slack[slot]);

@@ -49,11 +49,11 @@ GStrv ac_h5_list(ac_h5 file, const char *group);
 
 typedef struct {
     int rank;
-    ac_shape shape; /* axes past the rank have size 1 */
-    int exponent_bits, fraction_bits;
+    ac_shape shape;                   /* axes past the rank have size 1 */
+    int exponent_bits, fraction_bits; /* 0 for integers and bools */
 } ac_h5_info;
 
-/* Fails unless the path is a dataset of floats with at most four axes. */
+/* Fails unless the path is a dataset of numbers with at most four axes. */
 bool ac_h5_describe(ac_h5 file, const char *path, ac_h5_info *info, GError **error);
 
 /* Reads `count` elements as `type`, into a new array; NULL if that is not what the dataset has. */

@@ -75,11 +75,13 @@ bool ac_h5_describe(ac_h5 file, const char *path, ac_h5_info *info, GError **err
     if (set < 0)
         return false;
     g_auto(ac_h5) type = H5Dget_type(set);
-    size_t sign_at, exponent_at, exponent, fraction_at, fraction;
-    if (H5Tget_class(type) != H5T_FLOAT ||
-        H5Tget_fields(type, &sign_at, &exponent_at, &exponent, &fraction_at, &fraction) < 0)
+    const H5T_class_t kind = H5Tget_class(type);
+    size_t sign_at, exponent_at, exponent = 0, fraction_at, fraction = 0;
+    if (kind == H5T_FLOAT)
+        H5Tget_fields(type, &sign_at, &exponent_at, &exponent, &fraction_at, &fraction);
+    else if (kind != H5T_INTEGER && kind != H5T_ENUM)
         return ac_fail(error, AC_EXIT_USAGE,
-                       "%s does not hold floats; convert it to float32 before saving it", path);
+                       "%s does not hold numbers; convert it to float32 before saving it", path);
     g_auto(ac_h5) space = H5Dget_space(set);
     const int rank = H5Sget_simple_extent_ndims(space);
     hsize_t dims[4] = {1, 1, 1, 1};

@@ -64,12 +64,31 @@ void ac_h5_put_doubles(ac_h5_writer *w, const char *path, ac_shape shape, int ra
     put(w, path, shape, rank, H5T_IEEE_F64LE, x);
 }
 
+static void put_encoded(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
+                        hid_t type, const float *x) {
+    g_autofree void *bits =
+        g_malloc_n(ac_shape_count(shape), (size_t)ac_dtype_format(dtype)->bytes);
+    ac_dtype_encode(dtype, x, ac_shape_count(shape), bits);
+    put(w, path, shape, rank, type, bits);
+}
+
 void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
                       const float *x) {
     if (dtype == AC_FP32) {
         put(w, path, shape, rank, H5T_IEEE_F32LE, x);
         return;
     }
+    if (dtype == AC_BOOL || dtype == AC_INT32) {
+        /* An enum of FALSE and TRUE is what h5py takes for a bool. */
+        g_auto(ac_h5) type =
+            dtype == AC_BOOL ? H5Tenum_create(H5T_STD_I8LE) : H5Tcopy(H5T_STD_I32LE);
+        for (int8_t value = 0; dtype == AC_BOOL && value < 2; value++)
+            require(w, H5Tenum_insert(type, value ? "TRUE" : "FALSE", &value));
+        put_encoded(w, path, shape, rank, dtype, type, x);
+        return;
+    }
+    /* HDF5 would read the top binade of most fp8 formats as infinite. fp16 holds them all. */
+    dtype = ac_dtype_is_fp8(dtype) ? AC_FP16 : dtype;
     /* Declared as a real float type, which any HDF5 reader converts for itself. */
     const ac_format *f = ac_dtype_format(dtype);
     const size_t exponent = (size_t)f->exponent_bits, fraction = (size_t)f->fraction_bits;
@@ -77,9 +96,7 @@ void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int ran
     require(w, H5Tset_fields(type, exponent + fraction, fraction, exponent, 0, fraction));
     require(w, H5Tset_size(type, (size_t)f->bytes));
     require(w, H5Tset_ebias(type, (size_t)f->bias));
-    g_autofree void *bits = g_malloc_n(ac_shape_count(shape), (size_t)f->bytes);
-    ac_dtype_encode(dtype, x, ac_shape_count(shape), bits);
-    put(w, path, shape, rank, type, bits);
+    put_encoded(w, path, shape, rank, dtype, type, x);
 }
 
 static void set(ac_h5_writer *w, const char *path, const char *name, hid_t type, const void *x,

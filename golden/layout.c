@@ -20,7 +20,7 @@ void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
         const ac_dataset_path path = ac_layout_path(group, slot);
         if (tensors->at[slot])
-            ac_h5_put_floats(w, path.text, ac_slot_shape(c, slot), ac_slot_rank(slot),
+            ac_h5_put_floats(w, path.text, ac_slot_file_shape(c, slot), ac_slot_rank(slot),
                              ac_slot_dtype(c, slot), tensors->at[slot]);
     }
 }
@@ -30,13 +30,15 @@ void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accurac
     g_autofree char *partials = ac_accuracy_partials(accuracy);
     ac_h5_set_text(w, group, "accuracy", classes);
     ac_h5_set_text(w, group, "partials", partials);
+    g_autofree char *habits = ac_accuracy_habits(accuracy);
+    ac_h5_set_text(w, group, "habits", habits);
 }
 
 bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy, GError **error) {
     g_autofree char *classes = ac_h5_get_text(file, group, "accuracy");
     g_autofree char *partials = ac_h5_get_text(file, group, "partials");
-    return ((!classes || ac_accuracy_parse_classes(accuracy, classes, error)) &&
-            (!partials || ac_accuracy_parse_partials(accuracy, partials, error))) ||
+    g_autofree char *habits = ac_h5_get_text(file, group, "habits");
+    return ac_accuracy_parse(accuracy, classes, partials, habits, error) ||
            ac_fail_in(error, "attribute of %s", group);
 }
 

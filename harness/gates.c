@@ -25,12 +25,17 @@ typedef struct {
 /* gain = sum of a / sum of w: the slope of z on x. Errors within a row are correlated, so its
  * standard error comes from the spread of the rows about that slope. With under 12 effective rows
  * that spread says little, and their spread about zero is taken. */
-static void measure_gain(ac_measure *m, const slope_sums *s, double slack, double unit) {
+static void measure_gain(ac_measure *m, const slope_sums *s, double slack, double unit,
+                         double elements) {
+    m->gain_limit = AC_GAIN_LIMIT + slack / unit;
     if (s->w == 0)
         return;
     const double slope = s->a / s->w, fitted = s->w * s->w >= 12 * s->ww ? slope : 0;
     const double spread = s->aa - 2 * fitted * s->aw + fitted * fitted * s->ww;
-    m->gain = copysign(MAX(fabs(slope) - slack, 0), slope) / unit;
+    m->gain = slope / unit;
+    /* A truth far below its sigma may underflow, which is a gain of -1 and means nothing. */
+    if (fabs(slope) * sqrt(s->w / elements) < 0.01)
+        return;
     m->gain_t = s->a / sqrt(MAX(spread, 1e-12 * s->aa + DBL_MIN));
 }
 
@@ -41,8 +46,18 @@ static ac_gate first_failure(const ac_measure *m) {
         return AC_GATE_MAX;
     if (m->rms > m->rms_limit)
         return AC_GATE_RMS;
-    return fabs(m->gain) > AC_GAIN_LIMIT && fabs(m->gain_t) > AC_GAIN_T ? AC_GATE_GAIN
+    return fabs(m->gain) > m->gain_limit && fabs(m->gain_t) > AC_GAIN_T ? AC_GATE_GAIN
                                                                         : AC_GATE_NONE;
+}
+
+static void note_element(ac_measure *m, size_t at, double z) {
+    if (isnan(z)) {
+        m->worst = m->nonfinite++ ? m->worst : at;
+    } else if (fabs(z) > m->max_z) {
+        m->max_z = fabs(z);
+        m->worst = m->nonfinite ? m->worst : at;
+    }
+    m->over += fabs(z) > AC_MAX_Z;
 }
 
 /* With `got` NULL, measures all zeros. */
@@ -51,26 +66,21 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
     const ac_shape shape = ac_slot_shape(c, slot);
     const ac_dtype dtype = ac_slot_dtype(c, slot);
     const double largest = ac_dtype_format(dtype)->max;
+    const double unit = MAX(ac_dtype_unit(dtype), ac_dtype_unit((ac_dtype)c->dtype));
     const double *expected = truth->value[slot];
     const float *sigma = truth->sigma[slot];
-    *m = (ac_measure){.has_gain = (slot == AC_O || slot == AC_DV) && c->dtype != AC_FP32};
+    *m = (ac_measure){.has_gain = (slot == AC_O || slot == AC_DV) && unit > 0x1p-24};
     double squares = 0, live = 0;
     slope_sums sums = {0};
     for (size_t at = 0, count = ac_shape_count(shape); at < count;) {
         double a = 0, w = 0;
         for (int64_t e = 0; e < shape.n[3]; e++, at++) {
             const double z = z_of(got ? got[at] : 0, expected[at], sigma[at], largest);
-            if (isnan(z)) {
-                m->worst = m->nonfinite++ ? m->worst : at;
-                continue;
-            }
-            if (fabs(z) > m->max_z) {
-                m->max_z = fabs(z);
-                m->worst = m->nonfinite ? m->worst : at;
-            }
-            m->over += fabs(z) > AC_MAX_Z;
+            /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
+            if (got || isfinite(expected[at]))
+                note_element(m, at, z);
             /* Elements that must be exact would only dilute the rest. */
-            if (sigma[at] == AC_SIGMA_EXACT)
+            if (isnan(z) || sigma[at] == AC_SIGMA_EXACT)
                 continue;
             const double x = expected[at] / sigma[at];
             squares += z * z;
@@ -84,7 +94,7 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
     m->rms = sqrt(squares / MAX(live, 1));
     m->rms_limit = MAX(1.5, 1 + 3 / sqrt(MAX(MIN(live, truth->live_rows[slot]), 1)));
     if (m->has_gain)
-        measure_gain(m, &sums, truth->slack[slot], ac_dtype_unit(dtype));
+        measure_gain(m, &sums, truth->slack[slot], unit, live);
     m->got = got ? got[m->worst] : 0;
     m->expected = expected[m->worst];
     m->sigma = sigma[m->worst];

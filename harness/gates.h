@@ -15,12 +15,14 @@ const char *ac_gate_name(ac_gate gate);
 
 typedef struct {
     ac_gate failed;
-    bool inconclusive;      /* all zeros would pass, though the truth is not zero */
+    bool inconclusive; /* all zeros would pass, though the truth is not zero */
+    bool has_gain;
     size_t nonfinite, over; /* how many elements fail the first gate, and the second */
     double max_z, rms, rms_limit;
-    bool has_gain;
-    double gain, gain_t; /* in units of roundoff, beyond what rounding explains */
-    size_t worst;        /* the first non-finite element, or else the one with the largest |z| */
+
+    double gain, gain_limit; /* in units of roundoff; the limit includes what rounding explains */
+    double gain_t;
+    size_t worst; /* the first non-finite element, or else the one with the largest |z| */
     double got, expected, sigma;
 } ac_measure;
 

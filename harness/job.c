@@ -1,11 +1,14 @@
 #include "harness/job.h"
 
-/* Between rows, in elements. It keeps whatever alignment the rows had, up to 16 bytes. */
-enum { ROW_GAP = 16 };
+#include "harness/storage.h"
 
 GStrv ac_feature_names(uint64_t features) {
     /* In the order of their bits. */
-    static const char *const names[] = {"causal", "window", "diagonal", "gqa", "dv", "strides"};
+    static const char *const names[] = {
+        "causal",       "window",  "diagonal",     "gqa",     "dv",          "strides",
+        "inner-stride", "fp8",     "output-dtype", "lengths", "packed",      "paged",
+        "segments",     "chunk",   "mask",         "bias",    "prebias",     "dbias",
+        "alibi",        "softcap", "sinks",        "dropout", "own-dropout", "descale"};
     g_autoptr(GStrvBuilder) list = g_strv_builder_new();
     for (size_t bit = 0; bit < G_N_ELEMENTS(names); bit++)
         if (features >> bit & 1)
@@ -13,80 +16,262 @@ GStrv ac_feature_names(uint64_t features) {
     return g_strv_builder_end(list);
 }
 
+static int64_t diagonal_of(const ac_case *c, int64_t b) {
+    const bool matters =
+        c->causal || c->window.left >= 0 || c->window.right >= 0 || c->chunk || c->alibi;
+    return c->align == AC_ALIGN_BR && matters ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+}
+
+static uint64_t features_of(const ac_case *c, const ac_problem *p, uint64_t declared) {
+    bool shifted = false;
+    for (int64_t b = 0; b < MIN(c->b, AC_MAX_SEQUENCES); b++)
+        shifted |= diagonal_of(c, b) != 0;
+    const struct {
+        uint64_t feature;
+        bool needed;
+    } table[] = {
+        {AC_FEATURE_CAUSAL, c->causal},
+        {AC_FEATURE_WINDOW, c->window.left >= 0 || c->window.right >= 0},
+        {AC_FEATURE_DIAGONAL, shifted},
+        {AC_FEATURE_GQA, p->hq != p->hkv},
+        {AC_FEATURE_DV, c->d != c->dv},
+        {AC_FEATURE_STRIDES,
+         c->layout == AC_LAYOUT_ANY ? declared & AC_FEATURE_STRIDES : c->layout != AC_LAYOUT_BHSD},
+        {AC_FEATURE_INNER_STRIDE, c->layout == AC_LAYOUT_INNER},
+        {AC_FEATURE_FP8, ac_dtype_is_fp8((ac_dtype)c->dtype)},
+        {AC_FEATURE_OUTPUT_DTYPE, c->odtype != c->dtype && !ac_dtype_is_fp8((ac_dtype)c->dtype)},
+        {AC_FEATURE_LENGTHS, c->qlens.count || c->kvlens.count || c->batching || c->page},
+        {AC_FEATURE_PACKED, c->batching},
+        {AC_FEATURE_PAGED, c->page},
+        {AC_FEATURE_SEGMENTS, c->segments},
+        {AC_FEATURE_CHUNK, c->chunk},
+        {AC_FEATURE_MASK, c->mask},
+        {AC_FEATURE_BIAS, c->bias},
+        {AC_FEATURE_PREBIAS, c->prebias},
+        {AC_FEATURE_DBIAS, (c->bias || c->prebias) && p->grad && declared & AC_FEATURE_DBIAS},
+        {AC_FEATURE_ALIBI, c->alibi},
+        {AC_FEATURE_SOFTCAP, c->softcap > 0},
+        {AC_FEATURE_SINKS, c->sinks},
+        {AC_FEATURE_DROPOUT, c->dropout > 0},
+        {AC_FEATURE_OWN_DROPOUT, c->dropout > 0 && declared & AC_FEATURE_OWN_DROPOUT},
+        {AC_FEATURE_DESCALE, c->descale},
+    };
+    uint64_t features = 0;
+    for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
+        features |= table[i].needed ? table[i].feature : 0;
+    return features;
+}
+
 static ac_problem problem_of(const ac_case *c, const ac_wire_hello *kernel) {
-    const bool windowed = c->window.left >= 0 || c->window.right >= 0;
     ac_problem p = {
         .size = sizeof p,
         .b = c->b,
         .hq = c->hq,
-        .hkv = c->hkv,
+        .hkv = ac_storage_shape(c, AC_K).n[1],
         .sq = c->sq,
         .skv = c->skv,
         .d = c->d,
         .dv = c->dv,
         .scale = c->scale,
-        .diagonal = c->align == AC_ALIGN_BR && (c->causal || windowed) ? c->skv - c->sq : 0,
         .window_left = c->window.left,
         .window_right = c->window.right,
         .causal = c->causal,
         .grad = c->grad && kernel->has_backward,
+        .chunk = c->chunk,
+        .softcap = c->softcap,
+        .dropout = c->dropout,
     };
-    p.features = (p.causal ? AC_FEATURE_CAUSAL : 0) | (windowed ? AC_FEATURE_WINDOW : 0) |
-                 (p.diagonal ? AC_FEATURE_DIAGONAL : 0) | (p.hq != p.hkv ? AC_FEATURE_GQA : 0) |
-                 (p.d != p.dv ? AC_FEATURE_DV : 0) | (kernel->features & AC_FEATURE_STRIDES);
+    p.features = features_of(c, &p, kernel->features);
+    p.diagonal = p.features & AC_FEATURE_LENGTHS ? 0 : diagonal_of(c, 0);
+    p.seed = p.features & AC_FEATURE_OWN_DROPOUT ? (uint64_t)c->seed : 0;
     return p;
 }
 
-static void add_tensor(ac_job *job, const ac_case *c, ac_slot slot) {
-    static const size_t fields[AC_SLOT_COUNT] = {
-        [AC_Q] = offsetof(ac_problem, q),       [AC_K] = offsetof(ac_problem, k),
-        [AC_V] = offsetof(ac_problem, v),       [AC_DO] = offsetof(ac_problem, dout),
-        [AC_O] = offsetof(ac_problem, o),       [AC_LSE] = offsetof(ac_problem, lse),
-        [AC_DQ] = offsetof(ac_problem, dq),     [AC_DK] = offsetof(ac_problem, dk),
-        [AC_DV] = offsetof(ac_problem, dvalue),
-    };
-    const ac_dtype dtype = ac_slot_dtype(c, slot);
-    const ac_shape shape = ac_slot_shape(c, slot);
-    job->slots[job->wire.tensor_count] = slot;
-    ac_wire_tensor *t = &job->wire.tensors[job->wire.tensor_count++];
-    *t = (ac_wire_tensor){.field = fields[slot],
+#define FIELD(name) \
+    { #name, offsetof(ac_problem, name) }
+
+static const struct {
+    const char *name;
+    size_t offset;
+} fields[AC_ROLE_COUNT] = {
+    [AC_Q] = FIELD(q),
+    [AC_K] = FIELD(k),
+    [AC_V] = FIELD(v),
+    [AC_DO] = FIELD(dout),
+    [AC_MASK] = FIELD(mask),
+    [AC_BIAS] = FIELD(bias),
+    [AC_PREBIAS] = FIELD(prebias),
+    [AC_SLOPES] = FIELD(slopes),
+    [AC_SINK] = FIELD(sink),
+    [AC_KEEP] = FIELD(keep),
+    [AC_Q_SEGMENTS] = FIELD(q_segments),
+    [AC_KV_SEGMENTS] = FIELD(kv_segments),
+    [AC_Q_DESCALE] = FIELD(q_descale),
+    [AC_K_DESCALE] = FIELD(k_descale),
+    [AC_V_DESCALE] = FIELD(v_descale),
+    [AC_O] = FIELD(o),
+    [AC_LSE] = FIELD(lse),
+    [AC_DQ] = FIELD(dq),
+    [AC_DK] = FIELD(dk),
+    [AC_DV] = FIELD(dvalue),
+    [AC_DBIAS] = FIELD(dbias),
+    [AC_DPREBIAS] = FIELD(dprebias),
+    [AC_DSINK] = FIELD(dsink),
+    [AC_Q_LENGTHS] = FIELD(q_lengths),
+    [AC_KV_LENGTHS] = FIELD(kv_lengths),
+    [AC_DIAGONALS] = FIELD(diagonals),
+    [AC_Q_STARTS] = FIELD(q_starts),
+    [AC_KV_STARTS] = FIELD(kv_starts),
+    [AC_PAGE_TABLE] = FIELD(page_table),
+};
+
+_Static_assert((int)AC_ROLE_COUNT < AC_WIRE_TENSORS,
+               "every role and the workspace must fit in a job");
+
+static ac_wire_tensor *add_tensor(ac_job *job, int role, ac_dtype dtype, ac_shape shape) {
+    const int index = job->wire.tensor_count++;
+    job->roles[index] = role;
+    ac_wire_tensor *t = &job->wire.tensors[index];
+    *t = (ac_wire_tensor){.field = fields[role].offset,
                           .tensor = {.size = sizeof(ac_tensor), .dtype = dtype},
+                          .owner = index,
                           .element_bytes = ac_dtype_format(dtype)->bytes,
-                          .poison = ac_dtype_format(dtype)->poison,
-                          .pass = (int32_t)ac_slot_pass(slot),
-                          .written = slot >= AC_FIRST_OUTPUT};
-    g_strlcpy(t->name, ac_slot_name(slot), sizeof t->name);
-    const bool gaps = job->wire.problem.features & AC_FEATURE_STRIDES && slot != AC_LSE;
-    int64_t stride = 1;
-    for (int axis = 3; axis >= 0; axis--) {
-        t->tensor.shape[axis] = shape.n[axis];
-        t->tensor.strides[axis] = stride;
-        stride *= shape.n[axis] + (axis == 3 && gaps ? ROW_GAP : 0);
+                          .poison = ac_dtype_format(dtype)->poison};
+    g_strlcpy(t->name, fields[role].name, sizeof t->name);
+    memcpy(t->tensor.shape, shape.n, sizeof shape.n);
+    return t;
+}
+
+static void add_slot(ac_job *job, ac_slot slot) {
+    const uint64_t features = job->wire.problem.features;
+    const ac_placement place = ac_storage_place(job->c, slot, features & AC_FEATURE_STRIDES);
+    ac_wire_tensor *t =
+        add_tensor(job, (int)slot, ac_slot_dtype(job->c, slot), ac_storage_shape(job->c, slot));
+    memcpy(t->tensor.strides, place.strides, sizeof place.strides);
+    /* Tensors that share a buffer are added one after another. */
+    t->owner -= (int32_t)(slot - place.owner);
+    t->offset = place.offset;
+    t->pass = (int32_t)ac_slot_pass(slot);
+    t->written = slot >= AC_FIRST_OUTPUT || (slot == AC_KEEP && features & AC_FEATURE_OWN_DROPOUT);
+}
+
+static void add_table(ac_job *job, int role, int64_t rows, int64_t width) {
+    ac_wire_tensor *t = add_tensor(job, role, AC_INT32, (ac_shape){{rows, 1, 1, width}});
+    t->tensor.strides[0] = width;
+    t->tensor.strides[3] = 1;
+}
+
+void ac_job_init(ac_job *job, const ac_case *c, const ac_wire_hello *kernel) {
+    *job = (ac_job){.c = c, .wire = {.magic = AC_WIRE_MAGIC, .problem = problem_of(c, kernel)}};
+    const ac_problem *p = &job->wire.problem;
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        const bool asked = slot == AC_DBIAS || slot == AC_DPREBIAS
+                               ? (p->features & AC_FEATURE_DBIAS) != 0
+                               : ac_slot_pass(slot) == AC_FORWARD || p->grad;
+        if (asked && ac_slot_present(c, slot))
+            add_slot(job, slot);
+    }
+    for (int role = AC_Q_LENGTHS; p->features & AC_FEATURE_LENGTHS && role <= AC_DIAGONALS; role++)
+        add_table(job, role, c->b, 1);
+    if (c->batching)
+        add_table(job, AC_Q_STARTS, c->b + 1, 1);
+    if (c->batching && !c->page)
+        add_table(job, AC_KV_STARTS, c->b + 1, 1);
+    if (c->page)
+        add_table(job, AC_PAGE_TABLE, c->b, ac_storage_blocks(c));
+}
+
+static int64_t table_entry(const ac_case *c, int role, int64_t b, int64_t x) {
+    switch (role) {
+    case AC_Q_LENGTHS:
+        return ac_case_queries(c, b);
+    case AC_KV_LENGTHS:
+        return ac_case_keys(c, b);
+    case AC_DIAGONALS:
+        return diagonal_of(c, b);
+    case AC_PAGE_TABLE:
+        return ac_storage_page(c, b, x);
+    default:
+        return ac_storage_start(c, role == AC_Q_STARTS ? AC_Q : AC_K, b);
     }
 }
 
-void ac_job_init(ac_job *job, const ac_inputs *inputs, const ac_wire_hello *kernel) {
-    const ac_case *c = &inputs->c;
-    *job = (ac_job){.wire = {.magic = AC_WIRE_MAGIC, .problem = problem_of(c, kernel)}};
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++)
-        if (ac_slot_present(c, slot) &&
-            (ac_slot_pass(slot) == AC_FORWARD || job->wire.problem.grad))
-            add_tensor(job, c, slot);
+static void *pack_table(const ac_case *c, int role, const ac_tensor *t) {
+    int32_t *entries = g_new(int32_t, (size_t)(t->shape[0] * t->shape[3]));
+    for (int64_t at = 0; at < t->shape[0] * t->shape[3]; at++)
+        entries[at] = (int32_t)table_entry(c, role, at / t->shape[3], at % t->shape[3]);
+    return entries;
+}
+
+/* Calls `move` for each row that holds a token, with its logical and its stored number. */
+static void for_each_row(const ac_case *c, ac_slot slot, void (*move)(void *, int64_t, int64_t),
+                         void *context) {
+    const ac_shape logical = ac_slot_shape(c, slot), stored = ac_storage_shape(c, slot);
+    for (int64_t b = 0; b < logical.n[0]; b++)
+        for (int64_t h = 0; h < stored.n[1]; h++)
+            for (int64_t s = 0, length = ac_slot_length(c, slot, b); s < length; s++)
+                move(context, (b * logical.n[1] + h % logical.n[1]) * logical.n[2] + s,
+                     ac_storage_row(c, slot, stored, b, h, s));
+}
+
+typedef struct {
+    ac_dtype dtype;
+    int64_t width, row_bytes;
+    float *values;
+    char *elements;
+    float *row; /* if set, stored rows are added up, by way of this */
+} transfer;
+
+static void pack_row(void *context, int64_t logical, int64_t stored) {
+    const transfer *t = context;
+    ac_dtype_encode(t->dtype, t->values + logical * t->width, (size_t)t->width,
+                    t->elements + stored * t->row_bytes);
+}
+
+static void unpack_row(void *context, int64_t logical, int64_t stored) {
+    const transfer *t = context;
+    float *values = t->values + logical * t->width;
+    ac_dtype_decode(t->dtype, t->elements + stored * t->row_bytes, (size_t)t->width,
+                    t->row ? t->row : values);
+    for (int64_t e = 0; t->row && e < t->width; e++)
+        values[e] += t->row[e];
+}
+
+static transfer transfer_of(const ac_wire_tensor *t, float *values, const void *elements) {
+    return (transfer){t->tensor.dtype, t->tensor.shape[3], t->tensor.shape[3] * t->element_bytes,
+                      values,          (char *)elements,   NULL};
 }
 
 void *ac_job_pack(const ac_job *job, int index, const ac_inputs *inputs) {
     const ac_wire_tensor *t = &job->wire.tensors[index];
-    const size_t bytes = ac_wire_tensor_bytes(t);
-    void *elements = g_malloc(bytes);
-    ac_dtype_encode(t->tensor.dtype, inputs->tensors.at[job->slots[index]],
-                    bytes / (size_t)t->element_bytes, elements);
+    const int role = job->roles[index];
+    if (role >= AC_SLOT_COUNT)
+        return pack_table(job->c, role, &t->tensor);
+    const size_t bytes = ac_wire_tensor_bytes(t), width = (size_t)t->element_bytes;
+    char *elements = g_malloc(bytes);
+    uint32_t padding = t->poison;
+    /* A max swallows NaN, but not a large number. This one's products stay finite. */
+    const float huge = (float)MIN(ac_dtype_format(t->tensor.dtype)->max, 0x1p40);
+    if (job->c->pad != AC_PAD_NAN)
+        ac_dtype_encode(t->tensor.dtype, job->c->pad == AC_PAD_HUGE ? &huge : &(float){0}, 1,
+                        &padding);
+    for (size_t at = 0; job->wire.problem.features & AC_FEATURE_LENGTHS && at < bytes; at += width)
+        memcpy(elements + at, &padding, width);
+    transfer context = transfer_of(t, inputs->tensors.at[role], elements);
+    for_each_row(job->c, (ac_slot)role, pack_row, &context);
     return elements;
 }
 
 float *ac_job_unpack(const ac_job *job, int index, const void *elements) {
     const ac_wire_tensor *t = &job->wire.tensors[index];
-    const size_t count = ac_wire_tensor_bytes(t) / (size_t)t->element_bytes;
-    float *values = g_new(float, count);
-    ac_dtype_decode(t->tensor.dtype, elements, count, values);
-    return values;
+    const ac_slot slot = (ac_slot)job->roles[index];
+    const size_t count = ac_slot_count(job->c, slot);
+    transfer context = transfer_of(t, g_new0(float, count), elements);
+    /* The gradient of a broadcast head is the sum of those of its copies. */
+    const bool copies = t->tensor.shape[1] != ac_slot_shape(job->c, slot).n[1];
+    g_autofree float *row = context.row = copies ? g_new(float, (size_t)context.width) : NULL;
+    for_each_row(job->c, slot, unpack_row, &context);
+    for (size_t at = 0; row && at < count; at++)
+        context.values[at] = (float)ac_dtype_round(context.dtype, context.values[at]);
+    return context.values;
 }

@@ -4,12 +4,24 @@
 #include "cases/inputs.h"
 #include "harness/wire.h"
 
+/* Beyond the case's own slots, a kernel gets tables that say where each sequence is. */
+enum {
+    AC_Q_LENGTHS = AC_SLOT_COUNT,
+    AC_KV_LENGTHS,
+    AC_DIAGONALS,
+    AC_Q_STARTS,
+    AC_KV_STARTS,
+    AC_PAGE_TABLE,
+    AC_ROLE_COUNT
+};
+
 typedef struct {
+    const ac_case *c;
     ac_wire_job wire;
-    ac_slot slots[AC_WIRE_TENSORS]; /* of each of the wire's tensors */
+    int roles[AC_WIRE_TENSORS]; /* of each of the wire's tensors: a slot, or one of the above */
 } ac_job;
 
-void ac_job_init(ac_job *job, const ac_inputs *inputs, const ac_wire_hello *kernel);
+void ac_job_init(ac_job *job, const ac_case *c, const ac_wire_hello *kernel);
 
 /* The elements of tensor `index` as they travel, in a new array; and the way back. */
 void *ac_job_pack(const ac_job *job, int index, const ac_inputs *inputs);

@@ -38,16 +38,17 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     static const char *const bases[] = {NULL, "e", "2"};
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
-    return json_pack("{so so so so so so so sb sb ss? so}", "spec", ac_json_text(spec), "name",
+    return json_pack("{so so so so so so so sb sb sb ss? so}", "spec", ac_json_text(spec), "name",
                      ac_json_text(k->name), "version", ac_json_text(k->version), "device",
                      ac_json_text(k->device), "sha256", file_sha256(runner->argv[1]), "options",
                      text_list(runner->argv + 2), "features", text_list(features), "deterministic",
-                     k->deterministic, "backward", k->has_backward, "lse_base", bases[k->lse_base],
-                     "empty_lse", ac_json_real(k->empty_lse));
+                     k->deterministic, "batch_invariant", k->batch_invariant, "backward",
+                     k->has_backward, "lse_base", bases[k->lse_base], "empty_lse",
+                     ac_json_real(k->empty_lse));
 }
 
 static json_t *worst_element(const ac_case *c, ac_slot slot, const ac_measure *m) {
-    const ac_shape at = ac_shape_index(ac_slot_shape(c, slot), m->worst);
+    const ac_shape at = ac_shape_index(ac_slot_file_shape(c, slot), m->worst);
     json_t *index = json_array();
     for (int axis = 0; axis < ac_slot_rank(slot); axis++)
         json_array_append_new(index, json_integer(at.n[axis]));
@@ -66,15 +67,17 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slo
         (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit", AC_MAX_Z, "rms",
         ac_json_real(m->rms), "rms_limit", m->rms_limit, "worst", worst_element(c, slot, m));
     if (m->has_gain)
-        json_object_update_new(tensor,
-                               json_pack("{so sf so}", "gain", ac_json_real(m->gain), "gain_limit",
-                                         AC_GAIN_LIMIT, "gain_t", ac_json_real(m->gain_t)));
+        json_object_update_new(tensor, json_pack("{so so so}", "gain", ac_json_real(m->gain),
+                                                 "gain_limit", ac_json_real(m->gain_limit),
+                                                 "gain_t", ac_json_real(m->gain_t)));
     return tensor;
 }
 
 static json_t *pass_record(const ac_verdict *verdict, const ac_execution *execution, ac_pass pass) {
-    return json_pack("{ss si ss* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
-                     "partials", verdict->accuracy.partials[pass], "tightest",
+    g_autofree char *habits =
+        verdict->accuracy.habits ? ac_accuracy_habits(&verdict->accuracy) : NULL;
+    return json_pack("{ss si ss* ss* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
+                     "partials", verdict->accuracy.partials[pass], "habits", habits, "tightest",
                      verdict->tightest[pass], "seconds",
                      execution ? ac_json_real(execution->seconds[pass]) : NULL);
 }
@@ -90,7 +93,8 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
         if (verdict->judged[slot]) {
             json_object_set_new(tensors, ac_slot_name(slot), tensor_record(c, verdict, slot));
             json_object_set_new(passes, pass_names[pass], pass_record(verdict, execution, pass));
-        } else if (ac_slot_present(c, slot) || (!execution && !inputs->generated)) {
+        } else if (ac_slot_present(c, slot) ||
+                   (!execution && !inputs->generated && slot <= AC_DV)) {
             json_array_append_new(absent, json_string(ac_slot_name(slot)));
         }
     }

@@ -90,12 +90,19 @@ static bool negotiate(attempt *a) {
     }
     const ac_plan *plan = &reply.plan;
     const ac_accuracy accuracy = {{plan->forward_class, plan->backward_class},
-                                  {plan->forward_partials, plan->backward_partials}};
+                                  {plan->forward_partials, plan->backward_partials},
+                                  plan->habits};
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
         if ((unsigned)accuracy.level[pass] >= AC_CLASS_COUNT ||
-            (unsigned)accuracy.partials[pass] > AC_MAX_PARTIALS)
-            return misbehaved(a, "error", "declared a class or partials that are out of range");
+            (unsigned)accuracy.partials[pass] > AC_MAX_PARTIALS ||
+            accuracy.habits >> AC_HABIT_COUNT)
+            return misbehaved(a, "error",
+                              "declared a class, partials or habits that are out of range");
     a->verdict->accuracy = accuracy;
+    /* The kernel rounds dK and dV for each head, and the harness adds them up. */
+    if (a->job.c->layout == AC_LAYOUT_BROADCAST)
+        a->verdict->accuracy.partials[AC_BACKWARD] =
+            (int)MIN(plan->backward_partials + a->job.c->hq, AC_MAX_PARTIALS);
     g_strlcpy(a->execution->path, reply.message, sizeof a->execution->path);
     return true;
 }
@@ -138,7 +145,7 @@ static bool collect_pass(attempt *a, ac_pass pass) {
         if (!carry_on(a,
                       ac_process_receive(&a->runner->process, elements, ac_wire_tensor_bytes(t))))
             return false;
-        a->execution->outputs.at[a->job.slots[i]] = ac_job_unpack(&a->job, i, elements);
+        a->execution->outputs.at[a->job.roles[i]] = ac_job_unpack(&a->job, i, elements);
     }
     return true;
 }
@@ -149,30 +156,46 @@ static double default_timeout(const ac_case *c) {
                       (double)(c->d + c->dv) / 2e7);
 }
 
-bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
-                       ac_verdict *verdict, GError **error) {
-    attempt a = {.runner = runner,
-                 .inputs = inputs,
-                 .execution = execution,
-                 .verdict = verdict,
-                 .seconds = runner->timeout ? runner->timeout : default_timeout(&inputs->c)};
-    ac_job_init(&a.job, inputs, &runner->kernel);
-    const uint64_t undeclared = a.job.wire.problem.features & ~runner->kernel.features;
+/* Returns false if the kernel has not declared what the case needs. */
+static bool begin(attempt *a, const ac_case *c) {
+    a->seconds = a->runner->timeout ? a->runner->timeout : default_timeout(c);
+    ac_job_init(&a->job, c, &a->runner->kernel);
+    const uint64_t undeclared = a->job.wire.problem.features & ~a->runner->kernel.features;
     if (undeclared) {
         g_auto(GStrv) names = ac_feature_names(undeclared);
         g_autofree char *list = g_strjoinv(", ", names);
-        ac_verdict_set(verdict, AC_SKIPPED, "undeclared", "the kernel does not declare: %s", list);
-        return true;
+        ac_verdict_set(a->verdict, AC_SKIPPED, "undeclared", "the kernel does not declare: %s",
+                       list);
     }
+    return !undeclared;
+}
+
+bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
+    g_auto(ac_verdict) verdict = {0};
+    ac_execution unused = {0};
+    attempt a = {.runner = runner, .execution = &unused, .verdict = &verdict};
+    if (begin(&a, c) && (runner->process.pid || ac_runner_start(runner, NULL))) {
+        a.job.wire.query_only = true;
+        negotiate(&a);
+    }
+    /* A case that it crashes on is one to run. */
+    return verdict.status != AC_SKIPPED;
+}
+
+bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
+                       ac_verdict *verdict, GError **error) {
+    attempt a = {.runner = runner, .inputs = inputs, .execution = execution, .verdict = verdict};
+    if (!begin(&a, &inputs->c))
+        return true;
     if (!runner->process.pid && !ac_runner_start(runner, error))
         return false;
     if (negotiate(&a) && send_inputs(&a) && collect_pass(&a, AC_FORWARD) && a.job.wire.problem.grad)
         collect_pass(&a, AC_BACKWARD);
 
-    float **lse = &execution->outputs.at[AC_LSE];
     if (runner->kernel.lse_base == AC_LSE_NONE)
-        g_clear_pointer(lse, g_free);
-    if (*lse)
-        ac_lse_translate(inputs, *lse, runner->kernel.lse_base, runner->kernel.empty_lse);
+        g_clear_pointer(&execution->outputs.at[AC_LSE], g_free);
+    verdict->lse_base2 = runner->kernel.lse_base == AC_LSE_BASE2;
+
+    verdict->empty_lse = runner->kernel.empty_lse;
     return a.io != AC_IO_INTERRUPTED || interrupted(error);
 }

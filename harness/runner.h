@@ -8,6 +8,7 @@
 typedef struct {
     GStrv argv;     /* the worker, the plugin and its options; the runner frees it */
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
+
     ac_process process;
     ac_wire_hello kernel;
 } ac_runner;
@@ -24,7 +25,10 @@ bool ac_runner_start(ac_runner *runner, GError **error);
 void ac_runner_clear(ac_runner *runner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
 
-/* Sets the verdict's accuracy, and its status if the kernel declines or misbehaves. The outputs of
- * a pass that finished are there even if a later one did not. An error ends the run. */
+/* Whether the kernel would take the case. */
+bool ac_runner_accepts(ac_runner *runner, const ac_case *c);
+
+/* Sets the verdict's declarations, and its status if the kernel declines or misbehaves. The outputs
+ * of a pass that finished are there even if a later one did not. An error ends the run. */
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
                        ac_verdict *verdict, GError **error);

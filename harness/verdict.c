@@ -1,6 +1,6 @@
 #include "harness/verdict.h"
 
-#include "reference/scores.h"
+#include "harness/dropout.h"
 
 void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
                     ...) {
@@ -17,21 +17,53 @@ void ac_verdict_clear(ac_verdict *verdict) {
     g_clear_pointer(&verdict->reason, g_free);
 }
 
-static bool measure_all(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                        const ac_tensors *outputs, const ac_accuracy *accuracy, GError **error) {
-    g_auto(ac_golden) golden;
-    if (!ac_cache_get(cache, inputs, accuracy, &golden, error))
-        return false;
+static bool golden_for(ac_golden *golden, ac_cache *cache, const ac_inputs *inputs,
+                       const ac_tensors *outputs, const ac_accuracy *accuracy, GError **error) {
+    ac_inputs used = *inputs;
+    if (outputs->at[AC_KEEP]) {
+        used.tensors.at[AC_KEEP] = outputs->at[AC_KEEP];
+        used.generated = false;
+    }
+    return ac_cache_get(cache, &used, accuracy, golden, error);
+}
+
+static void measure_all(ac_measure *measures, const ac_golden *golden, const ac_tensors *outputs) {
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
         if (outputs->at[slot])
-            ac_gates_measure(&measures[slot], &inputs->c, &golden.truth, slot, outputs->at[slot]);
-    return true;
+            ac_gates_measure(&measures[slot], &golden->c, &golden->truth, slot, outputs->at[slot]);
+}
+
+static void translate(const ac_verdict *verdict, const ac_golden *golden,
+                      const ac_tensors *outputs) {
+    float *lse = outputs->at[AC_LSE];
+    for (size_t row = 0; lse && row < ac_slot_count(&golden->c, AC_LSE); row++) {
+        if (golden->truth.value[AC_LSE][row] != -INFINITY)
+            lse[row] = verdict->lse_base2 ? (float)(lse[row] * M_LN2) : lse[row];
+        else if (lse[row] == verdict->empty_lse)
+            lse[row] = -INFINITY;
+    }
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        if (outputs->at[slot])
+            ac_slot_fill_padding(&golden->c, slot, outputs->at[slot],
+                                 slot == AC_LSE ? -INFINITY : 0);
 }
 
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       const ac_tensors *outputs, GError **error) {
-    if (!measure_all(verdict->measures, cache, inputs, outputs, &verdict->accuracy, error))
+    g_autofree char *unfair =
+        outputs->at[AC_KEEP] ? ac_dropout_inspect(inputs, outputs->at[AC_KEEP]) : NULL;
+    if (unfair && verdict->status == AC_PASSED)
+        ac_verdict_set(verdict, AC_FAILED, "dropout", "%s", unfair);
+    g_auto(ac_golden) golden;
+    if (!golden_for(&golden, cache, inputs, outputs, &verdict->accuracy, error))
         return false;
+    ac_verdict_compare(verdict, &golden, outputs);
+    return true;
+}
+
+void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_tensors *outputs) {
+    translate(verdict, golden, outputs);
+    measure_all(verdict->measures, golden, outputs);
     g_autoptr(GString) wrong = g_string_new(NULL);
     bool conclusive = false;
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
@@ -39,19 +71,18 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
             continue;
         verdict->judged[slot] = true;
         verdict->digests[slot] =
-            ac_digest_of(outputs->at[slot], ac_slot_count(&inputs->c, slot) * sizeof(float));
+            ac_digest_of(outputs->at[slot], ac_slot_count(&golden->c, slot) * sizeof(float));
         conclusive |= !verdict->measures[slot].inconclusive;
         if (verdict->measures[slot].failed)
             g_string_append_printf(wrong, "%s%s", wrong->len ? ", " : "", ac_slot_name(slot));
     }
     if (verdict->status != AC_PASSED)
-        return true;
+        return;
     if (wrong->len)
         ac_verdict_set(verdict, AC_FAILED, "numerics", "outside the error budget: %s", wrong->str);
     else if (!conclusive)
         ac_verdict_set(verdict, AC_SKIPPED, "inconclusive",
                        "rounding could explain any output here, even all zeros");
-    return true;
 }
 
 static bool pass_fails(const ac_measure *measures, ac_pass pass) {
@@ -83,8 +114,10 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
             ac_measure measures[AC_SLOT_COUNT] = {0};
             for (ac_pass later = pass; later < AC_PASS_COUNT; later++)
                 trial.level[later] = (ac_class)level;
-            if (!measure_all(measures, cache, inputs, outputs, &trial, error))
+            g_auto(ac_golden) golden;
+            if (!golden_for(&golden, cache, inputs, outputs, &trial, error))
                 return false;
+            measure_all(measures, &golden, outputs);
             if (pass_fails(measures, pass))
                 break;
             met = (ac_class)level;
@@ -93,16 +126,4 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
         trial.level[pass] = met;
     }
     return true;
-}
-
-void ac_lse_translate(const ac_inputs *inputs, float *lse, ac_lse_base base, float empty) {
-    const ac_case *c = &inputs->c;
-    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        const int64_t i = row % c->sq;
-        const ac_range keys = ac_keys_of(inputs, row / c->sq / c->hq, (ac_range){i, i + 1});
-        if (keys.begin == keys.end && lse[row] == empty)
-            lse[row] = -INFINITY;
-        else if (base == AC_LSE_BASE2)
-            lse[row] = (float)(lse[row] * M_LN2);
-    }
 }

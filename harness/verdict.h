@@ -13,6 +13,10 @@ typedef struct {
     char *reason;
 
     ac_accuracy accuracy;
+    /* How the kernel writes LSE. For an empty row, -inf is right as well. */
+    bool lse_base2;
+    float empty_lse;
+
     bool judged[AC_SLOT_COUNT];
     ac_measure measures[AC_SLOT_COUNT];
     ac_digest digests[AC_SLOT_COUNT];
@@ -25,9 +29,14 @@ typedef struct {
 void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
                     ...) G_GNUC_PRINTF(4, 5);
 
-/* Judges the outputs that are there, by verdict->accuracy. An error is attncheck's own. */
+/* Judges the outputs that are there, by verdict->accuracy, after bringing their LSE and padding to
+ * the suite's conventions. If they include `keep`, that is the dropout mask. An error is
+ * attncheck's own. */
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       const ac_tensors *outputs, GError **error);
+
+/* The same, against a golden at hand, which must be for these inputs and that accuracy. */
+void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_tensors *outputs);
 
 /* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
 bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
@@ -35,6 +44,3 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
 
 void ac_verdict_clear(ac_verdict *verdict);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_verdict, ac_verdict_clear)
-
-/* Brings a kernel's LSE to the suite's convention: natural, and -inf where the row is empty. */
-void ac_lse_translate(const ac_inputs *inputs, float *lse, ac_lse_base base, float empty);

@@ -2,7 +2,7 @@
  *
  *   worker: ac_wire_hello
  *   judge:  ac_wire_job                   worker: ac_wire_plan
- *   if the kernel accepted:
+ *   if the kernel accepted, and the job is not only a query:
  *   judge:  each input's elements         worker: for each pass, ac_wire_pass, then, if that is
  *                                                 AC_PASS_DONE, the elements that the pass wrote
  *
@@ -24,7 +24,7 @@ typedef struct {
     ac_hello_status status;
     char message[AC_WIRE_TEXT], name[AC_WIRE_TEXT], version[AC_WIRE_TEXT], device[AC_WIRE_TEXT];
     uint64_t features;
-    int32_t deterministic, has_backward;
+    int32_t deterministic, batch_invariant, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
 } ac_wire_hello;
@@ -33,6 +33,9 @@ typedef struct {
     char name[16];
     size_t field; /* the offset of its pointer in ac_problem */
     ac_tensor tensor;
+    /* It lies `offset` elements into the buffer of tensor number `owner`, which is often itself. */
+    int32_t owner;
+    int64_t offset;
     int32_t element_bytes;
     uint32_t poison;
     int32_t pass;    /* the first that sees it: 0 is forward, 1 backward */
@@ -42,6 +45,7 @@ typedef struct {
 typedef struct {
     uint32_t magic;
     ac_problem problem; /* with no pointers */
+    int32_t query_only;
     int32_t tensor_count;
     ac_wire_tensor tensors[AC_WIRE_TENSORS];
 } ac_wire_job;

@@ -3,21 +3,41 @@
 
 #include "cases/slot.h"
 
-enum { AC_CLASS_COUNT = AC_CLASS_EAGER + 1, AC_MAX_PARTIALS = 1 << 20 };
+enum { AC_CLASS_COUNT = AC_CLASS_EAGER + 1, AC_MAX_PARTIALS = 1 << 20, AC_HABIT_COUNT = 5 };
 
 typedef struct {
     ac_class level[AC_PASS_COUNT];
     int partials[AC_PASS_COUNT];
+    uint32_t habits;
 } ac_accuracy;
 
 #define AC_DEFAULT_ACCURACY ((ac_accuracy){.level = {AC_CLASS_FLASH, AC_CLASS_FLASH}})
 
 const char *ac_class_name(ac_class level);
 
-/* Each reads one value for both passes, or FORWARD:BACKWARD. */
-bool ac_accuracy_parse_classes(ac_accuracy *accuracy, const char *text, GError **error);
-bool ac_accuracy_parse_partials(ac_accuracy *accuracy, const char *text, GError **error);
+/* Applies each text that is not NULL. The first two are one value for both passes, or
+ * FORWARD:BACKWARD. Habits are names joined by commas, or `none`. */
+bool ac_accuracy_parse(ac_accuracy *accuracy, const char *classes, const char *partials,
+                       const char *habits, GError **error);
 
 /* The inverses. The caller frees the text. */
 char *ac_accuracy_classes(const ac_accuracy *accuracy);
 char *ac_accuracy_partials(const ac_accuracy *accuracy);
+char *ac_accuracy_habits(const ac_accuracy *accuracy);
+
+/* What the operands of a matrix product are held in, given the dtype and the habits. */
+typedef struct {
+    ac_format format;
+    double unit;
+    bool narrowed;      /* fp32 inputs are themselves rounded to it */
+    bool may_cut;       /* ... or truncated */
+    double flush_below; /* magnitudes under this become zero */
+    double p_scale;     /* the least that P is multiplied by before it is rounded */
+    double sum_step;    /* the mean relative loss of one step of a matrix unit's sum */
+} ac_operands;
+
+ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c);
+
+static inline double ac_operands_round(const ac_operands *operands, double x) {
+    return fabs(x) < operands->flush_below ? 0 : ac_format_quantise(&operands->format, x);
+}

@@ -53,13 +53,13 @@ static int by_cell_then_row(const void *left, const void *right) {
     return (a->row > b->row) - (a->row < b->row);
 }
 
-static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp) {
+static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, double unit) {
     const ac_case *c = &f->inputs->c;
     const int64_t probes = MIN(PROBES, t->other_count);
-    /* Terms round alike within one step of the dtype, or of an fp32 sum of all of them. The grid is
-     * far coarser than that, so that it seldom cuts a cluster in two; less so with few probes,
+    /* Terms round alike within one step of their format, or of an fp32 sum of all of them. The grid
+     * is far coarser than that, so that it seldom cuts a cluster in two; less so with few probes,
      * which tell tokens apart less well. */
-    const double step = MAX(ac_dtype_unit((ac_dtype)c->dtype), (double)t->count * 0x1p-24);
+    const double step = MAX(unit, (double)t->count * 0x1p-24);
     const double pitch = 4 * (double)probes * step;
 
     member *members = g_new(member, (size_t)t->count);
@@ -115,7 +115,7 @@ static void add_group(ac_alike *alike, const ac_f64 *f, const tokens *t, const m
     }
 }
 
-void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp) {
+void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp, double unit) {
     const ac_case *c = &f->inputs->c;
     const int64_t queries = c->hq / c->hkv * c->sq, heads = c->b * c->hkv;
     tokens t = side == AC_PER_KEY ? (tokens){{AC_K, AC_V}, {AC_Q, AC_DO}, 0, c->skv, 0, queries}
@@ -125,7 +125,7 @@ void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp) 
     for (int64_t head = 0; head < heads; head++) {
         t.first = head * t.count;
         t.other_first = head * t.other_count;
-        g_autofree member *members = sorted_members(f, &t, and_dp);
+        g_autofree member *members = sorted_members(f, &t, and_dp, unit);
         for (int64_t begin = 0, end = 0; begin < t.count; begin = end) {
             while (end < t.count && members[end].cell == members[begin].cell)
                 end++;
@@ -137,6 +137,6 @@ void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp) 
 void ac_alike_clear(ac_alike *alike) {
     g_free(alike->size);
     g_free(alike->likeness);
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++)
+    for (ac_slot slot = AC_Q; slot <= AC_DO; slot++)
         g_free(alike->shared[slot]);
 }

@@ -14,11 +14,12 @@ typedef struct {
     /* For each element of the two tensors that a token has (K and V, or Q and dO): what the group's
      * sum, squared, has beyond the sum of squares, per ordered pair of members. It is x^2 for equal
      * vectors and near 0 for random ones. NULL if every token is alone. */
-    double *shared[AC_FIRST_OUTPUT];
+    double *shared[AC_DO + 1];
     /* For each token: the share, from 0 to 1, of its V or dO that the group has in common. */
     double *likeness;
 } ac_alike;
 
-/* Groups whose P is alike; with `and_dp`, those whose dP is too, and therefore dS. */
-void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp);
+/* Groups whose P is alike; with `and_dp`, those whose dP is too, and therefore dS.
+ * `unit` is the roundoff of the format that they are rounded to. */
+void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp, double unit);
 void ac_alike_clear(ac_alike *alike);

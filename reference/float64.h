@@ -1,22 +1,25 @@
 /* The fast reference: attention in float64 on OpenBLAS.
  *
  * It makes two sweeps. The first takes a few queries at a time against all of their keys, and gives
- * O, LSE and dQ. The second takes a few keys at a time, and gives dK and dV. Each task owns what it
- * writes, so the bits do not depend on the number of threads, and memory is linear in length. */
+ * O, LSE and dQ. The second takes a few keys at a time, and gives dK and dV. Memory is linear in
+ * length. Each task owns what it writes, so the bits do not depend on the number of threads; the
+ * exception is the gradient of a broadcast bias. */
 #pragma once
 
 #include "reference/scores.h"
 
-/* The softmax of one query is exp(s - top) / total; delta is dO . O. */
+/* The softmax of one query is exp(s - top) / total; delta is dO . O; p_sink is the weight of its
+ * sink. */
 typedef struct {
-    double top, total, delta;
+    double top, total, delta, p_sink;
 } ac_softmax_row;
 
 typedef struct {
     const ac_inputs *inputs;
-    double *in[AC_FIRST_OUTPUT]; /* widened copies, which may be altered before the run */
-    ac_sum out[AC_SLOT_COUNT];   /* LSE uses `total` alone */
+    double *in[AC_DO + 1];     /* real values, widened, which may be altered before the run */
+    ac_sum out[AC_SLOT_COUNT]; /* only O, dQ, dK and dV keep their extremes */
     ac_softmax_row *softmax;
+    GMutex *reducing; /* for ac_tile_reduce */
 
     int looks;         /* how often, at least, a running sum is looked at */
     bool round_scores; /* for a twin: round scores and dP to the dtype */

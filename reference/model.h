@@ -17,7 +17,9 @@ typedef struct {
     double rp, tp;   /* rounding P and dS: relative, and of subnormals */
     double prescale; /* relative variance of each term of a score */
     double eager;    /* relative variance of a whole score or dP */
+    double narrow;   /* relative variance of each term of a product of narrowed operands */
     double partials;
+    double held; /* relative variance of rounding a partial sum */
 } ac_rounding;
 
 /* What the model knows of one query. The forward part is ready before the backward part starts. */
@@ -25,25 +27,34 @@ typedef struct {
     double kept;                  /* how many keys */
     double mean_e[AC_PASS_COUNT]; /* variance of a score, averaged with weights P */
     double sum_a[AC_PASS_COUNT];  /* what the scores' errors do to the softmax's denominator */
-    double sum_bias;              /* relative bias of an fp32 sum over its keys */
+    double moves_o;  /* ... and so to all of O, less what cancels against their own keys */
+    double sum_bias; /* relative bias of an fp32 sum over its keys */
     double var_norm; /* relative variance of dividing by the denominator, or by exp(LSE), in fp32 */
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
     double var_delta;
+    double lost[AC_PASS_COUNT]; /* weight in keys so light that a partial sum of them is lost */
+    bool repeats_do;            /* another query has the same dO, and so the same errors in dP */
     double shift, drift; /* errors of delta that other queries share: with its sign, and without */
 } ac_model_query;
 
 typedef struct {
     const ac_f64 *f;
     const ac_case *c;
-    double r, t;
+    ac_operands operands;
+    double bias; /* relative, of a product whose operands are truncated */
     ac_rounding rounding[AC_PASS_COUNT];
-    double *square[AC_FIRST_OUTPUT];
+    struct {
+        double r, t;
+    } store[AC_SLOT_COUNT];
+    double *square[AC_DO + 1];
     double *mean_do;                /* over the queries of each KV head */
     ac_alike same_p[2], same_ds[2]; /* by ac_side */
     ac_model_query *queries;
-    double *seen, *seen_alike;       /* for each key: the queries that keep it; those not alone */
-    double *shift_dk, *drift_dk;     /* what `shift` and `drift` add up to in dK */
+    double *seen, *seen_alike; /* for each key: the queries that keep it; those not alone */
+
     double *variance[AC_SLOT_COUNT]; /* 0 where the result is exactly zero or -inf */
+    /* What `shift` and `drift` add up to in each element of dK, and of the gradients after it. */
+    double *shift[AC_SLOT_COUNT], *drift[AC_SLOT_COUNT];
 } ac_model;
 
 void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy);
@@ -52,7 +63,7 @@ void ac_model_visit(ac_model *m, const ac_tile *t, ac_side side);
 void ac_model_finish(ac_model *m);
 void ac_model_clear(ac_model *m);
 
-/* The gain of O or dV that biased sums and alike rows can explain. */
+/* The gain of O or dV that rounding can explain beyond what the twins show. */
 double ac_model_slack(const ac_model *m, ac_slot slot);
 
 /* The rest is shared by the model's own files. */
@@ -62,6 +73,7 @@ typedef struct {
     double *e32; /* variance of a score from fp32 arithmetic alone */
     double *a;   /* variance of exp(s - LSE) */
     double *vp;  /* variance of P, once normalised */
+    double *vs;  /* variance of the softcap's slope; NULL if there is none */
 } ac_score_noise;
 
 /* `products` is scale^2 Q^2 @ K^2'. In the first sweep this also sets mean_e and sum_a. */
@@ -73,6 +85,27 @@ void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise
 void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise);
 void ac_model_backward(ac_model *m, const ac_tile *t, ac_side side, const ac_score_noise *noise);
 void ac_model_finish_key(ac_model *m, int64_t key);
+/* What the backward pass multiplies, rows x cols each. */
+typedef struct {
+    double *p;       /* the variance of P, after dropout */
+    double *ds, *dr; /* of dS and dR, before the error of delta; the same array without a softcap */
+    double *p2, *r2; /* the mean squares of P and of P times the cap's slope, likewise */
+    double *drift;   /* the deviation of dP - delta that other queries share */
+    double *scratch; /* for one product's weights */
+} ac_backward_noise;
+
+void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
+                            const ac_backward_noise *v);
+void ac_model_finish_bias(ac_model *m, ac_slot slot);
+void ac_model_finish_sinks(ac_model *m);
+
+/* The relative variance that one query's P has in common, because it is rebuilt from LSE. */
+double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
+
+/* The variance of storing x in an output. */
+static inline double ac_model_store(const ac_model *m, ac_slot slot, double x) {
+    return m->store[slot].r * x * x + m->store[slot].t;
+}
 
 /* How many of the tokens in this one's group can be among `terms` terms, itself left out. */
 static inline double ac_peers(const ac_alike *alike, int64_t token, double terms) {
@@ -81,13 +114,16 @@ static inline double ac_peers(const ac_alike *alike, int64_t token, double terms
 
 /* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
 static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double terms) {
-    return AC_R32 * terms / 2 + m->r * m->rounding[pass].partials / 2;
+    /* A short sum truncates by far more than fp32 rounds. */
+    const double cut = m->operands.sum_step > 0x1p-24 ? m->operands.sum_step * (1 + terms / 16) : 0;
+    return AC_R32 * terms / 2 + cut * cut +
+           m->rounding[pass].held * MIN(m->rounding[pass].partials, terms) / 2;
 }
 
 /* Relative bias of an fp32 sum: matrix units truncate every 16 products, and a plain loop rounds
  * equal terms the same way again and again. */
-static inline double ac_sum_bias(double terms, double alike_terms) {
-    return 0x1p-28 * terms + 0x1p-26 * alike_terms;
+static inline double ac_sum_bias(const ac_model *m, double terms, double alike_terms) {
+    return m->operands.sum_step * terms / 16 + 0x1p-26 * alike_terms + m->bias;
 }
 
 /* What element `at` of an output gets from its running sum, whose errors scale with the largest

@@ -12,6 +12,10 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
     const ac_rounding *rounding = &m->rounding[AC_FORWARD];
     ac_model_query *query = &m->queries[t->query + r];
     const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
+    double part_limit[AC_PASS_COUNT];
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+        part_limit[pass] =
+            2 * sqrt(3 * m->rounding[pass].held) * MIN(m->rounding[pass].partials, query->kept);
     double alike_terms = 0, lost = 0, var_total = 0, mean_score = 0;
     for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
         own[at] = shared[at] = 0;
@@ -20,21 +24,26 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
         const double p = t->p[at];
         const double peers = ac_peers(&m->same_p[AC_PER_KEY], t->key + x, query->kept);
         const double rounded = rounding_of_p(rounding, p * p + noise->vp[at]);
-        own[at] = rounded + noise->vp[at] + summing * p * p;
-        shared[at] = (rounded + noise->vp[at]) * peers;
+        const double drop2 = ac_square(ac_tile_factor(t->drop, at));
+        own[at] = drop2 * (rounded + noise->vp[at] + summing * p * p);
+        shared[at] = drop2 * (rounded + noise->vp[at]) * peers;
         var_total += rounded * (1 + peers); /* some kernels sum the rounded P */
+        query->moves_o += noise->a[at] * ac_square(1 - p) * (1 + peers);
         alike_terms += peers > 0;
         lost += p < 0x1p-22 ? MIN(p, 0x1p-24) : 0; /* too small to move an fp32 sum */
-        mean_score += p * fabs(t->s[at]);
+        for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+            query->lost[pass] += p * query->kept < part_limit[pass] ? p : 0;
+        mean_score +=
+            p * (t->raw2 ? sqrt(t->raw2[at]) * ac_tile_factor(t->slope, at) : fabs(t->s[at]));
     }
     if (!query->kept)
         return;
     const double lse = m->f->out[AC_LSE].total[t->query + r];
-    query->sum_bias = ac_sum_bias(query->kept, alike_terms) + lost;
+    query->sum_bias = ac_sum_bias(m, query->kept, alike_terms) + lost;
     query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + var_total;
     /* A bias in the dot products, or in the scale, moves all scores together. Only LSE shows it. */
-    const double common = ac_square(ac_sum_bias((double)m->c->d, 0)) + 2 * AC_R32;
+    const double common = ac_square(ac_sum_bias(m, (double)m->c->d, 0)) + 2 * AC_R32;
     m->variance[AC_LSE][t->query + r] =
         query->rebuilt + query->sum_a[AC_FORWARD] + common * mean_score * mean_score;
 }
@@ -54,7 +63,7 @@ void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise
         for (int64_t at = row * dv; query->kept && at < (row + 1) * dv; at++)
             m->variance[AC_O][at] +=
                 ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
-                query->var_norm * ac_square(m->f->out[AC_O].total[at]);
+                (query->var_norm + query->moves_o) * ac_square(m->f->out[AC_O].total[at]);
     }
 }
 
@@ -80,20 +89,23 @@ static double delta_from_p(const ac_model *m, const ac_tile *t, int64_t r,
 
 void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
     const ac_case *c = m->c;
-    const ac_format *format = ac_dtype_format((ac_dtype)c->dtype);
+    const ac_format *format = ac_dtype_format(ac_slot_dtype(c, AC_O));
     const double *mean_do = m->mean_do + t->key / c->skv * c->dv;
     for (int64_t row = t->query; row < t->query + t->rows; row++) {
         ac_model_query *query = &m->queries[row];
         if (!query->kept)
             continue;
         const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
-        const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias((double)c->dv, 0));
+        const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias(m, (double)c->dv, 0));
         double variance = delta_from_p(m, t, row - t->query, noise), mean_delta = 0, partials = 0;
         for (int64_t e = 0, at = row * c->dv; e < c->dv; e++, at++) {
             const double o = m->f->out[AC_O].total[at];
             variance += m->square[AC_DO][at] *
                         (ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
-                         dotting * o * o);
+                         (dotting + m->rounding[AC_BACKWARD].narrow) * o * o);
+            /* dP may lose a subnormal dO that delta keeps. */
+            if (fabs(m->f->in[AC_DO][at]) < m->operands.flush_below)
+                variance += m->square[AC_DO][at] * o * o;
             /* Rows of O that look alike round alike, when stored and as they are summed. */
             query->shift += m->f->in[AC_DO][at] * (ac_format_quantise(format, o) - o);
             partials += summing * ac_square(mean_do[e] * ac_sum_span(&m->f->out[AC_O], at));
@@ -102,7 +114,7 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
         /* What scales all of O scales delta. */
         const double common = dotting + query->var_norm;
         query->var_delta = variance + common * ac_square(m->f->softmax[row].delta);
-        query->drift =
-            sqrt(partials) + (query->sum_bias + ac_sum_bias((double)c->dv, 0)) * fabs(mean_delta);
+        query->drift = sqrt(partials) +
+                       (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0)) * fabs(mean_delta);
     }
 }

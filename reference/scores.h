@@ -13,5 +13,9 @@ typedef struct {
 ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries);
 ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys);
 
-/* Turns t->s from scaled products into the logits of the softmax. */
+/* Turns t->s from scaled products into the logits of the softmax, and adds raw2, slope and
+ * drop if the case needs them. */
 void ac_scores_finish(const ac_inputs *inputs, ac_tile *t);
+
+/* Sets t->s to -inf wherever a mask of any kind drops the key. */
+void ac_scores_mask(const ac_inputs *inputs, ac_tile *t);

@@ -53,3 +53,12 @@ void ac_tile_accumulate(const ac_tile *t, ac_side side, double factor, const dou
         }
     }
 }
+
+void ac_tile_reduce(const ac_tile *t, ac_shape shape, double factor, const double *w, double *out) {
+    const int64_t step = shape.n[3] > 1;
+    for (int64_t r = 0; r < t->rows; r++) {
+        double *row = out + ac_shape_broadcast_row(shape, t->b, t->h, t->i + r) + t->j * step;
+        for (int64_t x = 0; x < t->cols; x++)
+            row[x * step] += factor * w[r * t->cols + x];
+    }
+}

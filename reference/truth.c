@@ -76,12 +76,13 @@ void ac_truth_clear(ac_truth *truth) {
 
 bool ac_truth_fits(const ac_case *c, GError **error) {
     /* Every array that the reference, the model and one twin hold at once. */
-    const double per_input = 44, per_output = 140;
+    const double per_input = 44, per_extra = 16, per_output = 140;
     double needed = 0;
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++)
         if (ac_slot_present(c, slot))
-            needed +=
-                (double)ac_slot_count(c, slot) * (slot < AC_FIRST_OUTPUT ? per_input : per_output);
+            needed += (double)ac_slot_count(c, slot) * (slot <= AC_DO            ? per_input
+                                                        : slot < AC_FIRST_OUTPUT ? per_extra
+                                                                                 : per_output);
     const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
     return needed <= memory || ac_fail(error, AC_EXIT_UNTESTED,
                                        "it needs about %.0f GB of memory; this machine has %.0f",

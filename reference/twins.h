@@ -10,8 +10,10 @@
 typedef struct {
     const ac_f64 *f;
     ac_accuracy accuracy;
+    ac_operands operands;
     /* The twins that round P and dS ride along with the reference. Two for each output: P before
-     * and after it is normalised; dS before and after it is scaled. */
+     * and after it is normalised or dropped (for fp8, at two scales); dS before and after it is
+     * scaled. */
     ac_sum riding[AC_SLOT_COUNT][2];
     /* The largest error of any twin, at each element. */
     double *worst[AC_SLOT_COUNT];

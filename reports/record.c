@@ -65,13 +65,13 @@ static void describe_failure(const char *name, const json_t *tensor, GString *te
 }
 
 static void describe_figures(const char *name, const json_t *tensor, GString *text) {
-    g_string_append_printf(text, "%-4s max |z| %-8.3g (limit %g)  rms %-8.3g (limit %.3g)", name,
+    g_string_append_printf(text, "%-5s max |z| %-8.3g (limit %g)  rms %-8.3g (limit %.3g)", name,
                            ac_record_real(tensor, "max_z"), ac_record_real(tensor, "max_z_limit"),
                            ac_record_real(tensor, "rms"), ac_record_real(tensor, "rms_limit"));
     if (json_object_get(tensor, "gain"))
-        g_string_append_printf(text, "  gain %+.2f u, t %.1f (limit %g)",
-                               ac_record_real(tensor, "gain"), ac_record_real(tensor, "gain_t"),
-                               ac_record_real(tensor, "gain_limit"));
+        g_string_append_printf(text, "  gain %+.2f u (limit %.2f), t %.1f",
+                               ac_record_real(tensor, "gain"), ac_record_real(tensor, "gain_limit"),
+                               ac_record_real(tensor, "gain_t"));
     if (*ac_record_text(tensor, "failed_gate"))
         g_string_append_printf(text, "  FAILS %s", ac_record_text(tensor, "failed_gate"));
     if (json_is_true(json_object_get(tensor, "inconclusive")))
@@ -87,6 +87,8 @@ static void describe_passes(const json_t *record, const char *indent, GString *t
                                ac_record_text(pass, "class"));
         if (ac_record_real(pass, "partials") > 0)
             g_string_append_printf(text, " with %.0f partials", ac_record_real(pass, "partials"));
+        if (*ac_record_text(pass, "habits"))
+            g_string_append_printf(text, ", habits %s", ac_record_text(pass, "habits"));
         if (*ac_record_text(pass, "tightest"))
             g_string_append_printf(text, "; tightest class met: %s",
                                    ac_record_text(pass, "tightest"));
@@ -115,6 +117,8 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
                                count ? ", " : "absent, so not judged: ", json_string_value(absent));
     if (count)
         g_string_append_c(text, '\n');
+    if (*ac_record_text(record, "note"))
+        g_string_append_printf(text, "%s%s\n", indent, ac_record_text(record, "note"));
     if (*ac_record_text(record, "kept"))
         g_string_append_printf(text, "%soutputs: %s\n", indent, ac_record_text(record, "kept"));
     if (ac_record_is(record, "failed"))

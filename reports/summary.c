@@ -23,9 +23,11 @@ static void add_record(json_t *summary, const json_t *record) {
     json_array_foreach (json_object_get(record, "absent"), index, item)
         tally(json_object_get(summary, "not_judged"), json_string_value(item));
     json_object_foreach (json_object_get(record, "passes"), name, item) {
+        const char *habits = ac_record_text(item, "habits");
         g_autofree char *declared =
-            g_strdup_printf("%s %s%s", name, ac_record_text(item, "class"),
-                            ac_record_real(item, "partials") > 0 ? " with partials" : "");
+            g_strconcat(name, " ", ac_record_text(item, "class"),
+                        ac_record_real(item, "partials") > 0 ? " with partials" : "",
+                        *habits ? " + " : "", habits, NULL);
         tally(json_object_get(summary, "declared"), declared);
         g_autofree char *met = g_strjoin(" ", name, ac_record_text(item, "tightest"), NULL);
         if (*ac_record_text(item, "tightest"))

@@ -3,14 +3,15 @@
 #include "harness/cli/judging.h"
 
 typedef struct {
-    char *classes, *partials, *lse_base, *empty_lse;
-    ac_lse_base base;
+    char *classes, *partials, *habits, *lse_base, *empty_lse;
+    int base2;
     double empty;
 } claims;
 
 static void claims_clear(claims *c) {
     g_free(c->classes);
     g_free(c->partials);
+    g_free(c->habits);
     g_free(c->lse_base);
     g_free(c->empty_lse);
 }
@@ -18,19 +19,20 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(claims, claims_clear)
 
 static bool parse_claims(claims *c, GError **error) {
     static const char *const bases[] = {"e", "2", NULL};
-    int base = 0;
+
     c->empty = -INFINITY;
-    if (c->lse_base && !ac_parse_choice(c->lse_base, bases, &base, error))
+    if (c->lse_base && !ac_parse_choice(c->lse_base, bases, &c->base2, error))
         return ac_fail_in(error, "--lse-base");
-    c->base = base ? AC_LSE_BASE2 : AC_LSE_NATURAL;
+
     if (c->empty_lse && !ac_parse_real(c->empty_lse, &c->empty, error))
         return ac_fail_in(error, "--empty-lse");
-    return ac_cli_accuracy(&AC_DEFAULT_ACCURACY, c->classes, c->partials, error);
+    return ac_accuracy_parse(&AC_DEFAULT_ACCURACY, c->classes, c->partials, c->habits, error);
 }
 
 static json_t *repro(const ac_cli *cli, const claims *c, const char *path) {
     const char *flags[][2] = {{"--accuracy", c->classes},
                               {"--partials", c->partials},
+                              {"--habits", c->habits},
                               {"--lse-base", c->lse_base},
                               {"--empty-lse", c->empty_lse}};
     g_autoptr(GString) line = g_string_new(NULL);
@@ -45,19 +47,29 @@ static json_t *repro(const ac_cli *cli, const claims *c, const char *path) {
     return ac_json_text(line->str + 1);
 }
 
+/* Mistakes in saving a file that would otherwise look like the kernel's. */
+static const char *note(const ac_inputs *inputs, const ac_verdict *verdict) {
+    if (inputs->generated)
+        return "the file has no /inputs, so they were made from its case";
+    if (verdict->status == AC_FAILED && inputs->c.hkv > inputs->c.skv)
+        return "there are more heads than keys: were the tensors saved as [batch, sequence, head, "
+               "dim]?";
+    return NULL;
+}
+
 static bool check_file(const ac_cli *cli, ac_judging *judging, const claims *c, const char *path,
                        GError **error) {
     g_auto(ac_capture) capture;
     if (!ac_capture_read(&capture, path, true, error))
         return false;
-    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy};
-    ac_cli_accuracy(&verdict.accuracy, c->classes, c->partials, NULL);
-    if (capture.outputs.at[AC_LSE])
-        ac_lse_translate(&capture.inputs, capture.outputs.at[AC_LSE], c->base, (float)c->empty);
+    g_auto(ac_verdict) verdict = {
+        .accuracy = capture.accuracy, .lse_base2 = c->base2, .empty_lse = (float)c->empty};
+    ac_accuracy_parse(&verdict.accuracy, c->classes, c->partials, c->habits, NULL);
     if (!ac_judging_judge(judging, &verdict, &capture.inputs, &capture.outputs, error))
         return ac_fail_in(error, "%s", path);
     g_autoptr(json_t) record = ac_recording_case(&capture.inputs, &verdict, NULL);
     json_object_set_new(record, "file", ac_json_text(path));
+    json_object_set_new(record, "note", ac_json_text(note(&capture.inputs, &verdict)));
     json_object_set_new(record, "repro", repro(cli, c, path));
     return ac_judging_report(judging, record, error);
 }
@@ -71,15 +83,21 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
                   "exact, flash (the default), prescaled or eager; or forward:backward"),
         AC_OPTION("partials", FILENAME, &c.partials, "N[:N]",
                   "Partial sums held in the input dtype (0); or forward:backward"),
+        AC_OPTION("habits", FILENAME, &c.habits, "NAME,...",
+                  "Any of flush16, tf32, bf16-products, short-sum and deferred"),
         AC_OPTION("lse-base", FILENAME, &c.lse_base, "BASE", "e (the default) or 2"),
         AC_OPTION("empty-lse", FILENAME, &c.empty_lse, "VALUE",
                   "What the kernel writes as the LSE of a row with no keys (-inf)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_judging_add_options(&judging, options);
-    if (!ac_cli_parse(cli, options, &files, error) || !parse_claims(&c, error) ||
-        !(files || ac_fail(error, AC_EXIT_USAGE, "give at least one HDF5 file to check")) ||
-        !ac_judging_begin(&judging, cli, "check", NULL, g_strv_length(files), error))
+    if (!ac_cli_parse(cli, options, &files, error) || !parse_claims(&c, error))
+        return AC_EXIT_USAGE;
+    if (!files) {
+        ac_fail(error, AC_EXIT_USAGE, "give at least one HDF5 file to check");
+        return AC_EXIT_USAGE;
+    }
+    if (!ac_judging_begin(&judging, cli, "check", NULL, g_strv_length(files), error))
         return AC_EXIT_USAGE;
 
     /* One bad file does not cost the others their verdicts. */

@@ -53,6 +53,10 @@ const volatile sig_atomic_t *ac_cli_catch_interrupts(void) {
                                      .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    /* Every later write to a closed pipe raises it again. */
+    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
+              NULL);
     return &interrupted;
 }
 
@@ -91,12 +95,6 @@ bool ac_cache_options_apply(ac_cache_options *o, GError **error) {
 void ac_cache_options_clear(ac_cache_options *o) {
     g_free(o->folder);
     g_free(o->size);
-}
-
-bool ac_cli_accuracy(ac_accuracy *accuracy, const char *classes, const char *partials,
-                     GError **error) {
-    return (!classes || ac_accuracy_parse_classes(accuracy, classes, error)) &&
-           (!partials || ac_accuracy_parse_partials(accuracy, partials, error));
 }
 
 char *ac_cli_case_file(const char *folder, const ac_case *c, const char *suffix) {

@@ -35,7 +35,7 @@ void ac_cli_notice(const char *message);
 /* A status line on standard error, if that is a terminal. NULL erases it. */
 void ac_cli_progress(size_t done, size_t total, const char *current);
 
-/* From now on the first Ctrl-C or SIGTERM only sets the flag. */
+/* From now on the first Ctrl-C, SIGTERM or SIGHUP, or a closed pipe, only sets the flag. */
 const volatile sig_atomic_t *ac_cli_catch_interrupts(void);
 
 /* --cache, --cache-size and --no-cache. */
@@ -49,10 +49,6 @@ void ac_cache_options_add(ac_cache_options *o, GOptionContext *options);
 bool ac_cache_options_apply(ac_cache_options *o, GError **error);
 void ac_cache_options_clear(ac_cache_options *o);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
-
-/* Applies --accuracy and --partials, either of which may be NULL. */
-bool ac_cli_accuracy(ac_accuracy *accuracy, const char *classes, const char *partials,
-                     GError **error);
 
 /* FOLDER/NAME.h5, where the name is the id in a form that any file system takes. */
 char *ac_cli_case_file(const char *folder, const ac_case *c, const char *suffix);

@@ -40,7 +40,7 @@ static bool prepare_out(request *r, const ac_selection *selection, guint count, 
                ac_fail(error, AC_EXIT_USAGE, "give --out: these goldens would not be cached");
     const bool named_as_file = g_str_has_suffix(r->out, ".h5") || g_str_has_suffix(r->out, ".hdf5");
     r->out_is_file = !g_str_has_suffix(r->out, "/") && !g_file_test(r->out, G_FILE_TEST_IS_DIR) &&
-                     (named_as_file || (count == 1 && !selection->suites));
+                     (named_as_file || (count == 1 && selection->cases));
     if (r->out_is_file && count > 1)
         return ac_fail(error, AC_EXIT_USAGE, "%u cases need a folder for --out, not a file", count);
     g_autofree char *folder = r->out_is_file ? g_path_get_dirname(r->out) : g_strdup(r->out);
@@ -51,24 +51,26 @@ static bool prepare_out(request *r, const ac_selection *selection, guint count, 
 ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     g_auto(ac_selection) selection = {0};
     g_auto(ac_cache_options) goldens = {0};
-    g_autofree char *out = NULL, *reference = NULL, *classes = NULL, *partials = NULL;
+    g_autofree char *out = NULL, *reference = NULL, *classes = NULL, *partials = NULL,
+                    *habits = NULL;
     const GOptionEntry entries[] = {
         AC_OPTION("out", FILENAME, &out, "PATH",
                   "A file for one case, or a folder; without it, only fill the cache"),
         AC_OPTION("reference", FILENAME, &reference, "NAME", "float64 (the default) or mpfr"),
         AC_OPTION("accuracy", FILENAME, &classes, "CLASS[:CLASS]", "The budget's class (flash)"),
         AC_OPTION("partials", FILENAME, &partials, "N[:N]", "The budget's partial sums (0)"),
+        AC_OPTION("habits", FILENAME, &habits, "NAME,...", "The budget's hardware habits (none)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_selection_add_options(&selection, options);
     ac_cache_options_add(&goldens, options);
     request r = {.cache = &goldens.cache, .accuracy = AC_DEFAULT_ACCURACY};
     if (!ac_cli_parse(cli, options, NULL, error) || !ac_cache_options_apply(&goldens, error) ||
-        !ac_cli_accuracy(&r.accuracy, classes, partials, error) ||
+        !ac_accuracy_parse(&r.accuracy, classes, partials, habits, error) ||
         (reference && !ac_parse_choice(reference, ac_maker_names, &r.maker, error)))
         return AC_EXIT_USAGE;
     r.out = out;
-    g_autoptr(GArray) cases = ac_selection_resolve(&selection, error);
+    g_autoptr(GArray) cases = ac_selection_resolve(&selection, NULL, error);
     if (!cases || !prepare_out(&r, &selection, cases->len, error))
         return AC_EXIT_USAGE;
 

@@ -11,8 +11,9 @@ ac_exit ac_command_list(ac_cli *cli, GError **error) {
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_selection_add_options(&selection, options);
-    g_autoptr(GArray) cases =
-        ac_cli_parse(cli, options, NULL, error) ? ac_selection_resolve(&selection, error) : NULL;
+    g_autoptr(GArray) cases = ac_cli_parse(cli, options, NULL, error)
+                                  ? ac_selection_resolve(&selection, NULL, error)
+                                  : NULL;
     for (guint i = 0; cases && i < cases->len; i++) {
         const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
         g_autofree char *id = ac_case_id(&entry->c);

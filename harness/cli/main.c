@@ -32,7 +32,9 @@ static void print_help(FILE *stream) {
 
 static ac_exit dispatch(char **argv, GError **error) {
     g_autoptr(GString) line = g_string_new(NULL);
-    for (char **word = argv; *word; word++)
+    ac_append_shell_word(line, argv[0]);
+    ac_append_shell_word(line, argv[1]);
+    for (char **word = argv + 2; *word; word++)
         ac_append_shell_word(line, *word);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++) {
         if (strcmp(argv[1], commands[i].name) != 0)

@@ -3,12 +3,14 @@
 #include "harness/cli/bundle.h"
 #include "harness/cli/judging.h"
 #include "harness/cli/selection.h"
+#include "harness/conduct.h"
 
 typedef struct {
     const ac_cli *cli;
     char *spec, *timeout;
     GStrv kernel_options, files;
     gboolean from_files, bisect;
+    gint reruns;
     ac_selection selection;
     ac_judging judging;
     ac_runner runner;
@@ -35,6 +37,8 @@ static json_t *repro(const run *r, const char *flag, const char *what) {
         ac_append_shell_word(g_string_append(line, " --opt"), *option);
     if (r->timeout)
         ac_append_shell_word(g_string_append(line, " --timeout"), r->timeout);
+    if (r->reruns != 1)
+        g_string_append_printf(line, " --reruns %d", r->reruns);
     ac_append_shell_word(line, flag);
     ac_append_shell_word(line, what);
     return ac_json_text(line->str + 1);
@@ -55,7 +59,8 @@ static bool keep_outputs(const run *r, const ac_inputs *inputs, const ac_tensors
 static bool run_inputs(run *r, const ac_inputs *inputs, ac_verdict *verdict, json_t *known,
                        GError **error) {
     ac_execution execution = {0};
-    bool ok = verdict->status || ac_runner_execute(&r->runner, inputs, &execution, verdict, error);
+    bool ok = verdict->status ||
+              ac_conduct_execute(&r->runner, inputs, r->reruns, &execution, verdict, error);
     g_auto(ac_tensors) outputs = execution.outputs;
     if (!ok ||
         (outputs.at[AC_O] && !ac_judging_judge(&r->judging, verdict, inputs, &outputs, error)))
@@ -103,6 +108,8 @@ static bool parse(run *r, GError **error) {
                   "Take the problems from the HDF5 files that follow"),
         AC_OPTION("timeout", FILENAME, &r->timeout, "SECONDS",
                   "The limit on each call into the kernel (60, and more for large cases)"),
+        AC_OPTION("reruns", INT, &r->reruns, "N",
+                  "How often to test each claim of determinism or batch invariance (1)"),
         AC_OPTION("bisect", NONE, &r->bisect, NULL, "Exit as `git bisect run` expects"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(r->cli, entries);
@@ -112,6 +119,8 @@ static bool parse(run *r, GError **error) {
         return false;
     if (!r->spec)
         return ac_fail(error, AC_EXIT_USAGE, "give --kernel; `attncheck kernels` lists them");
+    if (r->reruns < 0)
+        return ac_fail(error, AC_EXIT_USAGE, "--reruns cannot be negative");
     if (r->files && !r->from_files)
         return ac_fail(error, AC_EXIT_USAGE, "unexpected '%s'; files follow --inputs", *r->files);
     if (r->from_files && (!r->files || !ac_selection_is_empty(&r->selection)))
@@ -123,19 +132,22 @@ static bool parse(run *r, GError **error) {
 }
 
 ac_exit ac_command_run(ac_cli *cli, GError **error) {
-    g_auto(run) r = {.cli = cli};
-    g_autoptr(GArray) cases = NULL;
-    if (!parse(&r, error) || (!r.files && !(cases = ac_selection_resolve(&r.selection, error))))
+    g_auto(run) r = {.cli = cli, .reruns = 1};
+    if (!parse(&r, error))
         return AC_EXIT_USAGE;
-    const size_t total = cases ? cases->len : g_strv_length(r.files);
-
     g_autoptr(GError) trouble = NULL;
     if (ac_bundle_start(&r.runner, r.spec, r.kernel_options, &trouble))
         r.kernel = ac_recording_kernel(&r.runner, r.spec);
     else if (ac_error_status(trouble) == AC_EXIT_USAGE)
         g_propagate_error(error, g_steal_pointer(&trouble));
+    g_autoptr(GArray) cases =
+        *error || r.files ? NULL
+                          : ac_selection_resolve(&r.selection, r.kernel ? &r.runner : NULL, error);
+    if (!cases && (*error || !r.files))
+        return AC_EXIT_USAGE;
+    const size_t total = cases ? cases->len : g_strv_length(r.files);
     /* A kernel that will not load still gets a report, in place of an earlier run's. */
-    if (*error || !ac_judging_begin(&r.judging, cli, r.spec, r.kernel, total, error))
+    if (!ac_judging_begin(&r.judging, cli, r.spec, r.kernel, total, error))
         return AC_EXIT_USAGE;
     r.runner.process.interrupted = r.judging.interrupted;
 

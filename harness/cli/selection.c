@@ -1,5 +1,7 @@
 #include "harness/cli/selection.h"
 
+#include "base/text.h"
+#include "cases/draw.h"
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 
@@ -9,6 +11,9 @@ void ac_selection_add_options(ac_selection *s, GOptionContext *options) {
                   "A bundled suite, such as smoke or core, or a YAML file"),
         AC_OPTION("case", FILENAME_ARRAY, &s->cases, "ID",
                   "A case, such as dtype=bf16,sq=128,d=64"),
+        AC_OPTION("random", FILENAME, &s->random, "N",
+                  "N random cases, of those that the kernel accepts"),
+        AC_OPTION("seed", FILENAME, &s->seed, "S", "Which series of random cases (0)"),
         AC_OPTION("group", FILENAME_ARRAY, &s->groups, "NAME", "Only this group of the suite"),
         AC_OPTION("filter", FILENAME_ARRAY, &s->filters, "KEYS",
                   "Only cases with all of these values, such as dtype=bf16,causal=1"),
@@ -27,10 +32,12 @@ void ac_selection_clear(ac_selection *s) {
     g_strfreev(s->groups);
     g_strfreev(s->filters);
     g_strfreev(s->exclusions);
+    g_free(s->random);
+    g_free(s->seed);
 }
 
 bool ac_selection_is_empty(const ac_selection *s) {
-    return !s->suites && !s->cases && !s->groups && !s->filters && !s->exclusions;
+    return !s->suites && !s->cases && !s->groups && !s->filters && !s->exclusions && !s->random;
 }
 
 static bool gather(const ac_selection *s, GArray *all, GError **error) {
@@ -47,7 +54,9 @@ static bool gather(const ac_selection *s, GArray *all, GError **error) {
             return false;
         g_array_append_val(all, entry);
     }
-    return all->len || ac_fail(error, AC_EXIT_USAGE, "give --suite or --case");
+    if (s->seed && !s->random)
+        return ac_fail(error, AC_EXIT_USAGE, "--seed goes with --random; a case has a seed= key");
+    return all->len || s->random || ac_fail(error, AC_EXIT_USAGE, "give --suite or --case");
 }
 
 static bool check_groups(const ac_selection *s, const GArray *all, GError **error) {
@@ -76,7 +85,44 @@ static bool parse_patterns(char **texts, GArray *patterns, GError **error) {
     return true;
 }
 
-GArray *ac_selection_resolve(const ac_selection *s, GError **error) {
+/* The cases chosen so far, and what another must be to join them. */
+typedef struct {
+    GArray *chosen, *filters, *exclusions;
+    GHashTable *ids;
+} sieve;
+
+static bool passes(const sieve *v, const ac_case *c) {
+    return (!v->filters->len || ac_keys_match_any(v->filters, c)) &&
+           !ac_keys_match_any(v->exclusions, c);
+}
+
+static void choose(sieve *v, const ac_suite_entry *entry) {
+    if (g_hash_table_add(v->ids, ac_case_id(&entry->c)))
+        g_array_append_val(v->chosen, *entry);
+}
+
+static bool draw(const ac_selection *s, ac_runner *runner, sieve *v, GError **error) {
+    enum { LONGEST = 400, WIDEST = 128, PATIENCE = 100000 };
+    int64_t count = 0, seed = 0;
+    if (!ac_parse_integer(s->random, 1, 1000000, &count, error))
+        return ac_fail_in(error, "--random");
+    if (s->seed && !ac_parse_integer(s->seed, 0, UINT32_MAX, &seed, error))
+        return ac_fail_in(error, "--seed");
+    ac_suite_entry entry = {.group = g_intern_static_string("random")};
+    for (int64_t index = 0, last = 0, end = v->chosen->len + count; v->chosen->len < end; index++) {
+        if (index - last > PATIENCE)
+            return ac_fail(error, AC_EXIT_UNTESTED,
+                           "the kernel and filters refused %d random cases in a row", PATIENCE);
+        if (ac_case_draw(&entry.c, (uint32_t)seed, index, LONGEST, WIDEST) && passes(v, &entry.c) &&
+            (!runner || ac_runner_accepts(runner, &entry.c))) {
+            choose(v, &entry);
+            last = index;
+        }
+    }
+    return true;
+}
+
+GArray *ac_selection_resolve(const ac_selection *s, ac_runner *runner, GError **error) {
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GArray) filters = g_array_new(FALSE, FALSE, sizeof(ac_keys));
     g_autoptr(GArray) exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys));
@@ -87,15 +133,16 @@ GArray *ac_selection_resolve(const ac_selection *s, GError **error) {
 
     g_autoptr(GArray) chosen = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    sieve v = {chosen, filters, exclusions, ids};
     for (guint i = 0; i < all->len; i++) {
         const ac_suite_entry *entry = &g_array_index(all, ac_suite_entry, i);
         const bool in_group =
             !s->groups || (entry->group && g_strv_contains((const char **)s->groups, entry->group));
-        if (in_group && (!filters->len || ac_keys_match_any(filters, &entry->c)) &&
-            !ac_keys_match_any(exclusions, &entry->c) &&
-            g_hash_table_add(ids, ac_case_id(&entry->c)))
-            g_array_append_val(chosen, *entry);
+        if (in_group && passes(&v, &entry->c))
+            choose(&v, entry);
     }
+    if (s->random && !draw(s, runner, &v, error))
+        return NULL;
     if (chosen->len)
         return g_steal_pointer(&chosen);
     ac_fail(error, AC_EXIT_UNTESTED, "the filters leave none of the %u cases", all->len);

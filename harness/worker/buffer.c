@@ -4,43 +4,96 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
-/* Both are multiples of any page size. */
-enum { GUARD = 1 << 16, FENCE = 1 << 24 };
+/* Poison at each end; poison beside a row that is far from the rest; no access beyond the ends. */
+enum { END_GUARD = 1 << 15, ROW_GUARD = 1 << 10, FENCE = 1 << 24 };
 
-static ac_shape shape_of(const ac_buffer *buffer) {
-    const int64_t *n = buffer->spec->tensor.shape;
+static ac_shape shape_of(const ac_wire_tensor *spec) {
+    const int64_t *n = spec->tensor.shape;
     return (ac_shape){{n[0], n[1], n[2], n[3]}};
 }
 
-static size_t position(const ac_buffer *buffer, size_t element) {
-    const ac_shape at = ac_shape_index(shape_of(buffer), element);
-    return buffer->origin +
-           (size_t)(buffer->spec->element_bytes *
-                    ac_offset(&buffer->spec->tensor, at.n[0], at.n[1], at.n[2], at.n[3]));
+static size_t position(const ac_wire_tensor *spec, size_t element) {
+    const ac_shape at = ac_shape_index(shape_of(spec), element);
+    const int64_t offset =
+        spec->offset + ac_offset(&spec->tensor, at.n[0], at.n[1], at.n[2], at.n[3]);
+    return FENCE + (size_t)(offset * spec->element_bytes);
+}
+
+void *ac_buffer_data(const ac_buffer *buffer, const ac_wire_tensor *spec) {
+    return buffer->live + position(spec, 0);
+}
+
+static int by_begin(const void *left, const void *right) {
+    const ac_extent *a = left, *b = right;
+    return (a->begin > b->begin) - (a->begin < b->begin);
+}
+
+/* Widens the bytes to whole pages, and joins them to the last extent if they reach it. */
+static void add_extent(ac_buffer *buffer, size_t begin, size_t end, size_t page) {
+    const ac_extent pages = {begin / page * page, (end + page - 1) / page * page};
+    ac_extent *last = buffer->extent_count ? &buffer->extents[buffer->extent_count - 1] : NULL;
+    if (last && pages.begin >= last->begin && pages.begin <= last->end)
+        last->end = pages.end > last->end ? pages.end : last->end;
+    else
+        buffer->extents[buffer->extent_count++] = pages;
+}
+
+static bool find_extents(ac_buffer *buffer) {
+    size_t most = 2, last = FENCE;
+    for (int i = 0; i < buffer->spec_count; i++)
+        most += buffer->specs[i].owner == buffer->owner
+                    ? (size_t)ac_shape_rows(shape_of(&buffer->specs[i]))
+                    : 0;
+    if (!(buffer->extents = malloc(most * sizeof(ac_extent))))
+        return false;
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    add_extent(buffer, FENCE - END_GUARD, FENCE, page);
+    for (const ac_wire_tensor *spec = buffer->specs; spec < buffer->specs + buffer->spec_count;
+         spec++) {
+        const size_t width = (size_t)spec->tensor.shape[3], count = ac_shape_count(shape_of(spec));
+        const size_t span =
+            ((width - 1) * (size_t)spec->tensor.strides[3] + 1) * (size_t)spec->element_bytes;
+        for (size_t first = 0; spec->owner == buffer->owner && first < count; first += width) {
+            const size_t at = position(spec, first);
+            add_extent(buffer, at - ROW_GUARD, at + span + ROW_GUARD, page);
+            last = at + span > last ? at + span : last;
+        }
+    }
+    add_extent(buffer, last, last + END_GUARD, page);
+    qsort(buffer->extents, buffer->extent_count, sizeof(ac_extent), by_begin);
+    const size_t unmerged = buffer->extent_count;
+    buffer->extent_count = 0;
+    for (size_t i = 0; i < unmerged; i++)
+        add_extent(buffer, buffer->extents[i].begin, buffer->extents[i].end, page);
+    buffer->size = last + FENCE;
+    return true;
 }
 
 static char *map(const ac_buffer *buffer) {
     char *memory = mmap(NULL, buffer->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED)
         return NULL;
-    if (!mprotect(memory + buffer->begin, buffer->end - buffer->begin, PROT_READ | PROT_WRITE))
-        return memory;
-    munmap(memory, buffer->size);
-    return NULL;
+    for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
+        if (mprotect(memory + e->begin, e->end - e->begin, PROT_READ | PROT_WRITE)) {
+            munmap(memory, buffer->size);
+            return NULL;
+        }
+        /* Only a hint: it saves a fault for each page. */
+        madvise(memory + e->begin, e->end - e->begin, MADV_POPULATE_WRITE);
+    }
+    return memory;
 }
 
-bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *spec) {
-    *buffer = (ac_buffer){.spec = spec, .begin = FENCE, .origin = FENCE + GUARD};
-    const size_t last = position(buffer, ac_shape_count(shape_of(buffer)) - 1);
-    buffer->end = (last / GUARD + 2) * GUARD;
-    buffer->size = buffer->end + FENCE;
-    buffer->live = map(buffer);
-    buffer->shadow = map(buffer);
-    if (buffer->live && buffer->shadow)
-        ac_buffer_poison(buffer);
-    return buffer->live && buffer->shadow;
+bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_count, int owner) {
+    *buffer = (ac_buffer){.specs = specs, .spec_count = spec_count, .owner = owner};
+    if (!find_extents(buffer) || !(buffer->live = map(buffer)) || !(buffer->shadow = map(buffer)))
+        return false;
+    ac_buffer_poison(buffer);
+    return true;
 }
 
 void ac_buffer_clear(ac_buffer *buffer) {
@@ -48,66 +101,72 @@ void ac_buffer_clear(ac_buffer *buffer) {
         munmap(buffer->live, buffer->size);
     if (buffer->shadow)
         munmap(buffer->shadow, buffer->size);
+    free(buffer->extents);
     *buffer = (ac_buffer){0};
 }
 
 void ac_buffer_poison(const ac_buffer *buffer) {
-    uint32_t word = buffer->spec->poison;
-    for (int bytes = buffer->spec->element_bytes; bytes < 4; bytes *= 2)
+    const ac_wire_tensor *spec = &buffer->specs[buffer->owner];
+    uint32_t word = spec->poison;
+    for (int bytes = spec->element_bytes; bytes < 4; bytes *= 2)
         word |= word << 8 * bytes;
-    for (size_t at = buffer->begin; at < buffer->end; at += sizeof word)
-        memcpy(buffer->live + at, &word, sizeof word);
-    memcpy(buffer->shadow + buffer->begin, buffer->live + buffer->begin,
-           buffer->end - buffer->begin);
-}
-
-/* How many consecutive elements lie side by side. */
-static size_t run_length(const ac_buffer *buffer) {
-    const ac_tensor *t = &buffer->spec->tensor;
-    return t->strides[3] == 1 ? (size_t)t->shape[3] : 1;
-}
-
-static void transfer(const ac_buffer *buffer, char *dense, bool inward) {
-    const size_t run = run_length(buffer), width = (size_t)buffer->spec->element_bytes;
-    for (size_t element = 0; element < ac_shape_count(shape_of(buffer)); element += run) {
-        const size_t at = position(buffer, element);
-        if (inward)
-            memcpy(buffer->live + at, dense + element * width, run * width);
-        else if (dense)
-            memcpy(dense + element * width, buffer->live + at, run * width);
-        memcpy(buffer->shadow + at, buffer->live + at, run * width);
+    for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
+        uint32_t *words = (uint32_t *)(buffer->live + e->begin);
+        for (size_t n = 0, count = (e->end - e->begin) / sizeof word; n < count; n++)
+            words[n] = word;
+        memcpy(buffer->shadow + e->begin, words, e->end - e->begin);
     }
 }
 
-void ac_buffer_write(const ac_buffer *buffer, char *dense) {
-    transfer(buffer, dense, true);
+static void transfer(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense,
+                     bool inward) {
+    const size_t row = (size_t)spec->tensor.shape[3], width = (size_t)spec->element_bytes;
+    const size_t step = (size_t)spec->tensor.strides[3] * width, run = step == width ? row : 1;
+    for (size_t first = 0; first < ac_shape_count(shape_of(spec)); first += row) {
+        for (size_t e = first, at = position(spec, first); e < first + row; e += run, at += step) {
+            if (inward)
+                memcpy(buffer->live + at, dense + e * width, run * width);
+            else if (dense)
+                memcpy(dense + e * width, buffer->live + at, run * width);
+            memcpy(buffer->shadow + at, buffer->live + at, run * width);
+        }
+    }
 }
 
-void ac_buffer_accept(const ac_buffer *buffer, char *dense) {
-    transfer(buffer, dense, false);
+void ac_buffer_write(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense) {
+    transfer(buffer, spec, dense, true);
+}
+
+void ac_buffer_accept(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense) {
+    transfer(buffer, spec, dense, false);
 }
 
 /* Names the byte by the nearest element at or below it. */
 static ac_pass_status describe(const ac_buffer *buffer, size_t byte, char *message) {
-    const char *name = buffer->spec->name;
-    if (byte < buffer->origin) {
-        snprintf(message, AC_WIRE_TEXT, "wrote out of bounds, %zu bytes before %s",
-                 buffer->origin - byte, name);
+    const ac_wire_tensor *found = &buffer->specs[buffer->owner];
+    if (byte < FENCE) {
+        snprintf(message, AC_WIRE_TEXT, "wrote out of bounds, %zu bytes before %s", FENCE - byte,
+                 found->name);
         return AC_PASS_OUT_OF_BOUNDS;
     }
     size_t nearest = 0, distance = SIZE_MAX;
-    for (size_t element = 0; element < ac_shape_count(shape_of(buffer)); element++) {
-        const size_t at = position(buffer, element);
-        if (at <= byte && byte - at < distance) {
-            nearest = element;
-            distance = byte - at;
+    for (const ac_wire_tensor *spec = buffer->specs; spec < buffer->specs + buffer->spec_count;
+         spec++) {
+        for (size_t e = 0; spec->owner == buffer->owner && e < ac_shape_count(shape_of(spec));
+             e++) {
+            const size_t at = position(spec, e);
+            if (at <= byte && byte - at < distance) {
+                found = spec;
+                nearest = e;
+                distance = byte - at;
+            }
         }
     }
-    const ac_shape at = ac_shape_index(shape_of(buffer), nearest);
-    const size_t width = (size_t)buffer->spec->element_bytes;
+    const ac_shape at = ac_shape_index(shape_of(found), nearest);
+    const size_t width = (size_t)found->element_bytes;
     char element[128];
     snprintf(element, sizeof element, "%s[%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
-             name, at.n[0], at.n[1], at.n[2], at.n[3]);
+             found->name, at.n[0], at.n[1], at.n[2], at.n[3]);
     if (distance < width) {
         snprintf(message, AC_WIRE_TEXT, "changed its input %s", element);
         return AC_PASS_CHANGED_INPUT;
@@ -118,10 +177,13 @@ static ac_pass_status describe(const ac_buffer *buffer, size_t byte, char *messa
 }
 
 ac_pass_status ac_buffer_verify(const ac_buffer *buffer, char *message) {
-    size_t byte = buffer->begin;
-    if (!memcmp(buffer->live + byte, buffer->shadow + byte, buffer->end - byte))
-        return AC_PASS_DONE;
-    while (byte + 1 < buffer->end && buffer->live[byte] == buffer->shadow[byte])
-        byte++;
-    return describe(buffer, byte, message);
+    for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
+        size_t byte = e->begin;
+        if (!memcmp(buffer->live + byte, buffer->shadow + byte, e->end - byte))
+            continue;
+        while (byte + 1 < e->end && buffer->live[byte] == buffer->shadow[byte])
+            byte++;
+        return describe(buffer, byte, message);
+    }
+    return AC_PASS_DONE;
 }

@@ -18,13 +18,12 @@ typedef struct {
     fenv_t environment; /* as `open` left it */
 } worker;
 
-/* One problem. The workspace is the tensor after the job's own. */
+/* One problem. The workspace is one more tensor, after the job's own. */
 typedef struct {
     ac_wire_job job;
-    ac_wire_tensor workspace;
-    ac_buffer buffers[AC_WIRE_TENSORS + 1];
-    int buffer_count;
-    char *dense; /* room for all of the tensors, end to end */
+    int count;                          /* of tensors, with the workspace if there is one */
+    ac_buffer buffers[AC_WIRE_TENSORS]; /* by owner */
+    char *dense;                        /* room for all of the tensors, end to end */
     /* What the kernel is shown. They are copies, in case it writes to them. */
     ac_problem problem;
     ac_tensor views[AC_WIRE_TENSORS];
@@ -54,6 +53,10 @@ static void send(const worker *w, const void *data, size_t bytes) {
     }
 }
 
+static const ac_buffer *buffer_of(const task *t, int index) {
+    return &t->buffers[t->job.tensors[index].owner];
+}
+
 /* With pass -1, the problem without data. */
 static const ac_problem *show(task *t, int pass) {
     t->problem = t->job.problem;
@@ -61,13 +64,13 @@ static const ac_problem *show(task *t, int pass) {
         const ac_wire_tensor *spec = &t->job.tensors[i];
         t->views[i] = spec->tensor;
         if (spec->pass <= pass)
-            t->views[i].data = t->buffers[i].live + t->buffers[i].origin;
+            t->views[i].data = ac_buffer_data(buffer_of(t, i), spec);
         *(const ac_tensor **)((char *)&t->problem + spec->field) = &t->views[i];
     }
-    const ac_buffer *workspace = &t->buffers[t->job.tensor_count];
-    if (workspace->live) {
+    if (pass >= 0 && t->count > t->job.tensor_count) {
+        const ac_buffer *workspace = buffer_of(t, t->job.tensor_count);
         ac_buffer_poison(workspace);
-        t->problem.workspace = workspace->live + workspace->origin;
+        t->problem.workspace = ac_buffer_data(workspace, &t->job.tensors[t->job.tensor_count]);
     }
     return &t->problem;
 }
@@ -82,28 +85,31 @@ static bool query(const worker *w, task *t) {
     reply.accepted = !refusal;
     ac_plugin_text(reply.message, refusal ? refusal : reply.plan.path);
     reply.plan.path = NULL;
-    t->workspace =
-        (ac_wire_tensor){.name = "workspace",
-                         .tensor = {.shape = {1, 1, 1, (int64_t)reply.plan.workspace_bytes},
+    t->count = t->job.tensor_count + (reply.plan.workspace_bytes > 0);
+    t->job.tensors[t->job.tensor_count] =
+        (ac_wire_tensor){.owner = t->job.tensor_count,
+                         .name = "workspace",
+                         .tensor = {.shape = {1, 1, 1,
+                                              (int64_t)(reply.plan.workspace_bytes < INT64_MAX / 2
+                                                            ? reply.plan.workspace_bytes
+                                                            : INT64_MAX / 2)},
                                     .strides = {0, 0, 0, 1}},
                          .element_bytes = 1,
                          .poison = 0xFF};
     send(w, &reply, sizeof reply);
-    return reply.accepted;
+    return reply.accepted && !t->job.query_only;
 }
 
 static bool allocate(task *t) {
     size_t bytes = 1;
-    for (int i = 0; i < t->job.tensor_count; i++) {
-        bytes += ac_wire_tensor_bytes(&t->job.tensors[i]);
-        if (!ac_buffer_init(&t->buffers[t->buffer_count++], &t->job.tensors[i]))
+    for (int i = 0; i < t->count; i++) {
+        bytes += i < t->job.tensor_count ? ac_wire_tensor_bytes(&t->job.tensors[i]) : 0;
+        if (t->job.tensors[i].owner == i &&
+            !ac_buffer_init(&t->buffers[i], t->job.tensors, t->count, i))
             return false;
     }
     t->dense = malloc(bytes);
-    const int64_t workspace = t->workspace.tensor.shape[3];
-    return t->dense &&
-           (!workspace ||
-            (workspace > 0 && ac_buffer_init(&t->buffers[t->buffer_count++], &t->workspace)));
+    return t->dense;
 }
 
 /* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
@@ -120,7 +126,7 @@ static bool load_inputs(const worker *w, task *t) {
                 _exit(1);
         }
         if (allocated)
-            ac_buffer_write(&t->buffers[i], t->dense);
+            ac_buffer_write(buffer_of(t, i), &t->job.tensors[i], t->dense);
     }
     return allocated;
 }
@@ -140,16 +146,18 @@ static bool run_pass(const worker *w, task *t, int pass) {
     fflush(NULL);
 
     size_t bytes = 0;
-    for (int i = 0; i < t->buffer_count && !reply.status; i++) {
-        const ac_buffer *buffer = &t->buffers[i];
-        if (buffer->spec == &t->workspace) {
-            ac_buffer_accept(buffer, NULL);
-        } else if (buffer->spec->written && buffer->spec->pass == pass) {
-            ac_buffer_accept(buffer, t->dense + bytes);
-            bytes += ac_wire_tensor_bytes(buffer->spec);
+    for (int i = 0; i < t->count; i++) {
+        const ac_wire_tensor *spec = &t->job.tensors[i];
+        if (i == t->job.tensor_count) {
+            ac_buffer_accept(buffer_of(t, i), spec, NULL);
+        } else if (spec->written && spec->pass == pass) {
+            ac_buffer_accept(buffer_of(t, i), spec, t->dense + bytes);
+            bytes += ac_wire_tensor_bytes(spec);
         }
-        reply.status = ac_buffer_verify(buffer, reply.message);
     }
+    for (int i = 0; i < t->count && !reply.status; i++)
+        if (t->buffers[i].live)
+            reply.status = ac_buffer_verify(&t->buffers[i], reply.message);
     if (trouble && !reply.status) {
         reply.status = AC_PASS_ERROR;
         snprintf(reply.message, sizeof reply.message, "returned an error: %s", trouble);
@@ -169,7 +177,7 @@ static void serve(const worker *w, task *t) {
              sizeof(ac_wire_pass));
     else if (run_pass(w, t, 0) && t->job.problem.grad)
         run_pass(w, t, 1);
-    for (int i = 0; i < t->buffer_count; i++)
+    for (int i = 0; i < t->count; i++)
         ac_buffer_clear(&t->buffers[i]);
     free(t->dense);
 }

@@ -60,6 +60,7 @@ void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire
     ac_plugin_text(hello->device, kernel->device);
     hello->features = kernel->features;
     hello->deterministic = kernel->deterministic;
+    hello->batch_invariant = kernel->batch_invariant;
     hello->has_backward = kernel->backward != NULL;
     hello->lse_base = kernel->lse_base;
     hello->empty_lse = kernel->empty_lse;

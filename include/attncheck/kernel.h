@@ -20,12 +20,22 @@
 extern "C" {
 #endif
 
-typedef enum { AC_FP32, AC_FP16, AC_BF16 } ac_dtype;
+typedef enum {
+    AC_FP32,
+    AC_FP16,
+    AC_BF16,
+    AC_E4M3,
+    AC_E5M2,
+    AC_E4M3FNUZ,
+    AC_E5M2FNUZ,
+    AC_BOOL, /* one byte, 0 or 1 */
+    AC_INT32
+} ac_dtype;
 
 /* The axes are always [batch, head, sequence, dim]. Strides count elements, not bytes. */
 typedef struct {
     size_t size;
-    void *data; /* aligned to 256 bytes; NULL during `query` */
+    void *data; /* NULL during `query`; aligned to 256 bytes unless it shares a buffer */
     ac_dtype dtype;
     int64_t shape[4];
     int64_t strides[4];
@@ -38,8 +48,27 @@ typedef struct {
 #define AC_FEATURE_GQA (UINT64_C(1) << 3)      /* hkv != hq */
 #define AC_FEATURE_DV (UINT64_C(1) << 4)       /* dv != d */
 /* Any strides on the first three axes. A kernel that declares it gets guard bands between rows;
- * one that does not gets contiguous tensors. */
+ * one that does not gets contiguous tensors: [token, head, dim] if packed or paged. */
 #define AC_FEATURE_STRIDES (UINT64_C(1) << 5)
+#define AC_FEATURE_INNER_STRIDE (UINT64_C(1) << 6) /* strides[3] != 1 */
+#define AC_FEATURE_FP8 (UINT64_C(1) << 7)          /* of q, k and v; forward only; o is wider */
+#define AC_FEATURE_OUTPUT_DTYPE (UINT64_C(1) << 8) /* o's differs from q's */
+/* Each of the rest goes with the fields of ac_problem that name it. */
+#define AC_FEATURE_LENGTHS (UINT64_C(1) << 9)
+#define AC_FEATURE_PACKED (UINT64_C(1) << 10)
+#define AC_FEATURE_PAGED (UINT64_C(1) << 11)
+#define AC_FEATURE_SEGMENTS (UINT64_C(1) << 12)
+#define AC_FEATURE_CHUNK (UINT64_C(1) << 13)
+#define AC_FEATURE_MASK (UINT64_C(1) << 14)
+#define AC_FEATURE_BIAS (UINT64_C(1) << 15)
+#define AC_FEATURE_PREBIAS (UINT64_C(1) << 16)
+#define AC_FEATURE_DBIAS (UINT64_C(1) << 17)
+#define AC_FEATURE_ALIBI (UINT64_C(1) << 18)
+#define AC_FEATURE_SOFTCAP (UINT64_C(1) << 19)
+#define AC_FEATURE_SINKS (UINT64_C(1) << 20)
+#define AC_FEATURE_DROPOUT (UINT64_C(1) << 21)
+#define AC_FEATURE_OWN_DROPOUT (UINT64_C(1) << 22)
+#define AC_FEATURE_DESCALE (UINT64_C(1) << 23)
 
 typedef struct {
     size_t size;
@@ -60,6 +89,45 @@ typedef struct {
     const ac_tensor *dout, *dq, *dk, *dvalue;
 
     void *workspace; /* as much as the plan asked for; its contents do not last between calls */
+
+    /* The fields below are 0 or NULL unless the problem has the feature that is named. */
+
+    /* LENGTHS: int32 [b, 1, 1, 1]. Sequence n has q_lengths[n] queries and kv_lengths[n] keys, and
+     * diagonals[n] takes the place of `diagonal`. Rows past a length are padding: in an input they
+     * hold NaN or worse, and in an output they may be written or left. */
+    const ac_tensor *q_lengths, *kv_lengths, *diagonals;
+    /* PACKED, with LENGTHS: int32 [b + 1, 1, 1, 1]. q, k, v, their outputs and gradients, and lse
+     * have a batch of 1, in which sequence n begins at row starts[n]. starts[b] is the number of
+     * rows. There may be padding between sequences. */
+    const ac_tensor *q_starts, *kv_starts;
+    /* PAGED, with LENGTHS: int32 [b, 1, 1, pages of the longest]. k, v and their gradients are
+     * [pages, hkv, page size, dim], and key j of sequence n is in page page_table[n, j / size].
+     * kv_starts is then NULL. */
+    const ac_tensor *page_table;
+    /* SEGMENTS: int32 [b, 1, sq, 1] and [b, 1, skv, 1]. A query keeps the keys of its own id. */
+    const ac_tensor *q_segments, *kv_segments;
+    /* CHUNK: keep key j only if floor(j / chunk) == floor(p / chunk). */
+    int64_t chunk;
+    /* MASK (bool; true keeps), BIAS (added last; may hold -inf) and PREBIAS (added before the
+     * scale). Each is [b, hq, sq, skv], except that any axis may have size 1, and then stride 0.
+     * They are contiguous, as their gradients are. */
+    const ac_tensor *mask, *bias, *prebias;
+    /* DBIAS: `backward` writes all of their gradients. Without it, a kernel is not asked to. */
+    const ac_tensor *dbias, *dprebias;
+    /* ALIBI: fp32 [1, hq, 1, 1]. The score gets -slope * |p - j|. */
+    const ac_tensor *slopes;
+    /* SOFTCAP: the scaled score s becomes softcap * tanh(s / softcap). */
+    double softcap;
+    /* SINKS: fp32 [1, hq, 1, 1]. One more logit, which has no value; `backward` writes dsink. */
+    const ac_tensor *sink, *dsink;
+    /* DROPOUT: P is multiplied by keep / (1 - dropout), where keep is bool [b, hq, sq, skv]. A
+     * kernel that also declares OWN_DROPOUT draws its own mask from `seed`, and `forward` writes it
+     * to keep, at least where the key is not masked. */
+    double dropout;
+    const ac_tensor *keep;
+    uint64_t seed;
+    /* DESCALE: fp32 [b, hkv, 1, 1], broadcast as a bias is. The real q is q * q_descale. */
+    const ac_tensor *q_descale, *k_descale, *v_descale;
 } ac_problem;
 
 /* What a pass may round to the input dtype. Each class includes those above it in this list. */
@@ -70,6 +138,13 @@ typedef enum {
     AC_CLASS_EAGER      /* the scores and dP */
 } ac_class;
 
+/* Habits: what the hardware does beyond the class. docs/budget.md describes each. */
+#define AC_HABIT_FLUSH16 (UINT32_C(1) << 0)       /* fp16 subnormals become zero */
+#define AC_HABIT_TF32 (UINT32_C(1) << 1)          /* fp32 operands are rounded or cut to tf32 */
+#define AC_HABIT_BF16_PRODUCTS (UINT32_C(1) << 2) /* fp32 operands are rounded to bf16 */
+#define AC_HABIT_SHORT_SUM (UINT32_C(1) << 3)     /* sums of fp8 products keep 13 fraction bits */
+#define AC_HABIT_DEFERRED (UINT32_C(1) << 4)      /* the max may lag by 2^8, so fp8 P is unscaled */
+
 /* The answer to `query`. It arrives holding AC_CLASS_FLASH for both passes, and otherwise zero. */
 typedef struct {
     size_t size;
@@ -79,6 +154,7 @@ typedef struct {
      * steps, dK and dV per query head. */
     int32_t forward_partials, backward_partials;
     const char *path; /* optional, for the report: which of its code paths the kernel will take */
+    uint32_t habits;
 } ac_plan;
 
 /* One --opt key=value. */
@@ -94,7 +170,8 @@ typedef struct ac_kernel {
     const char *name, *version;
     const char *device; /* what it runs on, for the report */
     uint64_t features;
-    int32_t deterministic; /* the same problem always gives the same bits */
+    int32_t deterministic;   /* the same problem always gives the same bits */
+    int32_t batch_invariant; /* a sequence's bits do not depend on the others in its batch */
     /* With AC_LSE_NONE, lse is not judged, and is the kernel's own to carry into `backward`. */
     ac_lse_base lse_base;
     float empty_lse; /* what it writes as the LSE of a row that keeps no key */
@@ -157,31 +234,60 @@ static inline uint16_t ac_to_bf16(float x) {
     return (uint16_t)((bits + 0x7FFFU + (bits >> 16 & 1)) >> 16);
 }
 
-/* The nearest value that the dtype holds. */
+static inline float ac_from_fp8(ac_dtype dtype, uint8_t bits) {
+    const int fnuz = dtype == AC_E4M3FNUZ || dtype == AC_E5M2FNUZ;
+    if ((fnuz && bits == 0x80) || (dtype == AC_E4M3 && (bits & 0x7F) == 0x7F))
+        return NAN;
+    if (dtype == AC_E5M2)
+        return ac_from_fp16((uint16_t)(bits << 8));
+    const int width = dtype == AC_E5M2FNUZ ? 2 : 3, bias = (width == 2 ? 15 : 7) + fnuz;
+    const int exponent = (bits & 0x7F) >> width, fraction = bits & ((1 << width) - 1);
+    const float x = exponent ? ldexpf((float)(fraction + (1 << width)), exponent - bias - width)
+                             : ldexpf((float)fraction, 1 - bias - width);
+    return bits & 0x80 ? -x : x;
+}
+
+/* The nearest value that a float dtype holds. For fp8, x must be within its range. */
 static inline float ac_round(ac_dtype dtype, float x) {
     if (dtype == AC_FP32)
         return x;
-    return dtype == AC_FP16 ? ac_from_fp16(ac_to_fp16(x))
-                            : ac_from_bits((uint32_t)ac_to_bf16(x) << 16);
+    if (dtype == AC_FP16)
+        return ac_from_fp16(ac_to_fp16(x));
+    if (dtype == AC_BF16)
+        return ac_from_bits((uint32_t)ac_to_bf16(x) << 16);
+    const float relative = dtype == AC_E4M3 || dtype == AC_E4M3FNUZ ? 0.125F : 0.25F;
+    const float step =
+        fmaxf(ac_from_bits(ac_to_bits(x) & 0x7F800000U) * relative, ac_from_fp8(dtype, 1));
+    return rintf(x / step) * step;
 }
 
 static inline int64_t ac_offset(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e) {
     return b * t->strides[0] + h * t->strides[1] + s * t->strides[2] + e * t->strides[3];
 }
 
+static inline int32_t ac_load_int(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e) {
+    const int64_t at = ac_offset(t, b, h, s, e);
+    return t->dtype == AC_BOOL ? ((const uint8_t *)t->data)[at] : ((const int32_t *)t->data)[at];
+}
+
 static inline float ac_load(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e) {
     const int64_t at = ac_offset(t, b, h, s, e);
     if (t->dtype == AC_FP32)
         return ((const float *)t->data)[at];
+    if (t->dtype > AC_BF16)
+        return ac_from_fp8(t->dtype, ((const uint8_t *)t->data)[at]);
     const uint16_t bits = ((const uint16_t *)t->data)[at];
     return t->dtype == AC_FP16 ? ac_from_fp16(bits) : ac_from_bits((uint32_t)bits << 16);
 }
 
+/* For any output: fp32, fp16, bf16 or bool. */
 static inline void ac_store(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e,
                             float x) {
     const int64_t at = ac_offset(t, b, h, s, e);
     if (t->dtype == AC_FP32)
         ((float *)t->data)[at] = x;
+    else if (t->dtype == AC_BOOL)
+        ((uint8_t *)t->data)[at] = x != 0;
     else
         ((uint16_t *)t->data)[at] = t->dtype == AC_FP16 ? ac_to_fp16(x) : ac_to_bf16(x);
 }

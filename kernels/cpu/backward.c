@@ -13,18 +13,39 @@ void cpu_differentiate(const cpu_head *head, cpu_tile *tile) {
     const int64_t dv = head->problem->dv;
     cpu_multiply(head, CPU_TRANSPOSE_B, tile->rows, tile->cols, dv, head->dout + tile->i * dv,
                  head->v + tile->j * dv, 0, tile->ds);
+    if (cpu_is_eager(head))
+        cpu_round_to_input(head, tile->ds, tile->rows * tile->cols);
+    head->cpu->stages.drop(head, tile, tile->ds);
     for (int64_t r = 0; r < tile->rows; r++) {
         const float lse = head->lse[tile->i + r] * head->base, delta = head->delta[tile->i + r];
         for (int64_t n = r * tile->cols; n < (r + 1) * tile->cols; n++) {
             tile->s[n] = tile->s[n] == -INFINITY ? 0 : cpu_exp(head, tile->s[n] - lse);
-            tile->ds[n] = tile->s[n] * (tile->ds[n] - delta);
+            tile->ds[n] = tile->s[n] * (tile->ds[n] * head->keep_scale - delta);
         }
     }
+}
+
+/* `sums` is laid out as the gradient is, whose broadcast axes have stride 0. */
+static void add_to_bias(const cpu_head *head, const cpu_tile *tile, const ac_tensor *gradient,
+                        float factor, float *sums) {
+    for (int64_t r = 0; gradient && r < tile->rows; r++)
+        for (int64_t x = 0; x < tile->cols; x++)
+            sums[ac_offset(gradient, head->b, head->h, tile->i + r, tile->j + x)] +=
+                factor * tile->ds[r * tile->cols + x];
+}
+
+void cpu_unwind(const cpu_head *head, cpu_tile *tile) {
+    const ac_problem *p = head->problem;
+    add_to_bias(head, tile, p->dbias, 1, head->dbias);
+    for (int64_t n = 0; p->softcap > 0 && n < tile->rows * tile->cols; n++)
+        tile->ds[n] *= tile->slope[n];
+    add_to_bias(head, tile, p->dprebias, head->scale, head->dprebias);
 }
 
 void cpu_distribute(const cpu_head *head, cpu_tile *tile) {
     const int64_t d = head->problem->d, dv = head->problem->dv, rows = tile->rows,
                   cols = tile->cols;
+    head->cpu->stages.drop(head, tile, tile->s);
     head->cpu->stages.round(head, tile->s, rows * cols);
     head->cpu->stages.round(head, tile->ds, rows * cols);
     cpu_multiply(head, CPU_TRANSPOSE_A, cols, dv, rows, tile->s, head->dout + tile->i * dv, 1,
@@ -48,15 +69,19 @@ static void differentiate_head(const cpu_head *head, cpu_tile *tile) {
     stages->load(head, p->dout, head->h, head->sq, head->dout);
     stages->load(head, p->lse, head->h, head->sq, head->lse);
     stages->delta(head);
+    cpu_narrow(head, head->dout, head->sq * p->dv);
+    for (int64_t i = 0; p->sink && i < head->sq; i++)
+        head->dsink[head->h] -=
+            expf(ac_load(p->sink, 0, head->h, 0, 0) - head->lse[i]) * head->delta[i];
     memset(head->dq, 0, (size_t)(head->sq * p->d) * sizeof(float));
     for (tile->i = 0; tile->i < head->sq; tile->i += options->tile_q) {
         tile->rows = cpu_min(options->tile_q, head->sq - tile->i);
         const cpu_span keys = cpu_tile_keys(head, tile);
         for (tile->j = keys.begin; tile->j < keys.end; tile->j += options->tile_k) {
             tile->cols = cpu_min(options->tile_k, keys.end - tile->j);
-            stages->score(head, tile);
-            stages->mask(head, tile);
+            cpu_logits(head, tile);
             stages->differentiate(head, tile);
+            stages->unwind(head, tile);
             stages->distribute(head, tile);
         }
     }
@@ -74,13 +99,22 @@ static void differentiate_group(cpu_head *head, cpu_tile *tile, int64_t b, int64
         cpu_begin_head(head, b, h);
         differentiate_head(head, tile);
         if (head->cpu->options.round_partials) {
-            cpu_round(head, head->dk, head->skv * p->d);
-            cpu_round(head, head->dv, head->skv * p->dv);
+            cpu_round_to_input(head, head->dk, head->skv * p->d);
+            cpu_round_to_input(head, head->dv, head->skv * p->dv);
         }
     }
     scale_all(head->dk, head->skv * p->d, head->scale);
+    scale_all(head->dv, head->skv * p->dv, head->keep_scale);
     head->cpu->stages.store(head, head->dk, kv_head, head->skv, p->dk);
     head->cpu->stages.store(head, head->dv, kv_head, head->skv, p->dvalue);
+}
+
+static void store_whole(const float *sums, const ac_tensor *to) {
+    if (!to)
+        return;
+    const ac_tensor flat = {.data = to->data, .dtype = to->dtype, .strides = {0, 0, 0, 1}};
+    for (int64_t n = 0; n < cpu_count(to); n++)
+        ac_store(&flat, 0, 0, 0, n, sums[n]);
 }
 
 const char *cpu_backward(void *state, const ac_problem *problem) {
@@ -88,8 +122,14 @@ const char *cpu_backward(void *state, const ac_problem *problem) {
     cpu_tile tile = {0};
     cpu_running unused;
     cpu_lay_out(&head, &tile, &unused);
+    memset(head.dbias, 0, (size_t)cpu_count(problem->dbias) * sizeof(float));
+    memset(head.dprebias, 0, (size_t)cpu_count(problem->dprebias) * sizeof(float));
+    memset(head.dsink, 0, (size_t)problem->hq * sizeof(float));
     for (int64_t b = 0; b < problem->b; b++)
         for (int64_t kv_head = 0; kv_head < problem->hkv; kv_head++)
             differentiate_group(&head, &tile, b, kv_head);
+    store_whole(head.dbias, problem->dbias);
+    store_whole(head.dprebias, problem->dprebias);
+    store_whole(head.dsink, problem->dsink);
     return NULL;
 }

@@ -10,12 +10,17 @@
 /* docs/kernels.md describes each. */
 typedef struct {
     int64_t tile_q, tile_k, splits;
-    int64_t exp2, prescale, round_partials;
+    int64_t exp2, prescale, eager, round_partials, own_dropout;
+    int64_t flush16, tf32, bf16_products, truncate, defer;
 } cpu_options;
 
 typedef struct {
     int64_t begin, end;
 } cpu_span;
+
+typedef struct {
+    int64_t b, s;
+} cpu_place;
 
 /* One query head of one sequence, with its tensors unpacked to dense fp32. */
 typedef struct {
@@ -25,15 +30,21 @@ typedef struct {
     int64_t b, h, kv_head, sq, skv, diagonal;
     float scale; /* from a dot product to a score */
     float base;  /* from a score to what the exponential takes: 1, or log2(e) */
+    float qk_descale, v_descale;
+    float p_scale;    /* fp8 P is multiplied by this before it is rounded */
+    float keep_scale; /* 1 / (1 - dropout) */
     float *q, *k, *v;
     float *scaled_q; /* what the scores are made from: q, unless it is pre-scaled */
     float *o, *dout, *lse, *delta, *dq, *dk, *dv;
+    float *dbias, *dprebias, *dsink; /* whole tensors, summed over all heads */
+    float *spare;                    /* for one product */
 } cpu_head;
 
 typedef struct {
     int64_t i, j, rows, cols;
-    float *s;  /* logits times `base`, then P */
-    float *ds; /* dP, then dS */
+    float *s;     /* logits times `base`, then P */
+    float *ds;    /* dP, then dS */
+    float *slope; /* of the softcap */
 } cpu_tile;
 
 /* The online softmax of a tile's rows, part of the way along the keys. */
@@ -42,15 +53,21 @@ typedef struct {
 } cpu_running;
 
 typedef struct {
-    /* Fills in kv_head, the lengths, the diagonal and the scale. */
+    /* Fills in kv_head, the lengths, the diagonal and the scales. */
     void (*locate)(cpu_head *head);
+    /* Finds token s of a tensor: its index on the batch and sequence axes. */
+    cpu_place (*place)(const cpu_head *head, const ac_tensor *tensor, int64_t s);
     void (*load)(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
     void (*store)(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                   const ac_tensor *to);
     /* The keys that query i may keep. */
     cpu_span (*keys)(const cpu_head *head, int64_t i);
     void (*score)(const cpu_head *head, cpu_tile *tile);
+    void (*cap)(const cpu_head *head, cpu_tile *tile);
+    void (*bias)(const cpu_head *head, cpu_tile *tile);
     void (*mask)(const cpu_head *head, cpu_tile *tile);
+    /* Applies dropout to P or dP. */
+    void (*drop)(const cpu_head *head, const cpu_tile *tile, float *x);
     /* Rounds P or dS for its product. */
     void (*round)(const cpu_head *head, float *x, int64_t count);
 
@@ -62,9 +79,14 @@ typedef struct {
     /* Folds one split of the keys into the rows' O and LSE. */
     void (*merge)(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
 
+    /* Folds the sink into the head's O and LSE. */
+    void (*sink)(const cpu_head *head);
+
     void (*delta)(const cpu_head *head);
     /* Rebuilds P from LSE, and forms dS. */
     void (*differentiate)(const cpu_head *head, cpu_tile *tile);
+    /* Takes dS back through the biases and the cap, to the gradient of the scaled products. */
+    void (*unwind)(const cpu_head *head, cpu_tile *tile);
     /* Adds the tile to dQ, dK and dV. */
     void (*distribute)(const cpu_head *head, cpu_tile *tile);
 } cpu_stages;
@@ -84,19 +106,25 @@ const char *cpu_backward(void *state, const ac_problem *problem);
 
 /* The stages, as the table has them by default. */
 void cpu_locate(cpu_head *head);
+cpu_place cpu_find(const cpu_head *head, const ac_tensor *tensor, int64_t s);
 void cpu_load(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
 void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                const ac_tensor *to);
 cpu_span cpu_keys(const cpu_head *head, int64_t i);
 void cpu_score(const cpu_head *head, cpu_tile *tile);
+void cpu_cap(const cpu_head *head, cpu_tile *tile);
+void cpu_bias(const cpu_head *head, cpu_tile *tile);
+void cpu_drop(const cpu_head *head, const cpu_tile *tile, float *x);
 void cpu_mask(const cpu_head *head, cpu_tile *tile);
 void cpu_round(const cpu_head *head, float *x, int64_t count);
 void cpu_rescale(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
 void cpu_exponentiate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
 void cpu_accumulate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
 void cpu_merge(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+void cpu_sink(const cpu_head *head);
 void cpu_delta(const cpu_head *head);
 void cpu_differentiate(const cpu_head *head, cpu_tile *tile);
+void cpu_unwind(const cpu_head *head, cpu_tile *tile);
 void cpu_distribute(const cpu_head *head, cpu_tile *tile);
 
 /* Carves the workspace into a head's arrays, and returns the bytes that they take. */
@@ -104,6 +132,38 @@ size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running);
 
 /* Locates head h of batch entry b, and loads its Q, K and V. */
 void cpu_begin_head(cpu_head *head, int64_t b, int64_t h);
+
+/* Runs the stages from Q and K to masked logits. */
+void cpu_logits(const cpu_head *head, cpu_tile *tile);
+
+/* With own_dropout, draws the mask and writes it to `keep`. */
+void cpu_draw_mask(const ac_problem *problem);
+
+/* Rounds to the input dtype, as the hardware would. */
+void cpu_round_to_input(const cpu_head *head, float *x, int64_t count);
+
+/* What the hardware does to an input of a product. */
+void cpu_narrow(const cpu_head *head, float *x, int64_t count);
+
+/* The habits that the options call for on this problem. */
+uint32_t cpu_habits(const cpu_options *options, const ac_problem *problem);
+
+static inline bool cpu_is_fp8(const ac_problem *problem) {
+    return problem->features & AC_FEATURE_FP8;
+}
+
+/* fp8 has too few bits for either. */
+static inline bool cpu_prescales(const cpu_head *head) {
+    return head->cpu->options.prescale && !cpu_is_fp8(head->problem);
+}
+
+static inline bool cpu_is_eager(const cpu_head *head) {
+    return head->cpu->options.eager && !cpu_is_fp8(head->problem);
+}
+
+static inline int64_t cpu_count(const ac_tensor *t) {
+    return t ? t->shape[0] * t->shape[1] * t->shape[2] * t->shape[3] : 0;
+}
 
 /* The keys that any of the tile's rows may keep, from the start of a tile. */
 cpu_span cpu_tile_keys(const cpu_head *head, const cpu_tile *tile);
@@ -114,7 +174,7 @@ void cpu_multiply(const cpu_head *head, cpu_order order, int64_t m, int64_t n, i
                   const float *a, const float *b, float beta, float *c);
 
 static inline float cpu_exp(const cpu_head *head, float x) {
-    return head->cpu->options.exp2 ? exp2f(x) : expf(x);
+    return head->base == 1 ? expf(x) : exp2f(x);
 }
 
 static inline int64_t cpu_min(int64_t a, int64_t b) {

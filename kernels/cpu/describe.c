@@ -4,6 +4,14 @@
 #include <cblas.h>
 #include <stdlib.h>
 
+#define FEATURES                                                                           \
+    (AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |        \
+     AC_FEATURE_DV | AC_FEATURE_STRIDES | AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 |       \
+     AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | AC_FEATURE_PACKED | AC_FEATURE_PAGED | \
+     AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | AC_FEATURE_MASK | AC_FEATURE_BIAS |          \
+     AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS | AC_FEATURE_ALIBI | AC_FEATURE_SOFTCAP |       \
+     AC_FEATURE_SINKS | AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE)
+
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;
     const struct {
@@ -11,9 +19,19 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         int64_t *value;
         bool flag;
     } known[] = {
-        {"tile_q", &o->tile_q, false},    {"tile_k", &o->tile_k, false},
-        {"splits", &o->splits, false},    {"exp2", &o->exp2, true},
-        {"prescale", &o->prescale, true}, {"round_partials", &o->round_partials, true},
+        {"tile_q", &o->tile_q, false},
+        {"tile_k", &o->tile_k, false},
+        {"splits", &o->splits, false},
+        {"exp2", &o->exp2, true},
+        {"prescale", &o->prescale, true},
+        {"round_partials", &o->round_partials, true},
+        {"eager", &o->eager, true},
+        {"own_dropout", &o->own_dropout, true},
+        {"flush16", &o->flush16, true},
+        {"tf32", &o->tf32, true},
+        {"bf16_products", &o->bf16_products, true},
+        {"truncate", &o->truncate, true},
+        {"defer", &o->defer, true},
     };
     for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
         if (strcmp(option->key, known[n].key) != 0)
@@ -21,11 +39,13 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         char *end = NULL;
         const int64_t value = *known[n].value = strtoll(option->value, &end, 10);
         const bool number = end != option->value && !*end;
+        table->features = FEATURES | (o->own_dropout ? AC_FEATURE_OWN_DROPOUT : 0);
         if (known[n].flag)
             return number && (value == 0 || value == 1) ? NULL : "it must be 0 or 1";
         return number && value >= 1 && value <= 65536 ? NULL : "it must be from 1 to 65536";
     }
-    return "the options are tile_q, tile_k, splits, exp2, prescale and round_partials";
+    return "the options are tile_q, tile_k, splits, exp2, prescale, eager, round_partials, "
+           "own_dropout, flush16, tf32, bf16_products, truncate and defer";
 }
 
 static const char *cpu_open(ac_kernel *table) {
@@ -39,8 +59,10 @@ const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan) {
     cpu_head head = {.cpu = state, .problem = problem};
     const cpu_options *options = &head.cpu->options;
     plan->workspace_bytes = cpu_lay_out(&head, &(cpu_tile){0}, &(cpu_running){0});
-    plan->forward_class = plan->backward_class =
-        options->prescale ? AC_CLASS_PRESCALED : AC_CLASS_FLASH;
+    plan->forward_class = plan->backward_class = cpu_is_eager(&head)    ? AC_CLASS_EAGER
+                                                 : cpu_prescales(&head) ? AC_CLASS_PRESCALED
+                                                                        : AC_CLASS_FLASH;
+    plan->habits = cpu_habits(options, problem);
     if (options->round_partials) {
         plan->forward_partials = (int32_t)options->splits;
         plan->backward_partials = (int32_t)(problem->hq / problem->hkv);
@@ -52,18 +74,35 @@ const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan) {
 void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
     *cpu = (cpu_kernel){
         .options = {.tile_q = 64, .tile_k = 64, .splits = 1},
-        .stages = {cpu_locate, cpu_load, cpu_store, cpu_keys, cpu_score, cpu_mask, cpu_round,
-                   cpu_rescale, cpu_exponentiate, cpu_accumulate, cpu_merge, cpu_delta,
-                   cpu_differentiate, cpu_distribute},
+        .stages = {.locate = cpu_locate,
+                   .place = cpu_find,
+                   .load = cpu_load,
+                   .store = cpu_store,
+                   .keys = cpu_keys,
+                   .score = cpu_score,
+                   .cap = cpu_cap,
+                   .bias = cpu_bias,
+                   .mask = cpu_mask,
+                   .drop = cpu_drop,
+                   .round = cpu_round,
+                   .rescale = cpu_rescale,
+                   .exponentiate = cpu_exponentiate,
+                   .accumulate = cpu_accumulate,
+                   .merge = cpu_merge,
+                   .sink = cpu_sink,
+                   .delta = cpu_delta,
+                   .differentiate = cpu_differentiate,
+                   .unwind = cpu_unwind,
+                   .distribute = cpu_distribute},
     };
     *table = (ac_kernel){
         .size = sizeof *table,
         .name = "cpu",
         .version = AC_VERSION,
         .device = "CPU",
-        .features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |
-                    AC_FEATURE_DV | AC_FEATURE_STRIDES,
+        .features = FEATURES,
         .deterministic = 1,
+        .batch_invariant = 1,
         .lse_base = AC_LSE_NATURAL,
         .empty_lse = -INFINITY,
         .state = cpu,

@@ -1,8 +1,6 @@
 /* Getting one head into and out of the workspace. */
 #include "cpu.h"
 
-#include <cblas.h>
-
 size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running) {
     const ac_problem *p = head->problem;
     const cpu_options *options = &head->cpu->options;
@@ -11,14 +9,27 @@ size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running) {
         float **array;
         int64_t count;
     } arrays[] = {
-        {&head->q, p->sq * p->d},    {&head->scaled_q, p->sq * p->d},
-        {&head->k, p->skv * p->d},   {&head->v, p->skv * p->dv},
-        {&head->o, p->sq * p->dv},   {&head->dout, p->sq * p->dv},
-        {&head->lse, p->sq},         {&head->delta, p->sq},
-        {&head->dq, p->sq * p->d},   {&head->dk, p->skv * p->d},
-        {&head->dv, p->skv * p->dv}, {&tile->s, rows * cols},
-        {&tile->ds, rows * cols},    {&running->top, rows},
-        {&running->total, rows},     {&running->sum, rows * p->dv},
+        {&head->q, p->sq * p->d},
+        {&head->scaled_q, p->sq * p->d},
+        {&head->k, p->skv * p->d},
+        {&head->v, p->skv * p->dv},
+        {&head->o, p->sq * p->dv},
+        {&head->dout, p->sq * p->dv},
+        {&head->lse, p->sq},
+        {&head->delta, p->sq},
+        {&head->dq, p->sq * p->d},
+        {&head->dk, p->skv * p->d},
+        {&head->dv, p->skv * p->dv},
+        {&tile->s, rows * cols},
+        {&tile->ds, rows * cols},
+        {&running->top, rows},
+        {&running->total, rows},
+        {&running->sum, rows * p->dv},
+        {&tile->slope, rows * cols},
+        {&head->dbias, cpu_count(p->dbias)},
+        {&head->dprebias, cpu_count(p->dprebias)},
+        {&head->dsink, p->hq},
+        {&head->spare, cpu_max(rows, cols) * cpu_max(cols, cpu_max(p->d, p->dv))},
     };
     size_t used = 0;
     for (size_t n = 0; n < sizeof arrays / sizeof *arrays; n++) {
@@ -28,35 +39,56 @@ size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running) {
     return used * sizeof(float);
 }
 
+static float descale(const cpu_head *head, const ac_tensor *t) {
+    return t ? ac_load(t, head->b, head->kv_head, 0, 0) : 1;
+}
+
 void cpu_locate(cpu_head *head) {
     const ac_problem *p = head->problem;
     head->kv_head = head->h / (p->hq / p->hkv);
-    head->sq = p->sq;
-    head->skv = p->skv;
-    head->diagonal = p->diagonal;
+    head->sq = p->q_lengths ? ac_load_int(p->q_lengths, head->b, 0, 0, 0) : p->sq;
+    head->skv = p->kv_lengths ? ac_load_int(p->kv_lengths, head->b, 0, 0, 0) : p->skv;
+    head->diagonal = p->diagonals ? ac_load_int(p->diagonals, head->b, 0, 0, 0) : p->diagonal;
     head->scale = (float)p->scale;
-    head->base = head->cpu->options.exp2 ? (float)M_LOG2E : 1;
+    /* A bias at the lowest float would overflow in base 2, and eager rounds natural scores. */
+    head->base = head->cpu->options.exp2 && !p->bias && !cpu_is_eager(head) ? (float)M_LOG2E : 1;
+    head->qk_descale = descale(head, p->q_descale) * descale(head, p->k_descale);
+    head->v_descale = descale(head, p->v_descale);
+    const float p_scale = p->q->dtype == AC_E4M3FNUZ ? 128 : 256;
+    head->p_scale = !cpu_is_fp8(p) ? 1 : head->cpu->options.defer ? p_scale / 256 : p_scale;
+    head->keep_scale = (float)(1 / (1 - p->dropout));
+}
+
+cpu_place cpu_find(const cpu_head *head, const ac_tensor *tensor, int64_t s) {
+    const ac_problem *p = head->problem;
+    const bool of_keys = tensor == p->k || tensor == p->v || tensor == p->dk || tensor == p->dvalue;
+    const ac_tensor *starts = of_keys ? p->kv_starts : p->q_starts;
+    if (of_keys && p->page_table)
+        return (cpu_place){ac_load_int(p->page_table, head->b, 0, 0, s / tensor->shape[2]),
+                           s % tensor->shape[2]};
+    return starts ? (cpu_place){0, ac_load_int(starts, head->b, 0, 0, 0) + s}
+                  : (cpu_place){head->b, s};
 }
 
 void cpu_load(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to) {
     const ac_tensor t = *from;
-    for (int64_t s = 0; s < rows; s++)
+    for (int64_t s = 0; s < rows; s++) {
+        const cpu_place at = head->cpu->stages.place(head, from, s);
         for (int64_t e = 0; e < t.shape[3]; e++)
-            *to++ = ac_load(&t, head->b, h, s, e);
+            *to++ = ac_load(&t, at.b, h, at.s, e);
+    }
 }
 
 void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                const ac_tensor *to) {
     const ac_tensor t = *to;
-    for (int64_t s = 0; s < rows; s++)
-        for (int64_t e = 0; e < t.shape[3]; e++)
-            ac_store(&t, head->b, h, s, e, *from++);
-}
-
-void cpu_round(const cpu_head *head, float *x, int64_t count) {
-    const ac_dtype dtype = head->problem->q->dtype;
-    for (int64_t n = 0; n < count; n++)
-        x[n] = ac_round(dtype, x[n]);
+    const bool flush =
+        t.dtype == AC_FP16 && cpu_habits(&head->cpu->options, head->problem) & AC_HABIT_FLUSH16;
+    for (int64_t s = 0; s < rows; s++) {
+        const cpu_place at = head->cpu->stages.place(head, to, s);
+        for (int64_t e = 0; e < t.shape[3]; e++, from++)
+            ac_store(&t, at.b, h, at.s, e, flush && fabsf(*from) < 0x1p-14F ? 0 : *from);
+    }
 }
 
 void cpu_begin_head(cpu_head *head, int64_t b, int64_t h) {
@@ -68,16 +100,10 @@ void cpu_begin_head(cpu_head *head, int64_t b, int64_t h) {
     stages->load(head, p->q, h, head->sq, head->q);
     stages->load(head, p->k, head->kv_head, head->skv, head->k);
     stages->load(head, p->v, head->kv_head, head->skv, head->v);
-    const float factor = head->cpu->options.prescale ? head->scale * head->base : 1;
-    for (int64_t n = 0; n < head->sq * p->d; n++)
-        head->scaled_q[n] = ac_round(p->q->dtype, head->q[n] * factor);
-}
-
-void cpu_multiply(const cpu_head *head, cpu_order order, int64_t m, int64_t n, int64_t k,
-                  const float *a, const float *b, float beta, float *c) {
-    (void)head;
-    const bool flip_a = order == CPU_TRANSPOSE_A, flip_b = order == CPU_TRANSPOSE_B;
-    cblas_sgemm(CblasRowMajor, flip_a ? CblasTrans : CblasNoTrans,
-                flip_b ? CblasTrans : CblasNoTrans, (int)m, (int)n, (int)k, 1, a,
-                (int)(flip_a ? m : k), b, (int)(flip_b ? k : n), beta, c, (int)n);
+    cpu_narrow(head, head->q, head->sq * p->d);
+    cpu_narrow(head, head->k, head->skv * p->d);
+    cpu_narrow(head, head->v, head->skv * p->dv);
+    memcpy(head->scaled_q, head->q, (size_t)(head->sq * p->d) * sizeof(float));
+    for (int64_t n = 0; cpu_prescales(head) && n < head->sq * p->d; n++)
+        head->scaled_q[n] = ac_round(p->q->dtype, head->q[n] * (head->scale * head->base));
 }

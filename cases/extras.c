@@ -1,0 +1,95 @@
+#include "cases/extras.h"
+
+#include "cases/random.h"
+#include "cases/slot.h"
+
+typedef const ac_fill_point *point;
+
+static ac_random stream(point at, int slot) {
+    return (ac_random){at->seed, (uint32_t)slot << 8};
+}
+
+static double uniform(point at) {
+    return ac_random_uniform(stream(at, at->slot), at->b, at->h, at->s, at->e);
+}
+
+static double normal(point at) {
+    return ac_random_normal(stream(at, at->slot), at->b, at->h, at->s, at->e);
+}
+
+/* Three keys in four are kept, at random. Of every 16 queries, one keeps only the last key and,
+ * with `empty_rows`, one keeps none. */
+static bool pattern_keeps(point at, int broadcast, bool empty_rows) {
+    if (ac_axis_is_full(broadcast, 2) && at->s % 16 == 0)
+        return at->e == at->width - 1;
+    if (empty_rows && at->s % 16 == 3)
+        return false;
+    /* A broadcast tensor's first entry may be its only one. */
+    return uniform(at) < 0.75 || at->b + at->h + at->s + at->e == 0;
+}
+
+static double mask(const ac_case *c, point at) {
+    return pattern_keeps(at, c->mask, true);
+}
+
+static double bias(const ac_case *c, point at) {
+    if (c->biasfill == AC_BIAS_NORMAL)
+        return normal(at);
+    /* No fp32 kernel can resolve a row that is all at the lowest float, so one head has them. */
+    if (pattern_keeps(at, c->bias, c->biasfill != AC_BIAS_LOWEST || at->b + at->h == 0))
+        return 0;
+    if (c->biasfill == AC_BIAS_LOWEST)
+        return -ac_dtype_format((ac_dtype)c->biasdtype)->max;
+    return c->biasfill == AC_BIAS_INF ? -INFINITY : -10000;
+}
+
+static double prebias(const ac_case *c, point at) {
+    return normal(at) * sqrt((double)c->d);
+}
+
+/* ALiBi's own: 2^(-8(h+1)/n), where n is the largest power of two within hq; past n, the odd steps
+ * of the series for 2n. Square roots are correctly rounded everywhere, unlike pow. */
+static double slope(const ac_case *c, point at) {
+    int64_t n = 1;
+    double half_step = 0x1p-4;
+    for (; 2 * n <= c->hq; n *= 2)
+        half_step = sqrt(half_step);
+    double value = 1;
+    for (int64_t steps = at->h < n ? 2 * (at->h + 1) : 2 * (at->h - n) + 1; steps; steps /= 2) {
+        value *= steps % 2 ? half_step : 1;
+        half_step *= half_step;
+    }
+    return value;
+}
+
+/* Large enough to take a good share of the weight from a few hundred keys. */
+static double sink(const ac_case *c G_GNUC_UNUSED, point at) {
+    return 4 + normal(at);
+}
+
+static double keep(const ac_case *c, point at) {
+    return uniform(at) >= c->dropout;
+}
+
+/* Queries and keys are cut at the same random fractions of their lengths. */
+static double segment(const ac_case *c, point at) {
+    int64_t id = 0;
+    for (int64_t cut = 1; cut < c->segments; cut++)
+        id += ac_random_uniform(stream(at, AC_Q_SEGMENTS), at->b, 0, cut, 0) * (double)at->length <=
+              (double)at->s;
+    return (double)id;
+}
+
+static double descale(const ac_case *c G_GNUC_UNUSED, point at) {
+    return 0.2 + 0.5 * uniform(at);
+}
+
+double ac_extra_value(const ac_case *c, const ac_fill_point *at) {
+    static double (*const makers[AC_FIRST_OUTPUT])(const ac_case *, point) = {
+        [AC_MASK] = mask,          [AC_BIAS] = bias,           [AC_PREBIAS] = prebias,
+        [AC_SLOPES] = slope,       [AC_SINK] = sink,           [AC_KEEP] = keep,
+        [AC_Q_SEGMENTS] = segment, [AC_KV_SEGMENTS] = segment, [AC_Q_DESCALE] = descale,
+        [AC_K_DESCALE] = descale,  [AC_V_DESCALE] = descale,
+    };
+    return makers[at->slot](c, at);
+}

@@ -1,0 +1,80 @@
+#include "cases/rules.h"
+
+#include "cases/slot.h"
+
+#include <inttypes.h>
+
+#define MAX_ELEMENTS 0x1p36
+
+/* Each row of a `far` tensor is a mapping of its own, and a process has only so many. */
+enum { MAX_FAR_LENGTH = 1024 };
+
+static bool settle_lengths(ac_lengths *lengths, const char *name, int64_t b, int64_t padded,
+                           GError **error) {
+    if (lengths->count && lengths->count != b)
+        return ac_fail(error, AC_EXIT_USAGE, "%s has %d lengths, but b=%" PRId64, name,
+                       lengths->count, b);
+    for (int n = 0; n < lengths->count; n++) {
+        if (lengths->of[n] < 0)
+            lengths->of[n] = (int32_t)((padded * -lengths->of[n] + 99) / 100);
+        if (lengths->of[n] > padded)
+            return ac_fail(error, AC_EXIT_USAGE, "%s has %d, but the padded length is %" PRId64,
+                           name, lengths->of[n], padded);
+    }
+    return true;
+}
+
+static const char *broken_rule(const ac_case *c) {
+    const bool fp8 = ac_dtype_is_fp8((ac_dtype)c->dtype), ragged = c->batching || c->page;
+    const bool same_tokens = c->sq == c->skv && !c->page &&
+                             (!c->batching || !memcmp(&c->qlens, &c->kvlens, sizeof c->qlens));
+    const struct {
+        bool broken;
+        const char *text;
+    } rules[] = {
+        {c->softcap < 0, "softcap must be positive"},
+        {c->dropout < 0 || c->dropout >= 1, "dropout must be at least 0, and under 1"},
+        {fp8 && c->grad, "fp8 is forward only, so grad must be 0"},
+        {c->descale && !fp8, "descale needs an fp8 dtype"},
+        {c->biasfill && !c->bias, "biasfill needs a bias, such as bias=b1qk"},
+        {c->pad && !ragged && !c->qlens.count && !c->kvlens.count,
+         "pad needs padding: qlens, kvlens, batching=gaps or page"},
+        {ragged && c->b * (MAX(c->sq, c->skv) + c->page + 16) > INT32_MAX / 2,
+         "a packed or paged batch is limited to 2^30 tokens"},
+        {c->layout == AC_LAYOUT_QKV && !same_tokens,
+         "layout=qkv needs the same lengths for queries and keys, and no pages"},
+        {c->layout == AC_LAYOUT_BROADCAST && (c->hkv != 1 || c->hq == 1),
+         "layout=broadcast needs hkv=1 and several query heads"},
+        {c->layout == AC_LAYOUT_FAR &&
+             (ragged ? c->b : 1) * MAX(MAX(c->sq, c->skv), c->page) > MAX_FAR_LENGTH,
+         "layout=far is limited to 1024 tokens, counting all sequences if packed or paged"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+        if (rules[i].broken)
+            return rules[i].text;
+    return NULL;
+}
+
+bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
+    if (!ac_keys_has(keys, "b"))
+        c->b = MAX(MAX(c->qlens.count, c->kvlens.count), 1);
+    if (!ac_keys_has(keys, "grad") && ac_dtype_is_fp8((ac_dtype)c->dtype))
+        c->grad = 0;
+    if (c->hq % c->hkv)
+        return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
+                       c->hq, c->hkv);
+    if (!settle_lengths(&c->qlens, "qlens", c->b, c->sq, error) ||
+        !settle_lengths(&c->kvlens, "kvlens", c->b, c->skv, error))
+        return false;
+    if (broken_rule(c))
+        return ac_fail(error, AC_EXIT_USAGE, "%s", broken_rule(c));
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        const ac_shape shape = ac_slot_shape(c, slot);
+        const int64_t *n = shape.n;
+        const double elements = (double)n[0] * (double)n[1] * (double)n[2] * (double)n[3];
+        if (ac_slot_present(c, slot) && elements > MAX_ELEMENTS)
+            return ac_fail(error, AC_EXIT_USAGE, "%s would have %.3g elements; the limit is 2^36",
+                           ac_slot_name(slot), elements);
+    }
+    return true;
+}

@@ -1,0 +1,93 @@
+#include "harness/conduct.h"
+
+enum { EVERY_SEQUENCE = -1 };
+
+/* The first output whose bits differ outside its padding, or AC_SLOT_COUNT. */
+static ac_slot first_difference(const ac_case *c, const ac_tensors *a, const ac_tensors *b,
+                                int64_t sequence) {
+    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
+        /* The other gradients can be sums over the batch. */
+        if (!a->at[slot] || !b->at[slot] || (sequence != EVERY_SEQUENCE && !ac_slot_tokens(slot)))
+            continue;
+        const ac_shape shape = ac_slot_shape(c, slot);
+        for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
+            const int64_t n = head / shape.n[1], first = head * shape.n[2] * shape.n[3];
+            const size_t bytes = (size_t)(ac_slot_length(c, slot, n) * shape.n[3]) * sizeof(float);
+            if ((sequence == EVERY_SEQUENCE || n == sequence) &&
+                memcmp(a->at[slot] + first, b->at[slot] + first, bytes) != 0)
+                return slot;
+        }
+    }
+    return AC_SLOT_COUNT;
+}
+
+/* The same problem for one sequence, among neighbours with other values and other lengths. */
+static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t sequence) {
+    *other = (ac_inputs){.c = inputs->c};
+    const ac_case *c = &inputs->c;
+    for (int64_t n = 0; n < c->b; n++) {
+        if (n != sequence && c->qlens.count)
+            other->c.qlens.of[n] /= 2;
+        if (n != sequence && c->kvlens.count)
+            other->c.kvlens.of[n] /= 2;
+    }
+    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++) {
+        const size_t count = ac_slot_count(c, slot), each = count / (size_t)c->b;
+        if (!inputs->tensors.at[slot])
+            continue;
+        float *x = other->tensors.at[slot] = g_memdup2(inputs->tensors.at[slot], count * sizeof *x);
+        const ac_dtype dtype = ac_slot_dtype(c, slot);
+        const double max = ac_dtype_format(dtype)->max;
+        for (size_t at = 0; slot <= AC_DO && at < count; at++)
+            if (at / each != (size_t)sequence)
+                x[at] = (float)ac_dtype_round(dtype, CLAMP(0.25 - 1.5 * x[at], -max, max));
+    }
+}
+
+static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors *first,
+                   int64_t sequence, ac_verdict *verdict, GError **error) {
+    g_auto(ac_inputs) other = {0};
+    if (sequence != EVERY_SEQUENCE)
+        change_neighbours(&other, inputs, sequence);
+    ac_execution again = {0};
+    g_auto(ac_verdict) outcome = {0};
+    const bool ok = ac_runner_execute(runner, sequence == EVERY_SEQUENCE ? inputs : &other, &again,
+                                      &outcome, error);
+    g_auto(ac_tensors) second = again.outputs;
+    const ac_slot slot = first_difference(&inputs->c, first, &second, sequence);
+    if (outcome.status == AC_FAILED)
+        ac_verdict_set(verdict, AC_FAILED, outcome.cause, "on a rerun, %s", outcome.reason);
+    else if (slot != AC_SLOT_COUNT && sequence == EVERY_SEQUENCE)
+        ac_verdict_set(verdict, AC_FAILED, "nondeterministic",
+                       "it claims to be deterministic, but %s changed on a rerun",
+                       ac_slot_name(slot));
+    else if (slot != AC_SLOT_COUNT)
+        ac_verdict_set(
+            verdict, AC_FAILED, "batch-variant",
+            "it claims batch invariance, but %s of sequence %d changed with its neighbours",
+            ac_slot_name(slot), (int)sequence);
+    return ok;
+}
+
+static int64_t longest_sequence(const ac_case *c) {
+    int64_t best = c->b - 1;
+    for (int64_t n = best; n >= 0; n--)
+        if (ac_case_queries(c, n) * ac_case_keys(c, n) >
+            ac_case_queries(c, best) * ac_case_keys(c, best))
+            best = n;
+    return best;
+}
+
+bool ac_conduct_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
+                        ac_execution *execution, ac_verdict *verdict, GError **error) {
+    const ac_case *c = &inputs->c;
+    bool ok = ac_runner_execute(runner, inputs, execution, verdict, error);
+    for (int n = 0; ok && n < reruns && verdict->status == AC_PASSED; n++) {
+        if (runner->kernel.deterministic)
+            ok = repeat(runner, inputs, &execution->outputs, EVERY_SEQUENCE, verdict, error);
+        if (ok && verdict->status == AC_PASSED && runner->kernel.batch_invariant && c->b > 1)
+            ok = repeat(runner, inputs, &execution->outputs, (longest_sequence(c) + n) % c->b,
+                        verdict, error);
+    }
+    return ok;
+}

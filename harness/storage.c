@@ -1,0 +1,139 @@
+#include "harness/storage.h"
+
+/* Between rows, in elements. It keeps whatever alignment the rows had, up to 16 bytes. */
+enum { ROW_GAP = 16 };
+/* Pages that no sequence uses. */
+enum { SPARE_PAGES = 2 };
+
+static bool is_paged(const ac_case *c, ac_slot slot) {
+    return c->page && ac_slot_tokens(slot) == AC_KEY_TOKENS;
+}
+
+static bool is_packed(const ac_case *c, ac_slot slot) {
+    return c->batching && ac_slot_tokens(slot) && !is_paged(c, slot);
+}
+
+int64_t ac_storage_start(const ac_case *c, ac_slot slot, int64_t b) {
+    int64_t row = 0;
+    for (int64_t n = 0; n < b; n++)
+        row +=
+            ac_slot_length(c, slot, n) + (c->batching == AC_PACKED_WITH_GAPS ? 1 + n * 5 % 8 : 0);
+    return row;
+}
+
+int64_t ac_storage_blocks(const ac_case *c) {
+    return (c->skv + c->page - 1) / c->page;
+}
+
+int64_t ac_storage_page(const ac_case *c, int64_t b, int64_t block) {
+    /* Multiplying by a prime that is larger than the count shuffles the pages. */
+    const int64_t pages = c->b * ac_storage_blocks(c) + SPARE_PAGES;
+    return ((b * ac_storage_blocks(c) + block) * INT64_C(2654435761) + c->seed + 1) % pages;
+}
+
+ac_shape ac_storage_shape(const ac_case *c, ac_slot slot) {
+    ac_shape shape = ac_slot_shape(c, slot);
+    if (is_paged(c, slot)) {
+        shape.n[0] = c->b * ac_storage_blocks(c) + SPARE_PAGES;
+        shape.n[2] = c->page;
+    } else if (is_packed(c, slot)) {
+        shape.n[0] = 1;
+        shape.n[2] = MAX(ac_storage_start(c, slot, c->b), 1);
+    }
+    if (c->layout == AC_LAYOUT_BROADCAST && ac_slot_tokens(slot) == AC_KEY_TOKENS)
+        shape.n[1] = c->hq;
+    return shape;
+}
+
+int64_t ac_storage_row(const ac_case *c, ac_slot slot, ac_shape stored, int64_t b, int64_t h,
+                       int64_t s) {
+    if (is_paged(c, slot))
+        return (ac_storage_page(c, b, s / c->page) * stored.n[1] + h) * c->page + s % c->page;
+    if (is_packed(c, slot))
+        return h * stored.n[2] + ac_storage_start(c, slot, b) + s;
+    return (b * stored.n[1] + h) * stored.n[2] + s;
+}
+
+/* The axes from outermost to innermost. */
+static const char *order_of(const ac_case *c, ac_slot slot) {
+    static const char *const mixed[AC_SLOT_COUNT] = {
+        [AC_Q] = "bshd", [AC_K] = "bhsd",  [AC_V] = "sbhd",  [AC_DO] = "hbsd",
+        [AC_O] = "sbhd", [AC_DQ] = "bhsd", [AC_DK] = "shbd", [AC_DV] = "bshd",
+    };
+    static const char *const inner[AC_SLOT_COUNT] = {
+        [AC_Q] = "bsdh", [AC_K] = "bhds",  [AC_V] = "bhds",  [AC_DO] = "dbhs",
+        [AC_O] = "bhds", [AC_DQ] = "bhds", [AC_DK] = "bsdh", [AC_DV] = "bhsd",
+    };
+    switch (c->layout) {
+    case AC_LAYOUT_ANY:
+        return is_packed(c, slot) || is_paged(c, slot) ? "bshd" : "bhsd";
+    case AC_LAYOUT_BHSD:
+    case AC_LAYOUT_BROADCAST:
+        return "bhsd";
+    case AC_LAYOUT_SBHD:
+    case AC_LAYOUT_FAR:
+        return "sbhd";
+    case AC_LAYOUT_MIXED:
+        return mixed[slot];
+    case AC_LAYOUT_INNER:
+        return inner[slot];
+    default:
+        return "bshd";
+    }
+}
+
+static void set_strides(ac_placement *p, ac_shape shape, const char *order, int64_t gap) {
+    int64_t stride = 1;
+    for (int n = 3; n >= 0; n--) {
+        const int axis = (int)(strchr("bhsd", order[n]) - "bhsd");
+        p->strides[axis] = stride;
+        stride *= shape.n[axis] + (n == 3 ? gap : 0);
+    }
+}
+
+/* Q, K and V, or K and V, side by side in each token's row, as one projection writes them. */
+static void fuse(ac_placement *p, const ac_case *c, ac_slot slot) {
+    const ac_slot base = slot <= AC_V ? AC_Q : AC_DQ;
+    const ac_slot first = base + (c->layout == AC_LAYOUT_KV), last = base + 2;
+    if (slot < first || slot > last)
+        return;
+    int64_t row = 0;
+    for (ac_slot member = first; member <= last; member++) {
+        const ac_shape shape = ac_storage_shape(c, member);
+        p->offset = member == slot ? row : p->offset;
+        row += shape.n[1] * shape.n[3];
+    }
+    p->owner = first;
+    p->strides[2] = row;
+    p->strides[0] = row * ac_storage_shape(c, slot).n[2];
+}
+
+/* Stretches the outermost axis that has more than one index until its last is past 2^32. */
+static void spread(ac_placement *p, ac_shape shape) {
+    const int axis = shape.n[2] > 1 ? 2 : shape.n[0] > 1 ? 0 : 1;
+    if (shape.n[axis] > 1)
+        p->strides[axis] += ((INT64_C(1) << 32) / (shape.n[axis] - 1) / 256 + 1) * 256;
+}
+
+ac_placement ac_storage_place(const ac_case *c, ac_slot slot, bool any_strides) {
+    ac_placement p = {.owner = slot};
+    const ac_shape shape = ac_storage_shape(c, slot);
+    if (!ac_slot_tokens(slot) || slot == AC_LSE) {
+        set_strides(&p, shape, "bhsd", 0);
+        for (int axis = 0; slot != AC_LSE && axis < 4; axis++)
+            p.strides[axis] *= shape.n[axis] > 1;
+        return p;
+    }
+    const bool gaps =
+        c->layout == AC_LAYOUT_ANY ? any_strides : c->layout == AC_LAYOUT_MIXED && slot % 2;
+    set_strides(&p, shape, order_of(c, slot), gaps ? ROW_GAP : 0);
+    if (c->layout == AC_LAYOUT_QKV || c->layout == AC_LAYOUT_KV)
+        fuse(&p, c, slot);
+    if (c->layout == AC_LAYOUT_FAR)
+        spread(&p, shape);
+    if (c->layout == AC_LAYOUT_BROADCAST && (slot == AC_K || slot == AC_V)) {
+        p.strides[0] = p.strides[1];
+        p.strides[1] = 0;
+    }
+    return p;
+}
