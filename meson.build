@@ -40,7 +40,8 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/draw.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
     'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c', 'harness/job.c',
-    'harness/process.c', 'harness/recording.c', 'harness/runner.c', 'harness/storage.c', 'harness/verdict.c',
+    'harness/process.c', 'harness/recording.c', 'harness/rivals.c', 'harness/runner.c',
+    'harness/storage.c', 'harness/verdict.c',
     'reports/html.c', 'reports/junit.c', 'reports/record.c', 'reports/results.c',
     'reports/summary.c',
     include_directories: internal, dependencies: libraries))
@@ -48,7 +49,8 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
 executable('attncheck',
   'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/golden.c',
   'harness/cli/judging.c', 'harness/cli/kernels.c', 'harness/cli/list.c', 'harness/cli/main.c',
-  'harness/cli/run.c', 'harness/cli/selection.c',
+  'harness/cli/matrix.c', 'harness/cli/run.c', 'harness/cli/selection.c',
+  'harness/cli/selftest.c', 'harness/cli/subject.c',
   dependencies: core)
 
 executable('attncheck-worker',

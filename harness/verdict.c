@@ -76,13 +76,15 @@ void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_t
         if (verdict->measures[slot].failed)
             g_string_append_printf(wrong, "%s%s", wrong->len ? ", " : "", ac_slot_name(slot));
     }
-    if (verdict->status != AC_PASSED)
-        return;
-    if (wrong->len)
-        ac_verdict_set(verdict, AC_FAILED, "numerics", "outside the error budget: %s", wrong->str);
-    else if (!conclusive)
+    /* Wrong numbers come first: reading the wrong memory also breaks a claim of determinism. */
+    if (wrong->len) {
+        g_autofree char *also = g_steal_pointer(&verdict->reason);
+        ac_verdict_set(verdict, AC_FAILED, "numerics", "outside the error budget: %s%s%s",
+                       wrong->str, also ? "; also, " : "", also ? also : "");
+    } else if (!conclusive && verdict->status == AC_PASSED) {
         ac_verdict_set(verdict, AC_SKIPPED, "inconclusive",
                        "rounding could explain any output here, even all zeros");
+    }
 }
 
 static bool pass_fails(const ac_measure *measures, ac_pass pass) {

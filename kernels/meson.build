@@ -10,3 +10,12 @@ cpu_core = static_library('cpu-core',
 cpu = declare_dependency(link_with: cpu_core, include_directories: 'cpu',
   dependencies: [libm, openblas])
 shared_module('cpu', 'cpu/plugin.c', dependencies: cpu, kwargs: plugin)
+
+faults = static_library('fault-catalogue',
+  'faults/catalogue.c', 'faults/conduct.c', 'faults/masks.c', 'faults/memory.c',
+  'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
+  include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
+shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
+custom_target(output: 'faults.tsv', capture: true, build_by_default: true,
+  command: executable('list-faults', 'faults/list.c',
+    link_with: faults, include_directories: public, dependencies: cpu))

@@ -66,7 +66,10 @@ static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, dou
     for (int64_t n = 0; n < t->count; n++)
         members[n] = (member){0, t->first + n};
     g_autofree double *scores = signatures(f, t, 0, probes);
-    refine_cells(members, t, scores, probes, pitch / fabs(c->scale));
+    for (int64_t at = 0; at < t->count * probes; at++)
+        scores[at] = c->softcap ? c->softcap * tanh(c->scale * scores[at] / c->softcap)
+                                : c->scale * scores[at];
+    refine_cells(members, t, scores, probes, pitch);
     if (and_dp) {
         g_autofree double *dp = signatures(f, t, 1, probes);
         const int64_t count = t->count * probes;

@@ -2,8 +2,9 @@
  *
  * Two keys are alike if a few of the real queries give them nearly the same scores; two queries,
  * if they weigh a few of the real keys nearly alike. That takes in repeated tokens, runs of nearly
- * equal ones, Q = 0 and tiny scales. Tokens that fall together by chance add next to nothing,
- * because a group counts only as far as its vectors add up faster than random ones do. */
+ * equal ones, Q = 0, tiny scales and saturated softcaps. Tokens that fall together by chance add
+ * next to nothing, because a group counts only as far as its vectors add up faster than random ones
+ * do. */
 #pragma once
 
 #include "reference/float64.h"

@@ -87,6 +87,15 @@ static double delta_from_p(const ac_model *m, const ac_tile *t, int64_t r,
     return variance;
 }
 
+/* The part of delta in entries of P that underflow. They are all lost, so they add up. */
+static double delta_underflow(const ac_model *m, const ac_tile *t, int64_t r) {
+    const double limit = sqrt(3 * m->rounding[AC_FORWARD].tp);
+    double lost = 0;
+    for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
+        lost += t->p[at] < limit ? t->p[at] * t->dp[at] : 0;
+    return fabs(lost);
+}
+
 void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
     const ac_case *c = m->c;
     const ac_format *format = ac_dtype_format(ac_slot_dtype(c, AC_O));
@@ -113,8 +122,10 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
         }
         /* What scales all of O scales delta. */
         const double common = dotting + query->var_norm;
-        query->var_delta = variance + common * ac_square(m->f->softmax[row].delta);
-        query->drift = sqrt(partials) +
+        const double underflow = delta_underflow(m, t, row - t->query);
+        query->var_delta =
+            variance + underflow * underflow + common * ac_square(m->f->softmax[row].delta);
+        query->drift = sqrt(partials) + underflow +
                        (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0)) * fabs(mean_delta);
     }
 }

@@ -107,9 +107,14 @@ static void record(ac_twins *twins, ac_slot slot, const double *errors) {
         return;
     const double *truth = twins->f->out[slot].total;
     const ac_format *format = ac_dtype_format(ac_slot_dtype(case_of(twins), slot));
+    const double flush_below =
+        ac_slot_dtype(case_of(twins), slot) == AC_FP16 ? twins->operands.flush_below : 0;
     float *stored = g_new(float, count);
-    for (size_t at = 0; at < count; at++)
-        stored[at] = (float)(ac_format_quantise(format, truth[at] + errors[at]) - truth[at]);
+    for (size_t at = 0; at < count; at++) {
+        const double x = truth[at] + errors[at];
+        stored[at] =
+            (float)((fabs(x) < flush_below ? 0 : ac_format_quantise(format, x)) - truth[at]);
+    }
     g_ptr_array_add(twins->stored[slot], stored);
 }
 

@@ -1,3 +1,3 @@
-foreach name : ['core', 'smoke']
+foreach name : ['core', 'models', 'smoke']
   import('fs').copyfile(name + '.yaml')
 endforeach

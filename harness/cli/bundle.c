@@ -12,6 +12,18 @@ static char *bundled(const char *folder, const char *name, const char *extension
     return g_strconcat(home, "/", folder, name, extension, NULL);
 }
 
+GPtrArray *ac_bundle_faults(GError **error) {
+    g_autofree char *path = bundled("kernels/", "faults", ".tsv");
+    g_autofree char *text = NULL;
+    if (!g_file_get_contents(path, &text, NULL, error))
+        return NULL;
+    GPtrArray *faults = g_ptr_array_new_with_free_func((GDestroyNotify)g_strfreev);
+    g_auto(GStrv) lines = g_strsplit(text, "\n", -1);
+    for (char **line = lines; *line && **line; line++)
+        g_ptr_array_add(faults, g_strsplit(*line, "\t", -1));
+    return faults;
+}
+
 static bool is_path(const char *spec) {
     return strpbrk(spec, "/.");
 }
@@ -50,12 +62,17 @@ static char *find_kernel(const char *spec, GError **error) {
 }
 
 bool ac_bundle_start(ac_runner *runner, const char *spec, char **options, GError **error) {
-    g_autofree char *plugin = find_kernel(spec, error);
+    const char *fault = g_str_has_prefix(spec, "fault:") ? strchr(spec, ':') + 1 : NULL;
+    g_autofree char *plugin =
+        fault ? bundled("kernels/", "faults", ".so") : find_kernel(spec, error);
     if (!plugin)
         return false;
     g_autofree char *worker = bundled("", "attncheck-worker", "");
     g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
     g_strv_builder_add_many(argv, worker, plugin, NULL);
+    g_autofree char *choice = g_strconcat("fault=", fault, NULL);
+    if (fault)
+        g_strv_builder_add(argv, choice);
     if (options)
         g_strv_builder_addv(argv, (const char **)options);
     runner->argv = g_strv_builder_end(argv);

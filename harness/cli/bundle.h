@@ -10,6 +10,10 @@ typedef struct {
 /* Ends with a NULL name. */
 extern const ac_bundled_kernel ac_bundled_kernels[];
 
+/* The planted faults, each as the strings below; or NULL. */
+enum { AC_FAULT_NAME, AC_FAULT_KIND, AC_FAULT_DESCRIPTION, AC_FAULT_HINT };
+GPtrArray *ac_bundle_faults(GError **error);
+
 /* A bundled name or a path, as a path; or NULL. */
 char *ac_bundle_find_suite(const char *spec, GError **error);
 

@@ -19,6 +19,7 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error);
 ac_exit ac_command_run(ac_cli *cli, GError **error);
 ac_exit ac_command_check(ac_cli *cli, GError **error);
 ac_exit ac_command_kernels(ac_cli *cli, GError **error);
+ac_exit ac_command_selftest(ac_cli *cli, GError **error);
 
 /* One row of a table of options. Text is taken as bytes, whatever the locale. */
 #define AC_OPTION(name, type, where, value, help) \

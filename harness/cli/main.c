@@ -16,6 +16,8 @@ static const struct {
     {"golden", "(--suite S | --case ID)",
      "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden},
     {"kernels", "", "List the bundled kernels, and what each declares.", ac_command_kernels},
+    {"selftest", "", "Show that the suite catches every planted fault, and passes correct kernels.",
+     ac_command_selftest},
 };
 
 static void print_help(FILE *stream) {

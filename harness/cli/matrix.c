@@ -1,0 +1,134 @@
+/* selftest --full */
+#include "cases/suite.h"
+#include "harness/cli/subject.h"
+#include "harness/rivals.h"
+
+#include <stdio.h>
+
+/* Rule 0 is ours. */
+enum { RULE_COUNT = 1 + AC_RIVAL_COUNT, PLAIN = 0, EAGER = 1 };
+
+typedef struct {
+    int failures; /* cases failed, of any dtype and for any cause */
+    int runs;     /* that the rules are scored on */
+    int rejected[RULE_COUNT];
+} score;
+
+typedef struct {
+    GPtrArray *subjects; /* the correct ones first */
+    guint correct_count;
+    score *scores;
+    ac_cache *cache;
+    GString *csv;
+} matrix;
+
+static bool same_bits(const ac_verdict *a, const ac_verdict *b) {
+    return !memcmp(a->digests, b->digests, sizeof a->digests);
+}
+
+static void score_run(score *s, const ac_golden *golden, const ac_verdict *verdict,
+                      const ac_tensors *outputs, const ac_tensors *eager) {
+    s->runs++;
+    s->rejected[0] += verdict->status == AC_FAILED;
+    for (int rival = 0; rival < AC_RIVAL_COUNT; rival++)
+        s->rejected[1 + rival] +=
+            ac_rival_rejects(rival, &golden->c, &golden->truth, outputs, eager);
+}
+
+/* The rules are compared on numbers alone: on runs that finished, with the given dropout mask, and,
+ * for a fault, changed some bit. The eager run is a rival's own yardstick. */
+static bool is_scored(const matrix *m, guint index, const ac_verdict *verdict,
+                      const ac_tensors *outputs, const ac_verdict *plain) {
+    const bool finished = verdict->status == AC_PASSED || !strcmp(verdict->cause, "numerics");
+    return finished && !outputs->at[AC_KEEP] && index != EAGER &&
+           (index < m->correct_count || !same_bits(verdict, plain));
+}
+
+static bool run_case(const matrix *m, const ac_case *c, GError **error) {
+    g_auto(ac_inputs) inputs;
+    ac_inputs_generate(&inputs, c);
+    g_auto(ac_golden) golden;
+    g_auto(ac_tensors) eager = {0};
+    g_auto(ac_verdict) plain = {0}, yardstick = {0};
+    if (!ac_cache_get(m->cache, &inputs, &AC_DEFAULT_ACCURACY, &golden, error) ||
+        !ac_subject_try(m->subjects->pdata[EAGER], m->cache, &inputs, &eager, &yardstick, error))
+        return false;
+    for (guint i = 0; i < m->subjects->len; i++) {
+        g_auto(ac_tensors) outputs = {0};
+        g_auto(ac_verdict) own = {0};
+        ac_verdict *verdict = i == PLAIN ? &plain : i == EAGER ? &yardstick : &own;
+        if (i != EAGER &&
+            !ac_subject_try(m->subjects->pdata[i], m->cache, &inputs, &outputs, verdict, error))
+            return false;
+        m->scores[i].failures += verdict->status == AC_FAILED;
+        g_string_append_printf(m->csv, ",%s",
+                               verdict->status == AC_PASSED ? "passed" : verdict->cause);
+        if (ac_rivals_apply(c) && is_scored(m, i, verdict, &outputs, &plain))
+            score_run(&m->scores[i], &golden, verdict, &outputs, &eager);
+    }
+    return true;
+}
+
+static void print_rule(const matrix *m, int rule) {
+    int runs[2] = {0}, rejected[2] = {0}, faults = 0, caught = 0;
+    for (guint i = 0; i < m->subjects->len; i++) {
+        const bool faulty = i >= m->correct_count;
+        runs[faulty] += m->scores[i].runs;
+        rejected[faulty] += m->scores[i].rejected[rule];
+        faults += faulty && m->scores[i].runs;
+        caught += faulty && m->scores[i].rejected[rule];
+    }
+    printf("| %s | %d of %d | %d of %d | %d of %d |\n",
+           rule ? ac_rival_name(rule - 1) : "attncheck", rejected[1], runs[1], caught, faults,
+           rejected[0], runs[0]);
+}
+
+static ac_exit print_scores(const matrix *m, guint case_count) {
+    int failed = 0;
+    for (guint i = 0; i < m->subjects->len; i++) {
+        const bool correct = i < m->correct_count, wrong = correct == (m->scores[i].failures > 0);
+        failed += wrong;
+        printf("%-9s %s: fails %d of %u cases\n",
+               correct ? wrong ? "REJECTED" : "passed"
+               : wrong ? "SURVIVED"
+                       : "caught",
+               ((ac_subject *)m->subjects->pdata[i])->name, m->scores[i].failures, case_count);
+    }
+    puts("\n| Rule | Faulty runs rejected | Faults rejected at least once | Correct runs rejected "
+         "|\n|---|---|---|---|");
+    for (int rule = 0; rule < RULE_COUNT; rule++)
+        print_rule(m, rule);
+    printf("\n%d passed, %d failed\n", (int)m->subjects->len - failed, failed);
+    return failed ? AC_EXIT_FAILED : AC_EXIT_PASSED;
+}
+
+ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
+                           ac_cache *cache, const char *out, GError **error) {
+    g_autoptr(GPtrArray) subjects = g_ptr_array_new();
+    g_ptr_array_extend(subjects, correct, NULL, NULL);
+    g_ptr_array_extend(subjects, faulty, NULL, NULL);
+    g_autofree score *scores = g_new0(score, subjects->len);
+    g_autoptr(GString) csv = g_string_new("case");
+    const matrix m = {subjects, correct->len, scores, cache, csv};
+    for (guint i = 0; i < subjects->len; i++)
+        g_string_append_printf(csv, ",%s", ((ac_subject *)subjects->pdata[i])->name);
+
+    /* Written before the long part too, to find out early if it cannot be. */
+    g_autofree char *path = out ? g_build_filename(out, "matrix.csv", NULL) : NULL;
+    if (out)
+        g_mkdir_with_parents(out, 0777);
+    if (out && !g_file_set_contents(path, csv->str, -1, error))
+        return AC_EXIT_USAGE;
+    for (guint n = 0; n < cases->len; n++) {
+        const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
+        g_autofree char *id = ac_case_id(c);
+        ac_cli_progress(n, cases->len, id);
+        g_string_append_printf(csv, "\n\"%s\"", id);
+        if (!ac_truth_fits(c, error) || !run_case(&m, c, error))
+            return AC_EXIT_INTERNAL;
+    }
+    ac_cli_progress(0, 0, NULL);
+    if (out && !g_file_set_contents(path, g_string_append_c(csv, '\n')->str, -1, error))
+        return AC_EXIT_USAGE;
+    return print_scores(&m, cases->len);
+}

@@ -1,0 +1,23 @@
+/* A kernel that selftest puts to the suite: a planted fault, or a correct variant. */
+#pragma once
+
+#include "harness/cli/cli.h"
+#include "harness/runner.h"
+
+typedef struct {
+    char *name; /* as --kernel takes it, then any options */
+    char *hint; /* NULL for a correct variant */
+    ac_runner runner;
+} ac_subject;
+
+/* Arrays of ac_subject, not yet started. `names` picks some of the faults; NULL takes all. */
+GPtrArray *ac_subjects_faulty(char **names, GError **error);
+GPtrArray *ac_subjects_correct(void);
+
+/* Starts it if need be, and runs and judges one case. Clear both results in any event. */
+bool ac_subject_try(ac_subject *subject, ac_cache *cache, const ac_inputs *inputs,
+                    ac_tensors *outputs, ac_verdict *verdict, GError **error);
+
+/* selftest --full: every subject on every case, scored by our rule and its rivals. */
+ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
+                           ac_cache *cache, const char *out, GError **error);
