@@ -2,7 +2,7 @@
 
 /* Between rows, in elements. It keeps whatever alignment the rows had, up to 16 bytes. */
 enum { ROW_GAP = 16 };
-/* Pages that no sequence uses. */
+/* At least this many pages belong to no sequence. */
 enum { SPARE_PAGES = 2 };
 
 static bool is_paged(const ac_case *c, ac_slot slot) {
@@ -25,16 +25,20 @@ int64_t ac_storage_blocks(const ac_case *c) {
     return (c->skv + c->page - 1) / c->page;
 }
 
+static int64_t pool_size(const ac_case *c) {
+    return INT64_C(1) << g_bit_storage((gulong)(c->b * ac_storage_blocks(c) + SPARE_PAGES - 1));
+}
+
 int64_t ac_storage_page(const ac_case *c, int64_t b, int64_t block) {
-    /* Multiplying by a prime that is larger than the count shuffles the pages. */
-    const int64_t pages = c->b * ac_storage_blocks(c) + SPARE_PAGES;
-    return ((b * ac_storage_blocks(c) + block) * INT64_C(2654435761) + c->seed + 1) % pages;
+    /* An odd step visits each page of the pool once, since its size is a power of two. */
+    const int64_t pages = pool_size(c), step = pages * 3 / 8 | 1;
+    return pages - 1 - ((b * ac_storage_blocks(c) + block) * step + c->seed) % pages;
 }
 
 ac_shape ac_storage_shape(const ac_case *c, ac_slot slot) {
     ac_shape shape = ac_slot_shape(c, slot);
     if (is_paged(c, slot)) {
-        shape.n[0] = c->b * ac_storage_blocks(c) + SPARE_PAGES;
+        shape.n[0] = pool_size(c);
         shape.n[2] = c->page;
     } else if (is_packed(c, slot)) {
         shape.n[0] = 1;

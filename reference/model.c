@@ -36,8 +36,9 @@ static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, a
 
 static void init_store(ac_model *m, ac_slot slot) {
     const ac_dtype dtype = ac_slot_dtype(m->c, slot);
-    /* dQ and dK may be stored before they are scaled. */
-    const double scaled = slot == AC_DQ || slot == AC_DK ? MAX(1, ac_square(m->c->scale)) : 1;
+    /* A sum may be stored before it is scaled, or before dropout's factor. */
+    const double scaled = (slot == AC_DQ || slot == AC_DK ? MAX(1, ac_square(m->c->scale)) : 1) /
+                          ac_square(1 - m->c->dropout);
     const double partials = m->c->dtype == AC_FP16 ? m->rounding[ac_slot_pass(slot)].partials : 0;
     m->store[slot].r = relative_variance(dtype);
     m->store[slot].t = AC_T32 + scaled * (underflow_variance(m, dtype) +

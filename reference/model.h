@@ -27,8 +27,8 @@ typedef struct {
     double kept;                  /* how many keys */
     double mean_e[AC_PASS_COUNT]; /* variance of a score, averaged with weights P */
     double sum_a[AC_PASS_COUNT];  /* what the scores' errors do to the softmax's denominator */
-    double moves_o;  /* ... and so to all of O, less what cancels against their own keys */
-    double sum_bias; /* relative bias of an fp32 sum over its keys */
+    double own_a;                 /* the same, with each key counted once */
+    double sum_bias;              /* relative bias of an fp32 sum over its keys */
     double var_norm; /* relative variance of dividing by the denominator, or by exp(LSE), in fp32 */
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
     double var_delta;

@@ -24,7 +24,8 @@ static void noise_init(ac_backward_noise *v, const ac_model *m, const ac_tile *t
     v->r2 = t->slope ? g_new0(double, size) : v->p2;
     const double *dp_terms = v->scratch, dotting = AC_R32 * (double)c->dv / 2;
     /* dS may be scaled first, and then rounded to a subnormal. */
-    const double unscale = c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1;
+    const double unscale =
+        (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout);
     for (int64_t r = 0; r < t->rows; r++) {
         const ac_model_query *query = &m->queries[t->query + r];
         const double rebuilt = ac_model_rebuilt(m, query),

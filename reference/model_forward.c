@@ -9,7 +9,11 @@ static double rounding_of_p(const ac_rounding *rounding, double p2) {
 /* Sets the weights of V^2, and of what alike keys share of V, and finishes LSE. */
 static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score_noise *noise,
                         double *own, double *shared) {
-    const ac_rounding *rounding = &m->rounding[AC_FORWARD];
+    ac_rounding of_row = m->rounding[AC_FORWARD];
+    const ac_rounding *rounding = &of_row;
+    /* fp8 P is rounded before it is normalised, or nearly all of it would underflow. */
+    if (ac_dtype_is_fp8((ac_dtype)m->c->dtype))
+        of_row.tp /= ac_square(MAX(m->f->softmax[t->query + r].total, 1));
     ac_model_query *query = &m->queries[t->query + r];
     const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
     double part_limit[AC_PASS_COUNT];
@@ -25,10 +29,10 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
         const double peers = ac_peers(&m->same_p[AC_PER_KEY], t->key + x, query->kept);
         const double rounded = rounding_of_p(rounding, p * p + noise->vp[at]);
         const double drop2 = ac_square(ac_tile_factor(t->drop, at));
-        own[at] = drop2 * (rounded + noise->vp[at] + summing * p * p);
+        own[at] = drop2 * (rounded + noise->a[at] + summing * p * p);
         shared[at] = drop2 * (rounded + noise->vp[at]) * peers;
         var_total += rounded * (1 + peers); /* some kernels sum the rounded P */
-        query->moves_o += noise->a[at] * ac_square(1 - p) * (1 + peers);
+        query->own_a += noise->a[at] * (1 + peers * ac_square(1 - p));
         alike_terms += peers > 0;
         lost += p < 0x1p-22 ? MIN(p, 0x1p-24) : 0; /* too small to move an fp32 sum */
         for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
@@ -39,6 +43,9 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
     if (!query->kept)
         return;
     const double lse = m->f->out[AC_LSE].total[t->query + r];
+    if (rounding->partials)
+        query->lost[AC_FORWARD] +=
+            MIN(m->f->softmax[t->query + r].p_sink, sqrt(3 * rounding->held));
     query->sum_bias = ac_sum_bias(m, query->kept, alike_terms) + lost;
     query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + var_total;
@@ -58,12 +65,24 @@ void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise
     const double *shared_v = m->same_p[AC_PER_KEY].shared[AC_V];
     if (shared_v)
         ac_tile_apply(t, AC_PER_QUERY, 1, shared, shared_v, dv, m->variance[AC_O]);
-    for (int64_t row = t->query; row < t->query + t->rows; row++) {
-        const ac_model_query *query = &m->queries[row];
-        for (int64_t at = row * dv; query->kept && at < (row + 1) * dv; at++)
-            m->variance[AC_O][at] +=
-                ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
-                (query->var_norm + query->moves_o) * ac_square(m->f->out[AC_O].total[at]);
+
+    /* An error in a score pulls O towards its V: the sum of a (V - O)^2, multiplied out. */
+    for (int64_t at = 0; at < t->rows * t->cols; at++)
+        own[at] = noise->a[at] * ac_tile_factor(t->drop, at);
+    ac_tile local = *t;
+    local.query = 0;
+    g_autofree double *pull = g_new0(double, (size_t)(t->rows * dv));
+    ac_tile_apply(&local, AC_PER_QUERY, 1, own, m->f->in[AC_V], dv, pull);
+    for (int64_t r = 0; r < t->rows; r++) {
+        const ac_model_query *query = &m->queries[t->query + r];
+        for (int64_t e = 0, at = (t->query + r) * dv; query->kept && e < dv; e++, at++) {
+            const double o = m->f->out[AC_O].total[at];
+            const double terms =
+                m->variance[AC_O][at] - 2 * o * pull[r * dv + e] + query->own_a * o * o;
+            m->variance[AC_O][at] =
+                MAX(terms, 0) + query->var_norm * o * o +
+                ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias);
+        }
     }
 }
 
@@ -96,6 +115,18 @@ static double delta_underflow(const ac_model *m, const ac_tile *t, int64_t r) {
     return fabs(lost);
 }
 
+/* Merging a light part, or a light sink, multiplies an O that is already rounded by nearly 1. That
+ * rounds all of its elements the same way. This is the relative error. */
+static double light_merges(const ac_model *m, const ac_tile *t, int64_t r) {
+    const double kept = m->queries[t->query + r].kept, p_sink = m->f->softmax[t->query + r].p_sink;
+    const double u = sqrt(3 * m->rounding[AC_FORWARD].held),
+                 parts = MIN(m->rounding[AC_FORWARD].partials, kept);
+    double light = p_sink < 16 * u ? p_sink : 0;
+    for (int64_t at = r * t->cols; parts && at < (r + 1) * t->cols; at++)
+        light += t->p[at] * kept < 16 * u * parts ? t->p[at] : 0;
+    return MIN(light, u * sqrt(parts) / 2);
+}
+
 void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
     const ac_case *c = m->c;
     const ac_format *format = ac_dtype_format(ac_slot_dtype(c, AC_O));
@@ -121,11 +152,13 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
             mean_delta += mean_do[e] * o;
         }
         /* What scales all of O scales delta. */
-        const double common = dotting + query->var_norm;
+        const double merges = light_merges(m, t, row - t->query);
+        const double common = dotting + query->var_norm + merges * merges;
         const double underflow = delta_underflow(m, t, row - t->query);
         query->var_delta =
             variance + underflow * underflow + common * ac_square(m->f->softmax[row].delta);
-        query->drift = sqrt(partials) + underflow +
-                       (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0)) * fabs(mean_delta);
+        query->drift =
+            sqrt(partials) + underflow +
+            (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + merges) * fabs(mean_delta);
     }
 }

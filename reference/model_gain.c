@@ -34,11 +34,14 @@ double ac_model_slack(const ac_model *m, ac_slot slot) {
         /* Noise in the scores raises the mean of their exponentials. */
         bias +=
             MIN(query->sum_a[pass], 1) + query->lost[pass] + (slot == AC_O ? query->sum_bias : 0);
+        /* A large LSE is coarse, and a merge that is too small to move it is lost. */
+        bias += MIN(0x1p-24 * fabs(m->f->out[AC_LSE].total[row]), 1);
         /* Alike rows have the same errors from rounding P, and then from being stored. */
         const double share = ac_peers(&close, row, per_head) / per_head;
         const bool noisy = rounding->rp || rounding->partials;
-        shared += share * (query->rebuilt - query->var_norm + rounding->rp / query->kept +
-                           (noisy ? m->store[slot].r / (double)c->dv : 0));
+        shared += (share + 1 / per_head) *
+                  (query->rebuilt - query->var_norm + rounding->rp / query->kept +
+                   (noisy ? m->store[slot].r / (double)c->dv : 0));
         alike += share;
     }
     ac_alike_clear(&close);

@@ -102,7 +102,7 @@ static void row_noise(const ac_score_noise *noise, ac_model *m, const ac_tile *t
         query->kept = kept;
     }
     if (side == AC_PER_QUERY && pass == AC_FORWARD)
-        query->moves_o = sink_noise(m, rounding, t, r);
+        query->own_a = sink_noise(m, rounding, t, r);
     /* A score's own error partly cancels in the denominator, where those of the others enter. */
     for (int64_t x = 0; x < t->cols; x++)
         vp[x] = a[x] * ac_square(1 - p[x]) + p[x] * p[x] * MAX(query->sum_a[pass] - a[x], 0);

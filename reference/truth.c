@@ -60,8 +60,9 @@ void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accurac
         if (b.twins.stored[slot])
             truth->slack[slot] =
                 ac_twins_gain(&b.twins, slot, truth->sigma[slot]) + ac_model_slack(&b.model, slot);
-        truth->value[slot] = g_steal_pointer(&f.out[slot].total);
     }
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        truth->value[slot] = g_steal_pointer(&f.out[slot].total);
     ac_model_clear(&b.model);
     ac_twins_clear(&b.twins);
 }

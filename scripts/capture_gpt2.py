@@ -1,6 +1,6 @@
 """Captures attention inputs from GPT-2, runs PyTorch's SDPA on them, and saves files for `check`.
 
-pip install -r scripts/capture-requirements.txt
+pip install -r scripts/torch-requirements.txt
 python scripts/capture_gpt2.py --out captures
 build/attncheck check captures/*-math.h5 --accuracy exact
 """

@@ -3,7 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
-BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev
+export BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev
   libjansson-dev libmpfr-dev libopenblas-dev librandom123-dev libxxhash-dev libyaml-dev)
 
 # Installs the packages that are missing. Elsewhere than Debian, it only says what is needed.

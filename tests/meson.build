@@ -1,6 +1,6 @@
 executable('unit',
   'unit/support.c', 'unit/test_case.c', 'unit/test_dtype.c', 'unit/test_fill.c',
-  'unit/test_gates.c', 'unit/test_reference.c',
+  'unit/test_gates.c', 'unit/test_reference.c', 'unit/test_storage.c',
   c_args: '-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
   dependencies: [core, criterion])
 

@@ -156,6 +156,12 @@ groups:
     rotate:
       dtype: [bf16, fp16, bf16]
 
+  - name: fused-batches
+    catches: a bottom-right diagonal that is lost when Q, K and V share their rows
+    matrix:
+      dtype: [bf16, fp16]
+      rest: "hq=2,sq=70,d=32,causal=1,align=br,qlens=20:70,kvlens=70:31,layout=qkv"
+
   - name: decode
     catches: a split or a page that is lost in a long cache
     matrix:

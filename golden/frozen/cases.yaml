@@ -18,3 +18,9 @@ groups:
       - dtype=fp16,sq=12,skv=40,d=8,fill=overflow
       - dtype=bf16,sq=20,skv=67,d=4,window=30:-1,fill=probe
       - dtype=fp32,sq=20,d=8,scale=1,grad=0,fill=repeated,seed=7
+      - dtype=bf16,hq=2,sq=12,skv=15,d=4,causal=1,align=br,qlens=12:0:5,kvlens=15:3:2,sinks=1
+      - dtype=fp16,b=2,sq=14,skv=19,d=4,align=br,chunk=6,segments=2,dropout=0.25
+      - dtype=bf16,b=2,hq=3,sq=9,d=4,mask=b1qk,prebias=b11k,softcap=2,bias=1hqk,biasdtype=fp32,alibi=1
+      - dtype=fp32,sq=20,d=4,bias=11qk,biasfill=inf
+      - dtype=e4m3,b=2,hq=4,hkv=2,sq=9,d=4,descale=head
+      - dtype=e5m2fnuz,odtype=fp16,sq=9,d=4,descale=tensor

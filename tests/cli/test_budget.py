@@ -55,7 +55,12 @@ SHARED_ERRORS = {
         "dtype=bf16,sq=300,skv=2001,d=64,fill=runs",
         {"defer": 5.5},
     ),
+    "one-query-near-a-tie": (
+        "dtype=bf16,sq=1,skv=513,d=32,scale=0.0001,fill=smallgrad,seed=73",
+        {"tile": 32, "reverse": True, "sum_rounded_p": True},
+    ),
     "coarse-scores": ("dtype=bf16,sq=300,d=64,scale=4", {"eager": True}),
+    "equal-rows-of-do": ("dtype=fp32,sq=2000,skv=300,d=64,fill=sumloss", EXACT),
 }
 
 
@@ -146,3 +151,68 @@ def test_a_case_with_no_conclusive_tensor_is_a_skip(tool):
     outcome = tool.check(case, inputs=inputs, outputs={"dq": 0 * inputs["q"]}, status=3)
     assert outcome.cases[0]["cause"] == "inconclusive"
     assert outcome.out.endswith("0 passed, 0 failed, 1 skipped\n")
+
+
+@pytest.mark.parametrize(
+    ("case", "claim"),
+    [
+        ("scale=0.001,causal=1", "exact"),
+        ("scale=0.002,causal=1", "flash"),
+        ("fill=repeated", "flash"),
+    ],
+)
+def test_alike_tokens_do_not_excuse_truncation(tool, case, claim):
+    case = "dtype=bf16,sq=512,d=64," + case
+    o = Kernel()(case.replace("bf16", "fp32"), **tool.inputs(case))["o"]
+    tool.check(case, "--accuracy", claim, outputs={"o": truncated(o)}, status=1)
+
+
+@pytest.mark.parametrize(("skv", "partials", "factor"), [(8, 4096, 0.97), (2048, 8, 1.007)])
+def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
+    case = f"dtype=bf16,sq=128,skv={skv},d=64"
+    o = round_to("bf16", Kernel()(case, **tool.inputs(case))["o"] * factor)
+    tool.check(case, "--partials", partials, outputs={"o": o}, status=1)
+
+
+# Steps of rounding that the cpu kernel's options have, on cases where they are shared.
+@pytest.mark.parametrize(
+    ("options", "case"),
+    [
+        ("splits=16", "dtype=fp32,b=2,hq=2,sq=100,d=64,chunk=54,fill=longtail,seed=969"),
+        ("", "dtype=bf16,b=3,hq=2,sq=112,skv=63,d=64,dv=31,softcap=0.5,fill=uniform"),
+        ("flush16=1", "dtype=fp16,b=3,sq=9,skv=321,d=128,dv=79,fill=longtail,seed=637"),
+        ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
+        ("round_partials=1", "dtype=fp16,b=3,sq=192,skv=15,d=128,dropout=0.9,fill=smallgrad"),
+        ("round_partials=1 splits=5", "dtype=bf16,b=3,hq=2,sq=225,d=128,sinks=1,fill=uniform"),
+    ],
+)
+def test_shared_errors_of_features_stay_well_inside_the_gates(tool, options, case):
+    outcome = tool.run("cpu", "--case", case, *(f"--opt={option}" for option in options.split()))
+    assert all(t["max_z"] < 5 and t["rms"] < 1.2 for t in outcome.tensors.values())
+
+
+@pytest.mark.parametrize(
+    ("option", "habit", "case"),
+    [
+        ("flush16", "flush16", "dtype=fp16,sq=200,d=64,fill=smallgrad"),
+        ("tf32", "tf32", "dtype=fp32,sq=200,d=64"),
+        ("bf16_products", "bf16-products", "dtype=fp32,sq=200,d=64"),
+        ("truncate", "short-sum", "dtype=e4m3,sq=16,skv=100000,d=16,fill=uniform"),
+        ("defer", "deferred", "dtype=e4m3,sq=64,skv=4001,d=64,fill=longtail"),
+    ],
+)
+def test_a_habit_passes_only_if_it_is_declared(tool, option, habit, case):
+    assert f" + {habit} (1)" in tool.run("cpu", "--opt", f"{option}=1", "--case", case).out
+    outcome = tool.unruly("hide-habits", "--opt", f"{option}=1", "--case", case, status=1)
+    tool("check", outcome.cases[0]["kept"], "--habits", habit)
+
+
+@pytest.mark.parametrize(
+    "feature",
+    ["bias=bhqk", "bias=1hqk", "prebias=b11k", "softcap=2", "alibi=1", "dropout=0.3", "sinks=1"],
+)
+def test_features_are_tight(tool, feature):
+    tensors = tool.run("cpu", "--case", f"dtype=bf16,b=2,hq=8,sq=150,d=64,{feature}").tensors
+    del tensors["lse"]
+    # The class allows for rounding dS before it is summed into dBias, which cpu does not do.
+    assert all(0.25 < tensor["rms"] < 1.1 for tensor in tensors.values()), tensors

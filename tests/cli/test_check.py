@@ -159,3 +159,75 @@ def test_the_line_to_paste_survives_an_awkward_name(tool, data):
     line = tool("check", path, "--partials", "0:2", "--out", "out", status=1).cases[0]["repro"]
     assert shlex.split(line)[2:] == [str(path), "--partials", "0:2"]
     assert subprocess.run(line, shell=True, env=tool.env, capture_output=True).returncode == 1
+
+
+def test_inputs_in_the_wrong_group_are_not_replaced_by_made_ones(tool, data):
+    outcome = tool.check(CASE, input=data["inputs"], outputs=data["outputs"], status=2)
+    assert "it has /input but no /inputs" in outcome.err
+
+
+def test_a_failure_with_more_heads_than_keys_asks_about_the_axes(tool):
+    inputs = tool.inputs("dtype=bf16,hq=2,sq=30,d=8")
+    data = {"inputs": inputs, "outputs": {"o": Kernel()("dtype=bf16", **inputs)["o"]}}
+    data = {group: {n: x.swapaxes(1, 2) for n, x in xs.items()} for group, xs in data.items()}
+    assert "[batch, sequence, head, dim]?" in tool.check("dtype=bf16", **data, status=1).out
+
+
+def from_golden(tool, case):
+    """Its inputs, and its expected values rounded as a perfect kernel would round them."""
+    tool("golden", "--case", case, "--out", "golden.h5")
+    with h5py.File(tool.folder / "golden.h5") as file:
+        wide = ("lse", "dsink") + (("dbias",) if "biasdtype" in case else ())
+        return {
+            "inputs": {name: x[()] for name, x in file["inputs"].items()},
+            "outputs": {
+                name: round_to("fp32" if name in wide else "bf16", x[()])
+                for name, x in file["expected"].items()
+            },
+        }
+
+
+@pytest.mark.parametrize(
+    ("stated", "implied"),
+    [
+        ("dtype=bf16", "mask=b1qk"),
+        ("dtype=bf16", "bias=1hqk,biasdtype=fp32"),
+        ("dtype=bf16,softcap=3", "prebias=b11k,bias=11qk,biasfill=inf"),
+        ("dtype=bf16,dropout=0.3", "alibi=1,sinks=1,segments=3"),
+        ("dtype=e4m3", "descale=head"),
+        ("dtype=e5m2fnuz", "descale=tensor"),
+    ],
+)
+def test_a_tensor_in_the_file_brings_its_feature(tool, stated, implied):
+    data = from_golden(tool, f"{stated},b=2,hq=3,sq=20,d=8,{implied}")
+    assert set(tool.check(stated, "--accuracy", "exact", **data).tensors) == set(data["outputs"])
+    data["inputs"] = {n: x for n, x in data["inputs"].items() if n in ("q", "k", "v", "do", "keep")}
+    tool.check(stated, inputs=data["inputs"], outputs={"o": data["outputs"]["o"]}, status=1)
+
+
+def test_alibi_has_standard_slopes_but_a_mask_is_never_guessed(tool):
+    data = from_golden(tool, "dtype=bf16,hq=3,sq=20,d=8,alibi=1")
+    del data["inputs"]["slopes"]
+    tool.check("dtype=bf16,alibi=1", **data)
+    assert "needs /inputs/mask" in tool.check("dtype=bf16,mask=11qk", **data, status=2).err
+    data["inputs"]["mask"] = np.full((1, 1, 20, 20), -1e4)
+    assert "additive mask as bias" in tool.check("dtype=bf16", **data, status=2).err
+
+
+def test_padding_may_hold_anything(tool):
+    case = "dtype=bf16,sq=9,d=8,qlens=9:4,kvlens=9:4"
+    data = from_golden(tool, case)
+    for x in (*data["inputs"].values(), *data["outputs"].values()):
+        x[1, :, 4:] = np.nan
+    tool.check(case, **data)
+    data["outputs"]["dk"][1, :, 3] = np.nan
+    tool.check(case, **data, status=1)
+
+
+def test_a_reported_dropout_mask_is_used_and_its_rate_is_checked(tool):
+    data = from_golden(tool, "dtype=bf16,hq=4,sq=100,d=8,dropout=0.5")
+    data["outputs"] = {"o": data["outputs"]["o"], "keep": data["inputs"].pop("keep")}
+    tool.check("dtype=bf16,dropout=0.5", **data)
+    data["outputs"]["o"] *= 2
+    outcome = tool.check("dtype=bf16,dropout=0.75", **data, status=1)
+    assert outcome.cases[0]["cause"] == "dropout"

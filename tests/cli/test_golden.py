@@ -137,3 +137,22 @@ def test_the_cache_key_follows_every_source_of_the_reference(tool):
         return (tool.folder / "a.h").read_text()
 
     assert digest("1") == digest("1") != digest("2")
+
+
+def test_cases_that_differ_in_storage_share_a_golden(tool):
+    cached_run(tool)
+    stored = CASE + ",layout=sbhd,page=16"
+    cached_run(tool, case=stored)
+    assert len(entries(tool)) == 1
+    tool("golden", "--case", stored, "--cache", "cache", "--out", "g.h5")
+    assert h5py.File(tool.folder / "g.h5").attrs["case"] == stored
+
+
+def test_h5py_reads_fp8_masks_and_the_small_tensors(tool):
+    case = "dtype=e4m3,b=2,hq=4,hkv=2,sq=8,d=8,mask=b1qk,sinks=1,segments=2,descale=head"
+    tool("golden", "--case", case + ",fill=overflow", "--out", "g.h5")
+    inputs = h5py.File(tool.folder / "g.h5")["inputs"]
+    assert np.abs(inputs["q"]).max() == 448
+    assert (inputs["mask"].dtype, inputs["mask"].shape) == (bool, (2, 1, 8, 8))
+    shapes = [inputs[name].shape for name in ("sink", "q_segments", "v_descale")]
+    assert shapes == [(4,), (2, 8), (2, 2)]

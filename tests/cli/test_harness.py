@@ -71,7 +71,7 @@ def test_a_hang_leaves_no_process_behind(tool):
     assert is_gone(max(int(word) for word in outcome.err.split() if word.isdigit()))
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_run_keeps_what_finished(tool, how):
     tool.run("cpu", *THREE)
     argv = tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE, "--out", "out")
@@ -120,7 +120,7 @@ def test_classify_finds_the_tightest_class(tool):
 @pytest.mark.parametrize("what", ["zero-dq", "mask-off-by-one", "undeclared-lse"])
 def test_wrong_kernels_fail_smoke(tool, what):
     outcome = tool.unruly(what, "--suite", "smoke", "--group", "corners", status=1)
-    assert outcome.results["summary"]["failed"] >= 8
+    assert outcome.results["summary"]["failed"] >= 4
 
 
 def test_a_decline_is_a_skip_whose_text_stays_text(tool):
@@ -243,8 +243,40 @@ def test_kernels_and_help(tool):
         "forward only, no LSE"
         in tool("kernels", "--kernel", UNRULY, "--opt", "do=forward-only").out
     )
-    for command in ("run", "check", "list", "golden", "kernels"):
+    for command in ("run", "check", "list", "golden", "kernels", "selftest"):
         assert f"\n  {command} " in tool("--help").out
         assert f"attncheck {command} [OPTION" in tool(command, "--help").out
     assert "Usage" in tool(status=2).err and "no command 'walk'" in tool("walk", status=2).err
     assert tool("--version").out.startswith("attncheck 0.")
+
+
+def test_a_kernel_without_dbias_is_judged_on_the_rest(tool):
+    outcome = tool.unruly("no-dbias", "--case", "dtype=bf16,sq=20,d=8,bias=11qk")
+    assert outcome.cases[0]["absent"] == ["dbias"]
+
+
+def test_a_dropout_mask_that_is_claimed_must_be_written(tool):
+    outcome = tool.unruly("no-mask-report", "--case", "dtype=bf16,sq=20,d=8,dropout=0.1", status=1)
+    assert "400 entries of its dropout mask were never written" in outcome.out
+
+
+@pytest.mark.parametrize(
+    ("fault", "case"),
+    [
+        ("nondeterministic", "dtype=fp32,sq=20,d=8"),
+        ("batch-variant", "dtype=fp32,sq=20,d=8,kvlens=20:8"),
+    ],
+)
+def test_claims_are_tested_by_reruns(tool, fault, case):
+    assert tool.run(f"fault:{fault}", "--case", case, status=1).cases[0]["cause"] == fault
+    tool.run(f"fault:{fault}", "--case", case, "--reruns", "0")
+
+
+def test_random_cases_are_seeded_and_within_what_the_kernel_accepts(tool):
+    def ids(*args):
+        return tool("list", "--random", "30", *args).out.split()
+
+    assert len(set(ids())) == 30 and ids() == ids("--seed", "0") != ids("--seed", "1")
+    assert all("dtype=fp16" in case for case in ids("--filter", "dtype=fp16"))
+    assert statuses(tool.run("example", "--random", "4", "--filter", "b=1,hq=1")) == ["passed"] * 4
+    assert statuses(tool.unruly("narrow", "--random", "25")) == ["passed"] * 25

@@ -90,34 +90,23 @@ def test_unknown_names_list_the_known_ones(tool):
     assert "give --suite or --case" in tool("list", status=2).err
 
 
-CORRECT_KERNELS = [
-    "example",
-    "cpu",
-    "cpu tile_q=48 tile_k=100",
-    "cpu exp2=1",
-    "cpu splits=3",
-    "cpu splits=5 round_partials=1",
-    "cpu prescale=1",
-    "cpu prescale=1 exp2=1 tile_q=7 tile_k=24",
-]
-
-
-@pytest.mark.sweep
-@pytest.mark.parametrize("suite", ["smoke", pytest.param("core", marks=pytest.mark.heavy)])
-@pytest.mark.parametrize("kernel", CORRECT_KERNELS)
-def test_correct_kernels_pass_every_case(tool, kernel, suite):
-    name, *options = kernel.split()
-    outcome = tool.run(name, "--suite", suite, *(f"--opt={option}" for option in options))
-    assert (
-        outcome.results["summary"]["passed"] == len(tool("list", "--suite", suite).out.split()) > 90
-    )
-
-
-@pytest.mark.parametrize("kernel", CORRECT_KERNELS)
-def test_correct_kernels_pass_a_sample(tool, kernel):
-    name, *options = kernel.split()
-    groups = ("--group", "corners", "--group", "heads")
-    outcome = tool.run(
-        name, "--suite", "smoke", *groups, *(f"--opt={option}" for option in options)
-    )
-    assert outcome.results["summary"]["passed"] == 18
+def test_pairs_and_rotation(tool):
+    suite = """
+groups:
+  - name: pairs
+    pairs: [causal=1, "hq=2,hkv=1", hq=3, layout=qkv]
+    rotate:
+      rest: ["dtype=fp16,sq=8,d=4", "dtype=bf16,sq=8,skv=9,d=4"]
+"""
+    assert [case.replace("dtype=", "") for case in listed(tool, suite).out.split()] == [
+        "fp16,sq=8,d=4,causal=1",
+        "bf16,hq=2,hkv=1,sq=8,skv=9,d=4,causal=1",
+        "fp16,hq=3,sq=8,d=4,causal=1",
+        "fp16,sq=8,d=4,causal=1,layout=qkv",
+        "fp16,hq=2,hkv=1,sq=8,d=4",
+        "fp16,hq=2,hkv=1,sq=8,d=4,layout=qkv",
+        "fp16,hq=3,sq=8,d=4",
+        "fp16,hq=3,sq=8,d=4,layout=qkv",
+        "fp16,sq=8,d=4,layout=qkv",
+    ]
+    assert "needs an fp8" in listed(tool, suite.replace("hq=3", "descale=head"), status=2).err

@@ -24,6 +24,10 @@ static const char *configure(ac_kernel *self, const ac_option *option) {
     }
     if (does("no-features"))
         self->features = 0;
+    if (does("no-dbias"))
+        self->features &= ~AC_FEATURE_DBIAS;
+    if (does("no-mask-report"))
+        self->features |= AC_FEATURE_OWN_DROPOUT;
     if (does("other-lse")) {
         self->lse_base = AC_LSE_BASE2;
         self->empty_lse = INFINITY;
@@ -41,8 +45,12 @@ static const char *open_device(ac_kernel *self) {
 
 static const char *query(void *state, const ac_problem *p, ac_plan *plan) {
     cpu_query(state, p, plan);
+    if (does("hide-habits"))
+        plan->habits = 0;
     if (does("claim-exact"))
         plan->forward_class = plan->backward_class = AC_CLASS_EXACT;
+    if (does("narrow") && p->d > 32)
+        return "d is over 32";
     if (p->sq != 13)
         return NULL;
     if (does("crash-in-query"))
@@ -109,6 +117,8 @@ static const char *forward(void *state, const ac_problem *p) {
         return NULL;
     ac_problem seen = *p;
     seen.diagonal += does("mask-off-by-one");
+    if (does("no-mask-report"))
+        seen.features &= ~AC_FEATURE_OWN_DROPOUT;
     cpu_forward(state, &seen);
     if (does("other-lse") || does("undeclared-lse"))
         change_lse(p);
@@ -134,6 +144,8 @@ const ac_kernel *attncheck_kernel(void) {
     static cpu_kernel cpu;
     cpu_describe(&table, &cpu);
     table.name = "unruly";
+    /* Most of its misconduct would break these claims too. */
+    table.deterministic = table.batch_invariant = 0;
     table.configure = configure;
     table.open = open_device;
     table.query = query;

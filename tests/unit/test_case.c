@@ -20,6 +20,11 @@ Test(case, id_as_people_type_it) {
               "dtype=bf16,sq=8,d=4,causal=1,fill=probe");
 }
 
+Test(case, keys_imply_others) {
+    expect_id("dtype=torch.float8_e4m3fn,sq=10,d=4,qlens=100%:25%:0,scale=None",
+              "dtype=e4m3,b=3,sq=10,d=4,qlens=10:3:0,grad=0");
+}
+
 Test(case, default_scale_is_rounded_to_fp32) {
     cr_expect_eq(parsed("dtype=bf16,sq=1,d=128").scale, 0x1.6a09e6p-4);
 }
@@ -39,6 +44,16 @@ Test(case, bad_ids_name_their_cause) {
         {"dtype=bf16,sq=1,d=1,scale=nan", "not finite"},
         {"dtype=bf16,sq=1,d=1,scale=1x", "not a number"},
         {"dtype=bf16,sq=1,d=1,ring=2", "not supported"},
+        {"dtype=bf16,sq=4,d=1,b=3,qlens=1:2", "2 lengths, but b=3"},
+        {"dtype=bf16,sq=4,d=1,kvlens=5", "the padded length is 4"},
+        {"dtype=e4m3,sq=4,d=1,grad=1", "forward only"},
+        {"dtype=bf16,sq=4,d=1,descale=head", "needs an fp8"},
+        {"dtype=bf16,sq=4,d=1,odtype=e4m3", "not one of"},
+        {"dtype=bf16,sq=4,d=1,dropout=1", "under 1"},
+        {"dtype=bf16,sq=4,d=1,softcap=-1", "positive"},
+        {"dtype=bf16,sq=4,d=1,biasfill=inf", "needs a bias"},
+        {"dtype=bf16,sq=4,d=1,bias=bhss", "not one of: none, 1111"},
+        {"dtype=bf16,sq=4,skv=5,d=1,layout=qkv", "same lengths"},
         {"dtype=bf16,b=1000000,hq=1000000,sq=1000000000,d=65536", "the limit is"},
     };
     for (size_t i = 0; i < G_N_ELEMENTS(bad); i++) {

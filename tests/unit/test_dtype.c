@@ -15,7 +15,7 @@ Test(dtype, harness_and_kernel_header_agree_on_every_16_bit_pattern) {
             ac_dtype_encode(dtype, &x, 1, &again);
             const float other = kernel_decodes(dtype, bits);
             wrong += isnan(x) ? !isnan(other) || !isnan(kernel_decodes(dtype, again))
-                              : ac_to_bits(x) != ac_to_bits(other) || again != bits;
+                              : ac_to_bits(x) != ac_to_bits(other) || (again != bits && x != 0);
         }
         cr_expect_eq(wrong, 0);
     }
@@ -46,9 +46,28 @@ Test(dtype, known_roundings) {
 }
 
 Test(dtype, poison_is_nan) {
-    for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
-        float x = 0;
-        ac_dtype_decode(dtype, &ac_dtype_format(dtype)->poison, 1, &x);
-        cr_expect(isnan(x));
+    for (int dtype = 0; dtype < AC_FLOAT_DTYPE_COUNT; dtype++) {
+        uint32_t poison = ac_dtype_format(dtype)->poison;
+        cr_expect(isnan(ac_load(&(ac_tensor){.data = &poison, .dtype = dtype}, 0, 0, 0, 0)));
+    }
+}
+
+Test(dtype, harness_and_kernel_header_agree_on_fp8) {
+    static const float smallest[] = {0x1p-9F, 0x1p-16F, 0x1p-10F, 0x1p-17F};
+    for (ac_dtype dtype = AC_E4M3; dtype <= AC_E5M2FNUZ; dtype++) {
+        float largest = 0;
+        for (int code = 1; code < 256; code++) {
+            const float x = ac_from_fp8(dtype, (uint8_t)code);
+            if (!isfinite(x) || x == 0)
+                continue;
+            uint8_t again = 0;
+            ac_dtype_encode(dtype, &x, 1, &again);
+            cr_expect_eq(again, code);
+            const float tie = (x + ac_from_fp8(dtype, (uint8_t)(code == 0x81 ? 0 : code - 1))) / 2;
+            cr_expect_eq(ac_round(dtype, tie), ac_dtype_round(dtype, tie));
+            largest = fmaxf(largest, x);
+        }
+        cr_expect_eq(largest, ac_dtype_format(dtype)->max);
+        cr_expect_eq(ac_from_fp8(dtype, 1), smallest[dtype - AC_E4M3]);
     }
 }

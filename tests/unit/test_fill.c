@@ -11,7 +11,8 @@ Test(fill, released_fills_keep_their_bits) {
         "ed5e5a80cf4955729437e214e7d647f3", "d4bb7b734152bfac25b2fbb13d092a23",
         "c4e14771167d07e80fd791ad8729513e", "bc8029226def6224cca8ad2441293758",
         "03832b079dd5635e8100e860efa404ee", "5caee545792f1902dfd9f4ec0aaed076",
-        "22bcdec97ccb0466451f9a3acf25719e",
+        "22bcdec97ccb0466451f9a3acf25719e", "884ddb8ff32cc1936ab230928de2fc67",
+        "a8e03ed8c2e881d3f75866c5611758a2",
     };
     for (int fill = 0; ac_fill_name(fill); fill++) {
         cr_assert_lt((size_t)fill, G_N_ELEMENTS(digests));
@@ -51,4 +52,26 @@ Test(fill, normal_has_unit_variance_and_independent_tensors_and_seeds) {
     cr_expect_float_eq(square, 1, 0.02);
     cr_expect_float_eq(with_k, 0, 0.015);
     cr_expect_float_eq(with_seed, 0, 0.015);
+}
+
+Test(fill, the_other_inputs_keep_their_bits) {
+    static const char *const known[][2] = {
+        {"dtype=e4m3,b=2,hq=6,hkv=2,sq=20,d=4,segments=3,mask=b1qk,prebias=1hqk,bias=bhqk,alibi=1,"
+         "sinks=1,dropout=0.2,descale=head",
+         "af413d433c438dab4a999f10b622eb18"},
+        {"dtype=bf16,b=2,sq=20,d=4,bias=b1qk,biasfill=lowest", "bafbcb12dea45512e6bf38afe3ff1d5b"},
+    };
+    for (size_t n = 0; n < G_N_ELEMENTS(known); n++) {
+        g_auto(ac_inputs) inputs;
+        generate(&inputs, known[n][0]);
+        const ac_digest digest = ac_inputs_digest(&inputs);
+        cr_expect_str_eq(digest.hex, known[n][1]);
+    }
+}
+
+Test(fill, alibi_slopes_are_the_standard_ones) {
+    g_auto(ac_inputs) inputs;
+    generate(&inputs, "dtype=bf16,hq=12,sq=1,d=1,alibi=1");
+    for (int h = 0; h < 12; h++)
+        cr_expect_eq(inputs.tensors.at[AC_SLOPES][h], (float)exp2(h < 8 ? -(h + 1) : -(h - 7.5)));
 }

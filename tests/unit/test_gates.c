@@ -122,3 +122,12 @@ Test(gates, inconclusive_when_zeros_would_pass_and_the_truth_is_not_zero) {
     memset(f->value, 0, sizeof f->value);
     cr_expect_not(measured(f).inconclusive);
 }
+
+Test(gates, a_truth_that_underflows_is_no_gain) {
+    g_autofree fixture *f = fresh(BF16);
+    for (int at = 0; at < COUNT; at++) {
+        f->value[at] *= 1e-50;
+        f->got[at] = 0;
+    }
+    cr_expect_eq(measured(f).failed, AC_GATE_NONE);
+}

@@ -23,7 +23,7 @@ static void expect_float64_near(const ac_inputs *inputs, const ac_truth *slow) {
     g_auto(ac_truth) fast, yardstick;
     ac_truth_compute(&fast, inputs, &AC_DEFAULT_ACCURACY);
     ac_inputs as_fp32 = *inputs;
-    as_fp32.c.dtype = AC_FP32;
+    as_fp32.c.dtype = as_fp32.c.odtype = as_fp32.c.biasdtype = AC_FP32;
     ac_truth_compute(&yardstick, &as_fp32, &(ac_accuracy){0});
     expect_agreement(&inputs->c, &fast, slow, &yardstick);
 }
@@ -38,7 +38,7 @@ static void hold_to_mpfr(const char *id) {
 
 Test(reference, float64_is_held_to_mpfr_on_random_cases) {
     g_autoptr(GRand) random = g_rand_new_with_seed(2);
-    for (int n = 0; n < 150; n++) {
+    for (int n = 0; n < 600; n++) {
         g_autofree char *id = random_id(random, n < 30 ? 150 : 20, 9);
         hold_to_mpfr(id);
     }
@@ -49,27 +49,39 @@ Test(reference, float64_is_held_to_mpfr_across_its_largest_tiles) {
     hold_to_mpfr("dtype=fp32,sq=9,skv=40000,d=1,causal=1,align=br");
 }
 
-static ac_slot gradient_of(ac_slot input) {
-    return input == AC_Q ? AC_DQ : input == AC_K ? AC_DK : AC_DV;
+static void hold_to_differences(const ac_inputs *inputs, ac_slot slot, const double *gradient) {
+    g_autofree char *id = ac_case_id(&inputs->c);
+    for (size_t at = 0; gradient && at < ac_slot_count(&inputs->c, slot); at++)
+        cr_assert_float_eq(ac_mpfr_finite_difference(inputs, slot, at), gradient[at],
+                           1e-15 * fabs(gradient[at]) + 1e-18, "%s: %s[%zu]", id,
+                           ac_slot_name(slot), at);
 }
 
 Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
+    static const ac_slot pairs[][2] = {{AC_Q, AC_DQ},
+                                       {AC_K, AC_DK},
+                                       {AC_V, AC_DV},
+                                       {AC_BIAS, AC_DBIAS},
+                                       {AC_PREBIAS, AC_DPREBIAS},
+                                       {AC_SINK, AC_DSINK}};
+    int checked[G_N_ELEMENTS(pairs)] = {0};
     g_autoptr(GRand) random = g_rand_new_with_seed(3);
-    for (int n = 0; n < 40; n++) {
-        g_autofree char *id = random_id(random, 6, 3);
+    for (int n = 0; n < 150; n++) {
+        g_autofree char *id = random_id(random, 5, 3);
         g_auto(ac_inputs) inputs;
         generate(&inputs, id);
+        /* Beside the lowest float, 128 bits have no room for the step. */
+        if (inputs.c.biasfill == AC_BIAS_LOWEST)
+            continue;
         g_auto(ac_golden) golden;
         cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL));
-        for (ac_slot slot = AC_Q; slot <= AC_V; slot++) {
-            for (size_t at = 0; at < ac_slot_count(&inputs.c, slot); at++) {
-                const double formula = golden.truth.value[gradient_of(slot)][at];
-                cr_assert_float_eq(ac_mpfr_finite_difference(&inputs, slot, at), formula,
-                                   1e-15 * fabs(formula) + 1e-18, "%s: %s[%zu]", id,
-                                   ac_slot_name(slot), at);
-            }
+        for (size_t p = 0; p < G_N_ELEMENTS(pairs); p++) {
+            hold_to_differences(&inputs, pairs[p][0], golden.truth.value[pairs[p][1]]);
+            checked[p] += golden.truth.value[pairs[p][1]] != NULL;
         }
     }
+    for (size_t p = 0; p < G_N_ELEMENTS(pairs); p++)
+        cr_expect_geq(checked[p], 5);
 }
 
 Test(reference, an_example_worked_by_hand) {
@@ -105,7 +117,7 @@ Test(reference, float64_matches_the_frozen_mpfr_goldens) {
         expect_float64_near(&inputs, &frozen.truth);
         count++;
     }
-    cr_expect_geq(count, 12);
+    cr_expect_geq(count, 18);
 }
 
 Test(reference, spot_check_catches_a_wrong_row_in_each_tensor) {
