@@ -89,7 +89,7 @@ static ac_tile tile_with_scores(const ac_f64 *f, int64_t head, ac_range queries,
     ac_scores_finish(f->inputs, &t);
     if (f->round_scores && t.raw2)
         round_all(f, t.s, ac_tile_size(&t), 1);
-    t.p = g_new(double, ac_tile_size(&t));
+    t.p = g_new0(double, ac_tile_size(&t));
     return t;
 }
 
@@ -157,7 +157,7 @@ static void logit_gradient(const ac_f64 *f, ac_tile *t) {
     t->dp = ac_tile_outer(t, 1, f->in[AC_DO], f->in[AC_V], f->inputs->c.dv);
     if (f->round_scores)
         round_all(f, t->dp, ac_tile_size(t), 1);
-    t->ds = g_new(double, ac_tile_size(t));
+    t->ds = g_new0(double, ac_tile_size(t));
     for (int64_t r = 0; r < t->rows; r++) {
         const double delta = forward_result(f, t->query + r)->delta;
         for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
@@ -170,12 +170,13 @@ static void logit_gradient(const ac_f64 *f, ac_tile *t) {
 
 static void bias_gradients(const ac_f64 *f, const ac_tile *t) {
     const ac_case *c = &f->inputs->c;
-    g_autoptr(GMutexLocker) lock = g_mutex_locker_new(f->reducing);
+    g_mutex_lock(f->reducing);
     if (c->bias)
         ac_tile_reduce(t, ac_slot_shape(c, AC_DBIAS), 1, t->ds, f->out[AC_DBIAS].total);
     if (c->prebias)
         ac_tile_reduce(t, ac_slot_shape(c, AC_DPREBIAS), c->scale, t->dr,
                        f->out[AC_DPREBIAS].total);
+    g_mutex_unlock(f->reducing);
 }
 
 static int64_t panel_rows(const ac_case *c) {

@@ -57,10 +57,11 @@ void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
         row_shares(m, t, r, slot, v, &out);
     const ac_shape shape = ac_slot_shape(m->c, slot);
     const double factor = slot == AC_DBIAS ? 1 : m->c->scale;
-    g_autoptr(GMutexLocker) lock = g_mutex_locker_new(m->f->reducing);
+    g_mutex_lock(m->f->reducing);
     ac_tile_reduce(t, shape, factor * factor, out.own, m->variance[slot]);
     ac_tile_reduce(t, shape, factor, out.shift, m->shift[slot]);
     ac_tile_reduce(t, shape, factor, out.drift, m->drift[slot]);
+    g_mutex_unlock(m->f->reducing);
 }
 
 static void finish_sums(ac_model *m, ac_slot slot, double terms) {

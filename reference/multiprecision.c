@@ -20,7 +20,7 @@ typedef struct {
     int64_t b, h, i;
     int64_t position, keys; /* p, and the length of its sequence's keys */
     bool padding;
-    const float *q, *dout;
+    const float *q;
     const float *k, *v; /* of its KV head */
     double q_descale, k_descale, v_descale;
     mpfr_ptr p, p_sink, o, lse;
@@ -90,7 +90,7 @@ static const float *address(const problem *pr, ac_slot slot, int64_t b, int64_t 
     return pr->tensors->at[slot] + broadcast(pr->c, slot, b, h, s, e);
 }
 
-/* The entry for this query and key j of a mask, a bias, or a tensor with one value per head. */
+/* Entry j of this query's row, in a tensor that has one or broadcasts to it. */
 static const float *entry(const query *y, ac_slot slot, int64_t j) {
     return address(y->problem, slot, y->b, y->h, y->i, j);
 }
@@ -110,7 +110,7 @@ static query query_at(const problem *pr, int64_t row) {
         .keys = keys,
         .padding = i >= queries,
         .q = address(pr, AC_Q, b, h, i, 0),
-        .dout = c->grad ? address(pr, AC_DO, b, h, i, 0) : NULL,
+
         .k = address(pr, AC_K, b, kv_head, 0, 0),
         .v = address(pr, AC_V, b, kv_head, 0, 0),
         .q_descale = c->descale ? *address(pr, AC_Q_DESCALE, b, kv_head, 0, 0) : 1,
@@ -239,7 +239,7 @@ static void forward(query *y) {
 /* delta = dO . O */
 static void add_delta(const query *y, mpfr_ptr delta) {
     for (int64_t e = 0; e < y->problem->c->dv; e++)
-        add_product(y->problem, delta, y->o + e, y->dout + e);
+        add_product(y->problem, delta, y->o + e, entry(y, AC_DO, e));
 }
 
 static void add_entry(const query *y, mpfr_ptr tensor, ac_slot slot, int64_t j, mpfr_srcptr x) {
@@ -268,6 +268,7 @@ static void through_cap_and_scale(const query *y, int64_t j, mpfr_ptr ds) {
 static void backward(const query *y, double *dq_out, const totals *sums) {
     const problem *pr = y->problem;
     const ac_case *c = pr->c;
+    const float *dout = entry(y, AC_DO, 0);
     mpfr_ptr dq = zeros(c->d);
     NUMBER(delta);
     NUMBER(x);
@@ -276,7 +277,7 @@ static void backward(const query *y, double *dq_out, const totals *sums) {
     for (int64_t j = 0; j < c->skv; j++) {
         if (!keeps(y, j))
             continue;
-        dot(pr, x, y->dout, y->v + j * c->dv, c->dv);
+        dot(pr, x, dout, y->v + j * c->dv, c->dv);
         drop(y, j, x, x);
         mpfr_sub(x, x, delta, RN);
         mpfr_mul(x, x, y->p + j, RN);
@@ -289,7 +290,7 @@ static void backward(const query *y, double *dq_out, const totals *sums) {
             add_product(pr, sums->dk + j * c->d + e, x, y->q + e);
         drop(y, j, x, y->p + j);
         for (int64_t e = 0; sums->dv && e < c->dv; e++)
-            add_product(pr, sums->dv + j * c->dv + e, x, y->dout + e);
+            add_product(pr, sums->dv + j * c->dv + e, x, dout + e);
     }
     mpfr_mul(x, y->p_sink, delta, RN);
     mpfr_neg(x, x, RN);

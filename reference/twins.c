@@ -91,7 +91,7 @@ static bool rounds_operands(const ac_twins *twins, ac_pass pass) {
 }
 
 void ac_twins_visit(ac_twins *twins, const ac_tile *t, ac_side side) {
-    g_autofree double *errors = g_new(double, ac_tile_size(t));
+    g_autofree double *errors = g_new0(double, ac_tile_size(t));
     if (side == AC_PER_QUERY && rounds_operands(twins, AC_FORWARD))
         ride_forward(twins, t, errors);
     if (t->ds && rounds_operands(twins, AC_BACKWARD))

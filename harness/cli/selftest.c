@@ -37,14 +37,17 @@ static bool examine(selftest *t, ac_subject *subject, const GArray *cases, GErro
     g_auto(GStrv) words = g_strsplit(subject->hint ? subject->hint : "", " ", -1);
     g_autofree char *failure = NULL;
     int passes = 0;
-    for (guint n = 0, tried = 0; n < 2 * cases->len && !failure; n++) {
-        const ac_case *c = &g_array_index(cases, ac_suite_entry, n % cases->len).c;
-        g_autofree char *id = ac_case_id(c);
-        if (fits_hint(id, words) != (n < cases->len))
-            continue;
-        ac_cli_progress(tried++, cases->len, subject->name);
-        if (!try_case(t, subject, c, id, &passes, &failure, error))
-            return false;
+    guint tried = 0;
+    for (int likely = 1; likely >= 0; likely--) {
+        for (guint n = 0; n < cases->len && !failure; n++) {
+            const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
+            g_autofree char *id = ac_case_id(c);
+            if (fits_hint(id, words) != likely)
+                continue;
+            ac_cli_progress(tried++, cases->len, subject->name);
+            if (!try_case(t, subject, c, id, &passes, &failure, error))
+                return false;
+        }
     }
     ac_runner_clear(&subject->runner);
     ac_cli_progress(0, 0, NULL);

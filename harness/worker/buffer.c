@@ -48,7 +48,7 @@ static bool find_extents(ac_buffer *buffer) {
         most += buffer->specs[i].owner == buffer->owner
                     ? (size_t)ac_shape_rows(shape_of(&buffer->specs[i]))
                     : 0;
-    if (!(buffer->extents = malloc(most * sizeof(ac_extent))))
+    if (!(buffer->extents = calloc(most, sizeof(ac_extent))))
         return false;
     const size_t page = (size_t)sysconf(_SC_PAGESIZE);
     add_extent(buffer, FENCE - END_GUARD, FENCE, page);
