@@ -14,42 +14,65 @@ static double sameness(const ac_model *m, ac_slot slot) {
     return squares > 0 ? sum * sum / (live * squares) : 0;
 }
 
-double ac_model_slack(const ac_model *m, ac_slot slot) {
-    const ac_case *c = m->c;
+/* Figures of the queries, each weighted as the gain gate weighs that query's results. */
+typedef struct {
+    double weight, bias, shared, alike;
+} means;
+
+static void add_query(means *sums, const ac_model *m, ac_slot slot, int64_t row, double peers,
+                      double per_head) {
     const ac_pass pass = ac_slot_pass(slot);
     const ac_rounding *rounding = &m->rounding[pass];
+    const ac_model_query *query = &m->queries[row];
+    /* A row that rounding blurs, such as one masked by the lowest float, counts for nothing. */
+    const double weight =
+        1 / (m->store[slot].r + rounding->rp + query->var_norm + query->sum_a[pass]);
+    /* Noise in the scores raises the mean of their exponentials. A large LSE is coarse, and a merge
+     * that is too small to move it is lost. */
+    const double bias = MIN(query->sum_a[pass], 1) +
+                        MIN(0x1p-24 * fabs(m->f->out[AC_LSE].total[row]), 1) + query->lost[pass] +
+                        (slot == AC_O ? query->sum_bias : 0);
+    /* Alike rows have the same errors from rounding P, and then from being stored. */
+    const bool noisy = rounding->rp || rounding->partials;
+    const double errors = query->rebuilt - query->var_norm + rounding->rp / query->kept +
+                          (noisy ? m->store[slot].r / (double)m->c->dv : 0);
+    sums->weight += weight;
+    sums->bias += weight * bias;
+    sums->shared += weight * MIN(errors, 1) * (1 + peers) / per_head;
+    sums->alike += weight * peers / per_head;
+}
+
+/* Eager code may hold dropout's factor in the input dtype. */
+static double dropout_factor_error(const ac_model *m, ac_pass pass) {
+    const double factor = 1 / (1 - m->c->dropout);
+    return m->rounding[pass].eager
+               ? fabs(ac_format_quantise(&m->operands.format, factor) / factor - 1)
+               : 0;
+}
+
+double ac_model_slack(const ac_model *m, ac_slot slot) {
+    const ac_case *c = m->c;
+    const ac_rounding *rounding = &m->rounding[ac_slot_pass(slot)];
     const int64_t group = c->hq / c->hkv;
-    const double per_head = (double)(group * c->sq), u_held = sqrt(3 * rounding->held);
+    const double per_head = (double)(group * c->sq);
     /* A coarse grouping here would excuse truncation wherever scores are small. */
     ac_alike close;
     ac_alike_find(&close, m->f, AC_PER_QUERY, false, m->operands.unit / 4);
-
-    double bias = 0, shared = 0, alike = 0, terms = slot == AC_DV ? per_head : 0, live = 0;
+    means sums = {0};
+    double most_keys = 0;
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        const ac_model_query *query = &m->queries[row];
-        if (!query->kept)
-            continue;
-        live++;
-        terms = slot == AC_O ? MAX(terms, query->kept) : terms;
-        /* Noise in the scores raises the mean of their exponentials. */
-        bias +=
-            MIN(query->sum_a[pass], 1) + query->lost[pass] + (slot == AC_O ? query->sum_bias : 0);
-        /* A large LSE is coarse, and a merge that is too small to move it is lost. */
-        bias += MIN(0x1p-24 * fabs(m->f->out[AC_LSE].total[row]), 1);
-        /* Alike rows have the same errors from rounding P, and then from being stored. */
-        const double share = ac_peers(&close, row, per_head) / per_head;
-        const bool noisy = rounding->rp || rounding->partials;
-        shared += (share + 1 / per_head) *
-                  (query->rebuilt - query->var_norm + rounding->rp / query->kept +
-                   (noisy ? m->store[slot].r / (double)c->dv : 0));
-        alike += share;
+        most_keys = MAX(most_keys, m->queries[row].kept);
+        if (m->queries[row].kept)
+            add_query(&sums, m, slot, row, ac_peers(&close, row, per_head), per_head);
     }
     ac_alike_clear(&close);
-    if (!live)
+    if (!sums.weight)
         return 0;
+    const double alike = sums.alike / sums.weight,
+                 parts = MIN(rounding->partials, slot == AC_O ? most_keys : per_head);
     /* Where all elements are alike, so are their partial sums, and how those round. */
-    const double partials =
-        u_held * sqrt(MIN(rounding->partials, terms) * (sameness(m, slot) + alike / live)) / 2;
-    return bias / live + sqrt(3 * shared / live) + partials +
-           (slot == AC_DV ? ac_sum_bias(m, per_head, per_head * alike / live) : 0);
+    const double partials = sqrt(3 * rounding->held * parts * (sameness(m, slot) + alike)) / 2;
+    return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
+           dropout_factor_error(m, ac_slot_pass(slot)) +
+           (slot == AC_DV ? ac_sum_bias(m, per_head, per_head * alike) : 0);
 }

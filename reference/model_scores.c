@@ -86,6 +86,9 @@ static void row_noise(const ac_score_noise *noise, ac_model *m, const ac_tile *t
         const double softmax = AC_R32 * (4 * (s2 + lse * lse) + 16);
         e32[x] = e.fp32 + softmax;
         a[x] = e.all + softmax;
+        /* Eager code that appends a sink subtracts the max itself, in the input dtype. */
+        if (m->c->sinks)
+            a[x] += rounding->eager * ac_square(s[x] - m->f->softmax[t->query + r].top);
         mean_e += p[x] * a[x];
         kept++;
     }

@@ -182,7 +182,10 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
         ("", "dtype=bf16,b=3,hq=2,sq=112,skv=63,d=64,dv=31,softcap=0.5,fill=uniform"),
         ("flush16=1", "dtype=fp16,b=3,sq=9,skv=321,d=128,dv=79,fill=longtail,seed=637"),
         ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
-        ("round_partials=1", "dtype=fp16,b=3,sq=192,skv=15,d=128,dropout=0.9,fill=smallgrad"),
+        (
+            "round_partials=1",
+            "dtype=fp16,b=3,sq=192,skv=15,d=128,causal=1,align=br,dropout=0.9,fill=smallgrad",
+        ),
         ("round_partials=1 splits=5", "dtype=bf16,b=3,hq=2,sq=225,d=128,sinks=1,fill=uniform"),
     ],
 )
@@ -216,3 +219,38 @@ def test_features_are_tight(tool, feature):
     del tensors["lse"]
     # The class allows for rounding dS before it is summed into dBias, which cpu does not do.
     assert all(0.25 < tensor["rms"] < 1.1 for tensor in tensors.values()), tensors
+
+
+def softmax(s):
+    e = np.exp(s - s.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize("masked", [-1e9, float(np.finfo(np.float32).min)])
+def test_a_row_that_cannot_be_resolved_does_not_excuse_the_others(tool, masked):
+    inputs = tool.inputs("dtype=bf16,hq=2,sq=128,d=64,grad=0")
+    inputs["bias"] = np.zeros((1, 1, 128, 128), np.float32)
+    inputs["bias"][:, :, 0] = masked
+    o = softmax(inputs["q"] @ inputs["k"].swapaxes(2, 3) / 8 + inputs["bias"]) @ inputs["v"]
+    tool.check("dtype=bf16", inputs=inputs, outputs={"o": round_to("bf16", o)})
+    tool.check("dtype=bf16", inputs=inputs, outputs={"o": truncated(o)}, status=1)
+
+
+def low(x):
+    return round_to("bf16", x)
+
+
+def test_eager_code_may_round_the_dropout_factor(tool):
+    case = "dtype=bf16,hq=2,sq=200,d=64,dropout=0.1,grad=0"
+    x = tool.inputs(case)
+    p = low(softmax(low(x["q"] @ x["k"].swapaxes(2, 3)) / 8))
+    o = low(low(p * x["keep"] * low([1 / 0.9])) @ x["v"])
+    assert tool.check(case, "--accuracy", "eager", outputs={"o": o}).tensors["o"]["gain"] < -0.3
+
+
+def test_eager_code_may_subtract_a_large_sink_in_the_input_dtype(tool):
+    x = tool.inputs("dtype=bf16,sq=200,d=64,causal=1,grad=0") | {"sink": np.float32([18])}
+    s = np.where(np.tri(200), low(x["q"] @ x["k"].swapaxes(2, 3)) / 8, -np.inf)
+    p = softmax(low(np.concatenate([s, np.full((1, 1, 200, 1), 18)], -1) - 18))
+    o = low(low(p[..., :-1]) @ x["v"])
+    tool.check("dtype=bf16,causal=1", "--accuracy", "eager", inputs=x, outputs={"o": o})
