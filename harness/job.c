@@ -35,8 +35,9 @@ static uint64_t features_of(const ac_case *c, const ac_problem *p, uint64_t decl
         {AC_FEATURE_DIAGONAL, shifted},
         {AC_FEATURE_GQA, p->hq != p->hkv},
         {AC_FEATURE_DV, c->d != c->dv},
-        {AC_FEATURE_STRIDES,
-         c->layout == AC_LAYOUT_ANY ? declared & AC_FEATURE_STRIDES : c->layout != AC_LAYOUT_BHSD},
+        {AC_FEATURE_STRIDES, c->layout == AC_LAYOUT_ANY
+                                 ? declared & AC_FEATURE_STRIDES
+                                 : c->layout != AC_LAYOUT_BHSD || c->batching || c->page},
         {AC_FEATURE_INNER_STRIDE, c->layout == AC_LAYOUT_INNER},
         {AC_FEATURE_FP8, ac_dtype_is_fp8((ac_dtype)c->dtype)},
         {AC_FEATURE_OUTPUT_DTYPE, c->odtype != c->dtype && !ac_dtype_is_fp8((ac_dtype)c->dtype)},

@@ -3,9 +3,6 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
-export BUILD_PACKAGES=(gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev
-  libjansson-dev libmpfr-dev libopenblas-dev librandom123-dev libxxhash-dev libyaml-dev)
-
 # Installs the packages that are missing. Elsewhere than Debian, it only says what is needed.
 need() {
   if ! command -v dpkg-query >/dev/null; then
@@ -38,6 +35,8 @@ quietly() {
 build() {
   local folder=$1 again=()
   shift
+  need gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
+    libmpfr-dev libopenblas-dev librandom123-dev libxxhash-dev libyaml-dev
   echo "building in $folder/" >&2
   [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
   quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder"

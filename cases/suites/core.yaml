@@ -215,9 +215,6 @@ groups:
       rest: "hq=3,sq=150,skv=131,d=32"
     rotate:
       dtype: [bf16, fp16]
-    exclude:
-      # A sink far above every score leaves nothing in fp16 to judge but LSE.
-      - dtype=fp16,sinks=1,fill=negative
 
   - name: fp8
     catches: a descale that is ignored; small P that underflows; the wrong fp8 format

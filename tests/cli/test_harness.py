@@ -280,3 +280,9 @@ def test_random_cases_are_seeded_and_within_what_the_kernel_accepts(tool):
     assert all("dtype=fp16" in case for case in ids("--filter", "dtype=fp16"))
     assert statuses(tool.run("example", "--random", "4", "--filter", "b=1,hq=1")) == ["passed"] * 4
     assert statuses(tool.unruly("narrow", "--random", "25")) == ["passed"] * 25
+
+
+def test_a_packed_kernel_without_strides_is_given_only_its_own_order(tool):
+    packed = "dtype=bf16,hq=2,sq=9,d=8,qlens=9:4,batching=packed"
+    outcome = tool.unruly("no-strides", "--case", packed, "--case", packed + ",layout=bhsd")
+    assert statuses(outcome) == ["passed", "skipped"]

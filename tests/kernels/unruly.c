@@ -24,6 +24,8 @@ static const char *configure(ac_kernel *self, const ac_option *option) {
     }
     if (does("no-features"))
         self->features = 0;
+    if (does("no-strides"))
+        self->features &= ~AC_FEATURE_STRIDES;
     if (does("no-dbias"))
         self->features &= ~AC_FEATURE_DBIAS;
     if (does("no-mask-report"))
