@@ -3,7 +3,7 @@
 #include <cblas.h>
 #include <xxhash.h>
 
-enum { PROBES = 8 };
+enum { PROBES = 8, FINER = 32 };
 
 /* The tokens on one side of one KV head, and those on the other side, which probe them. */
 typedef struct {
@@ -12,7 +12,7 @@ typedef struct {
 } tokens;
 
 typedef struct {
-    uint64_t cell;
+    uint64_t cell, fine; /* on the grid, and on a far finer one */
     int64_t row;
 } member;
 
@@ -38,9 +38,14 @@ static void refine_cells(member *members, const tokens *t, const double *signatu
     const bool relative = t->own[0] == AC_Q;
     for (int64_t n = 0; n < t->count; n++) {
         const double *x = signature + n * probes;
-        double grid[PROBES];
-        for (int64_t i = 0; i < probes; i++)
-            grid[i] = rint((x[i] - (relative ? x[0] : 0)) / pitch) + 0.0;
+        double grid[PROBES], fine[PROBES];
+        for (int64_t i = 0; i < probes; i++) {
+            const double place = (x[i] - (relative ? x[0] : 0)) / pitch;
+            grid[i] = rint(place) + 0.0;
+            fine[i] = rint(place * FINER) + 0.0;
+        }
+        members[n].fine =
+            XXH3_64bits_withSeed(fine, (size_t)probes * sizeof *fine, members[n].fine);
         members[n].cell =
             XXH3_64bits_withSeed(grid, (size_t)probes * sizeof *grid, members[n].cell);
     }
@@ -64,7 +69,7 @@ static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, dou
 
     member *members = g_new(member, (size_t)t->count);
     for (int64_t n = 0; n < t->count; n++)
-        members[n] = (member){0, t->first + n};
+        members[n] = (member){.row = t->first + n};
     g_autofree double *scores = signatures(f, t, 0, probes);
     for (int64_t at = 0; at < t->count * probes; at++)
         scores[at] = c->softcap ? c->softcap * tanh(c->scale * scores[at] / c->softcap)
@@ -80,10 +85,11 @@ static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, dou
     return members;
 }
 
-/* Fills in the group's rows of `shared`, and returns their share of its mean square. A kernel's
- * running max differs from tile to tile, so any stretch of the group may round its own way. */
+/* Raises the rows of `shared` to what these m members have in common, spread over a group of
+ * `whole`, and returns its share of their mean square. A kernel's running max differs from tile to
+ * tile, so any stretch of them may round its own way. */
 static double measure_group(const double *x, int64_t width, const member *group, int64_t m,
-                            double *shared) {
+                            int64_t whole, double *shared) {
     double common = 0, all = 0;
     for (int64_t e = 0; e < width; e++) {
         double sum = 0, low = 0, high = 0, squares = 0;
@@ -94,13 +100,36 @@ static double measure_group(const double *x, int64_t width, const member *group,
             high = MAX(high, sum);
             squares += value * value;
         }
-        const double excess = MAX(0, (high - low) * (high - low) - squares) / (double)(m * (m - 1));
+        const double excess =
+            MAX(0, (high - low) * (high - low) - squares) / (double)(m * (whole - 1));
         for (int64_t n = 0; n < m; n++)
-            shared[group[n].row * width + e] = excess;
+            shared[group[n].row * width + e] = MAX(shared[group[n].row * width + e], excess);
         common += excess;
         all += squares / (double)m;
     }
     return all > 0 ? common / all : 0;
+}
+
+/* Where the run of members in the same cell as `begin` ends. */
+static int64_t end_of_cell(const member *members, int64_t begin, int64_t count) {
+    int64_t end = begin;
+    while (end < count && members[end].cell == members[begin].cell)
+        end++;
+    return end;
+}
+
+/* A cell can hold several clusters, which cancel in its sum but each round their own way. */
+static void measure_clusters(const double *x, int64_t width, const member *group, int64_t m,
+                             double *shared) {
+    g_autofree member *finer = g_new(member, (size_t)m);
+    for (int64_t n = 0; n < m; n++)
+        finer[n] = (member){.cell = group[n].fine, .row = group[n].row};
+    qsort(finer, (size_t)m, sizeof *finer, by_cell_then_row);
+    for (int64_t begin = 0, end = 0; begin < m; begin = end) {
+        end = end_of_cell(finer, begin, m);
+        if (end - begin > 1 && end - begin < m)
+            measure_group(x, width, finer + begin, end - begin, m, shared);
+    }
 }
 
 static void add_group(ac_alike *alike, const ac_f64 *f, const tokens *t, const member *group,
@@ -110,7 +139,8 @@ static void add_group(ac_alike *alike, const ac_f64 *f, const tokens *t, const m
         const ac_slot slot = t->own[pair];
         if (!alike->shared[slot])
             alike->shared[slot] = g_new0(double, ac_slot_count(&f->inputs->c, slot));
-        likeness = measure_group(f->in[slot], width_of(f, slot), group, m, alike->shared[slot]);
+        likeness = measure_group(f->in[slot], width_of(f, slot), group, m, m, alike->shared[slot]);
+        measure_clusters(f->in[slot], width_of(f, slot), group, m, alike->shared[slot]);
     }
     for (int64_t n = 0; n < m; n++) {
         alike->size[group[n].row] = (double)m;
@@ -130,8 +160,7 @@ void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp, 
         t.other_first = head * t.other_count;
         g_autofree member *members = sorted_members(f, &t, and_dp, unit);
         for (int64_t begin = 0, end = 0; begin < t.count; begin = end) {
-            while (end < t.count && members[end].cell == members[begin].cell)
-                end++;
+            end = end_of_cell(members, begin, t.count);
             add_group(alike, f, &t, members + begin, end - begin);
         }
     }

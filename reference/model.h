@@ -31,8 +31,10 @@ typedef struct {
     double sum_bias;              /* relative bias of an fp32 sum over its keys */
     double var_norm; /* relative variance of dividing by the denominator, or by exp(LSE), in fp32 */
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
+    double merged; /* relative variance that merging partial sums adds when one of them is heavy */
+    double light;  /* relative error, the same for all of its O, from merging light parts */
     double var_delta;
-    double lost[AC_PASS_COUNT]; /* weight in keys so light that a partial sum of them is lost */
+    double lost[AC_PASS_COUNT]; /* weight in partial sums so light that they are lost */
     bool repeats_do;            /* another query has the same dO, and so the same errors in dP */
     double shift, drift; /* errors of delta that other queries share: with its sign, and without */
 } ac_model_query;

@@ -6,6 +6,48 @@ static double rounding_of_p(const ac_rounding *rounding, double p2) {
     return rounding->rp * p2 + MIN(rounding->tp, p2) + AC_T32;
 }
 
+/* The weight in those of a row's `parts` that each weigh under `limit`. A kernel may cut the row
+ * anywhere, so it is looked at in pieces of half the size. */
+static double light_weight(const ac_tile *t, int64_t r, double kept, double parts, double limit) {
+    const double size = floor(MAX(kept / parts / 2, 1));
+    double light = 0, piece = 0, count = 0;
+    for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
+        piece += t->p[at];
+        count += t->s[at] != -INFINITY;
+        if (count == size) {
+            light += piece * kept / parts / size < limit ? piece : 0;
+            piece = count = 0;
+        }
+    }
+    return light;
+}
+
+/* What merging partial sums in the input dtype does when their weights are far from equal. */
+static void merge_errors(ac_model *m, const ac_tile *t, int64_t r) {
+    ac_model_query *query = &m->queries[t->query + r];
+    const double p_sink = m->f->softmax[t->query + r].p_sink;
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
+        const double u = sqrt(3 * m->rounding[pass].held),
+                     parts = MIN(m->rounding[pass].partials, query->kept);
+        if (!parts)
+            continue;
+        query->lost[pass] = MIN(light_weight(t, r, query->kept, parts, 4 * u), u * parts);
+        if (pass == AC_BACKWARD)
+            continue;
+        query->lost[pass] += MIN(p_sink, u);
+        /* A light part or sink multiplies an O that is already rounded by nearly 1. */
+        const double light =
+            light_weight(t, r, query->kept, parts, 16 * u) + (p_sink < 16 * u ? p_sink : 0);
+        query->light = MIN(light, u * sqrt(parts) / 2);
+        /* A running sum is on average half of its total, unless it starts with most of it. */
+        double heaviest = 0;
+        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
+            heaviest = MAX(heaviest, t->p[at]);
+        query->merged =
+            m->rounding[pass].held * parts * heaviest / MAX(1 - p_sink, heaviest + AC_T32);
+    }
+}
+
 /* Sets the weights of V^2, and of what alike keys share of V, and finishes LSE. */
 static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score_noise *noise,
                         double *own, double *shared) {
@@ -16,10 +58,6 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
         of_row.tp /= ac_square(MAX(m->f->softmax[t->query + r].total, 1));
     ac_model_query *query = &m->queries[t->query + r];
     const double summing = ac_sum_variance(m, AC_FORWARD, query->kept);
-    double part_limit[AC_PASS_COUNT];
-    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
-        part_limit[pass] =
-            2 * sqrt(3 * m->rounding[pass].held) * MIN(m->rounding[pass].partials, query->kept);
     double alike_terms = 0, lost = 0, var_total = 0, mean_score = 0;
     for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
         own[at] = shared[at] = 0;
@@ -33,19 +71,16 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
         shared[at] = drop2 * (rounded + noise->vp[at]) * peers;
         var_total += rounded * (1 + peers); /* some kernels sum the rounded P */
         query->own_a += noise->a[at] * (1 + peers * ac_square(1 - p));
+
         alike_terms += peers > 0;
         lost += p < 0x1p-22 ? MIN(p, 0x1p-24) : 0; /* too small to move an fp32 sum */
-        for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
-            query->lost[pass] += p * query->kept < part_limit[pass] ? p : 0;
         mean_score +=
             p * (t->raw2 ? sqrt(t->raw2[at]) * ac_tile_factor(t->slope, at) : fabs(t->s[at]));
     }
     if (!query->kept)
         return;
     const double lse = m->f->out[AC_LSE].total[t->query + r];
-    if (rounding->partials)
-        query->lost[AC_FORWARD] +=
-            MIN(m->f->softmax[t->query + r].p_sink, sqrt(3 * rounding->held));
+    merge_errors(m, t, r);
     query->sum_bias = ac_sum_bias(m, query->kept, alike_terms) + lost;
     query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + var_total;
@@ -80,7 +115,8 @@ void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise
             const double terms =
                 m->variance[AC_O][at] - 2 * o * pull[r * dv + e] + query->own_a * o * o;
             m->variance[AC_O][at] =
-                MAX(terms, 0) + query->var_norm * o * o +
+                MAX(terms, 0) +
+                (query->var_norm + query->merged + ac_square(query->light)) * o * o +
                 ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias);
         }
     }
@@ -115,18 +151,6 @@ static double delta_underflow(const ac_model *m, const ac_tile *t, int64_t r) {
     return fabs(lost);
 }
 
-/* Merging a light part, or a light sink, multiplies an O that is already rounded by nearly 1. That
- * rounds all of its elements the same way. This is the relative error. */
-static double light_merges(const ac_model *m, const ac_tile *t, int64_t r) {
-    const double kept = m->queries[t->query + r].kept, p_sink = m->f->softmax[t->query + r].p_sink;
-    const double u = sqrt(3 * m->rounding[AC_FORWARD].held),
-                 parts = MIN(m->rounding[AC_FORWARD].partials, kept);
-    double light = p_sink < 16 * u ? p_sink : 0;
-    for (int64_t at = r * t->cols; parts && at < (r + 1) * t->cols; at++)
-        light += t->p[at] * kept < 16 * u * parts ? t->p[at] : 0;
-    return MIN(light, u * sqrt(parts) / 2);
-}
-
 void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) {
     const ac_case *c = m->c;
     const ac_format *format = ac_dtype_format(ac_slot_dtype(c, AC_O));
@@ -142,7 +166,7 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
             const double o = m->f->out[AC_O].total[at];
             variance += m->square[AC_DO][at] *
                         (ac_model_sum_and_store(m, AC_O, at, query->kept, query->sum_bias) +
-                         (dotting + m->rounding[AC_BACKWARD].narrow) * o * o);
+                         (dotting + m->rounding[AC_BACKWARD].narrow + query->merged) * o * o);
             /* dP may lose a subnormal dO that delta keeps. */
             if (fabs(m->f->in[AC_DO][at]) < m->operands.flush_below)
                 variance += m->square[AC_DO][at] * o * o;
@@ -152,13 +176,13 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
             mean_delta += mean_do[e] * o;
         }
         /* What scales all of O scales delta. */
-        const double merges = light_merges(m, t, row - t->query);
-        const double common = dotting + query->var_norm + merges * merges;
+
+        const double common = dotting + query->var_norm + ac_square(query->light);
         const double underflow = delta_underflow(m, t, row - t->query);
         query->var_delta =
             variance + underflow * underflow + common * ac_square(m->f->softmax[row].delta);
         query->drift =
             sqrt(partials) + underflow +
-            (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + merges) * fabs(mean_delta);
+            (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light) * fabs(mean_delta);
     }
 }

@@ -1,17 +1,18 @@
 /* The gain of O and dV that the model explains: errors that do not average out over the tensor. */
 #include "reference/model.h"
 
-/* 1 if all elements have the same value, and near 0 if their signs are random. */
-static double sameness(const ac_model *m, ac_slot slot) {
-    const size_t count = ac_slot_count(m->c, slot);
-    double sum = 0, squares = 0, live = 0;
-    for (size_t at = 0; at < count; at++) {
-        const double x = m->f->out[slot].total[at];
-        sum += x;
-        squares += x * x;
-        live += x != 0;
+/* Where all elements are alike, or all rows, so are their partial sums and how those round. This
+ * is the mean square of that part of the running sums, relative to the totals'. */
+static double shared_parts(const ac_model *m, ac_slot slot, double alike_rows) {
+    const ac_sum *out = &m->f->out[slot];
+    double reach = 0, spans = 0, totals = 0, live = 0;
+    for (int64_t at = 0, count = (int64_t)ac_slot_count(m->c, slot); at < count; at++) {
+        reach += out->high[at] + out->low[at];
+        spans += ac_square(ac_sum_span(out, at));
+        totals += ac_square(out->total[at]);
+        live += out->total[at] != 0;
     }
-    return squares > 0 ? sum * sum / (live * squares) : 0;
+    return totals > 0 ? (reach * reach / live + alike_rows * spans) / totals : 0;
 }
 
 /* Figures of the queries, each weighted as the gain gate weighs that query's results. */
@@ -70,8 +71,8 @@ double ac_model_slack(const ac_model *m, ac_slot slot) {
         return 0;
     const double alike = sums.alike / sums.weight,
                  parts = MIN(rounding->partials, slot == AC_O ? most_keys : per_head);
-    /* Where all elements are alike, so are their partial sums, and how those round. */
-    const double partials = sqrt(3 * rounding->held * parts * (sameness(m, slot) + alike)) / 2;
+
+    const double partials = sqrt(3 * rounding->held * parts * shared_parts(m, slot, alike)) / 2;
     return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
            dropout_factor_error(m, ac_slot_pass(slot)) +
            (slot == AC_DV ? ac_sum_bias(m, per_head, per_head * alike) : 0);

@@ -107,8 +107,11 @@ static void record(ac_twins *twins, ac_slot slot, const double *errors) {
         return;
     const double *truth = twins->f->out[slot].total;
     const ac_format *format = ac_dtype_format(ac_slot_dtype(case_of(twins), slot));
+    /* Each partial sum is flushed by itself, so a larger total can be lost too. */
     const double flush_below =
-        ac_slot_dtype(case_of(twins), slot) == AC_FP16 ? twins->operands.flush_below : 0;
+        ac_slot_dtype(case_of(twins), slot) == AC_FP16
+            ? twins->operands.flush_below * (1 + twins->accuracy.partials[ac_slot_pass(slot)])
+            : 0;
     float *stored = g_new(float, count);
     for (size_t at = 0; at < count; at++) {
         const double x = truth[at] + errors[at];

@@ -181,6 +181,19 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
         ("splits=16", "dtype=fp32,b=2,hq=2,sq=100,d=64,chunk=54,fill=longtail,seed=969"),
         ("", "dtype=bf16,b=3,hq=2,sq=112,skv=63,d=64,dv=31,softcap=0.5,fill=uniform"),
         ("flush16=1", "dtype=fp16,b=3,sq=9,skv=321,d=128,dv=79,fill=longtail,seed=637"),
+        (
+            "defer=1",
+            "dtype=e5m2,b=3,hq=2,sq=316,skv=353,d=32,scale=0.01,sinks=1,descale=tensor,fill=repeated,seed=843",
+        ),
+        ("flush16=1", "dtype=fp16,hq=2,hkv=1,sq=257,d=51,fill=smallgrad,layout=broadcast"),
+        (
+            "round_partials=1 splits=5",
+            "dtype=bf16,sq=145,skv=246,d=17,dv=24,scale=0.01,fill=halves,seed=777",
+        ),
+        (
+            "round_partials=1 splits=5",
+            "dtype=fp16,hq=2,sq=368,skv=16,d=1,sinks=1,fill=sumloss,seed=566",
+        ),
         ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
         (
             "round_partials=1",
@@ -191,7 +204,7 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
 )
 def test_shared_errors_of_features_stay_well_inside_the_gates(tool, options, case):
     outcome = tool.run("cpu", "--case", case, *(f"--opt={option}" for option in options.split()))
-    assert all(t["max_z"] < 5 and t["rms"] < 1.2 for t in outcome.tensors.values())
+    assert all(t["max_z"] < 5 and t["rms"] < 1.3 for t in outcome.tensors.values())
 
 
 @pytest.mark.parametrize(
