@@ -106,7 +106,7 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
     /* The backward pass's budget depends on the forward's class, so that is settled first. */
     ac_accuracy trial = verdict->accuracy;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
-        if (!pass_judged(verdict, pass))
+        if (!pass_judged(verdict, pass) || verdict->tightest[pass])
             continue;
         const ac_class declared = verdict->accuracy.level[pass];
         verdict->tightest[pass] = "none";
@@ -120,6 +120,8 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
             if (!golden_for(&golden, cache, inputs, outputs, &trial, error))
                 return false;
             measure_all(measures, &golden, outputs);
+            if (level == AC_CLASS_EAGER && pass_fails(measures, AC_BACKWARD))
+                verdict->tightest[AC_BACKWARD] = "none";
             if (pass_fails(measures, pass))
                 break;
             met = (ac_class)level;
