@@ -35,16 +35,18 @@ static void merge_errors(ac_model *m, const ac_tile *t, int64_t r) {
         if (pass == AC_BACKWARD)
             continue;
         query->lost[pass] += MIN(p_sink, u);
-        /* A light part or sink multiplies an O that is already rounded by nearly 1. */
-        const double light =
-            light_weight(t, r, query->kept, parts, 16 * u) + (p_sink < 16 * u ? p_sink : 0);
-        query->light = MIN(light, u * sqrt(parts) / 2);
         /* A running sum is on average half of its total, unless it starts with most of it. */
         double heaviest = 0;
         for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
             heaviest = MAX(heaviest, t->p[at]);
-        query->merged =
-            m->rounding[pass].held * parts * heaviest / MAX(1 - p_sink, heaviest + AC_T32);
+        heaviest /= MAX(1 - p_sink, heaviest + AC_T32);
+        query->merged = m->rounding[pass].held * parts * heaviest;
+        /* A light part or sink multiplies an O that is already rounded by nearly 1. After a heavy
+         * key, the light parts move O by much the same step, which rounds the same way each time.
+         */
+        const double light =
+            light_weight(t, r, query->kept, parts, 16 * u) + (p_sink < 16 * u ? p_sink : 0);
+        query->light = MIN(light, u * sqrt(parts / 4 + ac_square((parts - 1) * heaviest) / 3));
     }
 }
 

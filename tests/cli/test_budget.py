@@ -204,7 +204,7 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
 )
 def test_shared_errors_of_features_stay_well_inside_the_gates(tool, options, case):
     outcome = tool.run("cpu", "--case", case, *(f"--opt={option}" for option in options.split()))
-    assert all(t["max_z"] < 5 and t["rms"] < 1.3 for t in outcome.tensors.values())
+    assert all(t["max_z"] < 5 and t["rms"] < 1.2 for t in outcome.tensors.values())
 
 
 @pytest.mark.parametrize(
