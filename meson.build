@@ -40,27 +40,41 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/draw.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
     'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c', 'harness/job.c',
-    'harness/process.c', 'harness/recording.c', 'harness/rivals.c', 'harness/runner.c',
-    'harness/storage.c', 'harness/verdict.c',
-    'reports/html.c', 'reports/junit.c', 'reports/record.c', 'reports/results.c',
-    'reports/summary.c',
+    'harness/known.c', 'harness/process.c', 'harness/recording.c', 'harness/rivals.c',
+    'harness/runner.c', 'harness/storage.c', 'harness/verdict.c',
+    'reports/failures.c', 'reports/html.c', 'reports/junit.c', 'reports/record.c',
+    'reports/results.c', 'reports/summary.c',
     include_directories: internal, dependencies: libraries))
 
-executable('attncheck',
-  'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/golden.c',
-  'harness/cli/judging.c', 'harness/cli/kernels.c', 'harness/cli/list.c', 'harness/cli/main.c',
-  'harness/cli/matrix.c', 'harness/cli/run.c', 'harness/cli/selection.c',
-  'harness/cli/selftest.c', 'harness/cli/subject.c',
-  dependencies: core)
+# The command finds what is bundled from where it is, and so does the Python package. In the build
+# folder the package is under the command; in a wheel, the command is under the package.
+wheel = get_option('wheel')
+package_folder = wheel ? import('python').find_installation(pure: false).get_install_dir() : ''
+package_folder = package_folder / 'attncheck'
+bundle_folder = package_folder / 'native'
+bundled = {'install': wheel, 'install_dir': bundle_folder}
 
-executable('attncheck-worker',
-  'harness/worker/buffer.c', 'harness/worker/main.c', 'harness/worker/plugin.c',
-  include_directories: internal, dependencies: [libm, dependency('dl')])
+executable('attncheck',
+  'harness/cli/bridge.c', 'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/cli.c',
+  'harness/cli/golden.c', 'harness/cli/judging.c', 'harness/cli/kernels.c',
+  'harness/cli/launch.c', 'harness/cli/list.c', 'harness/cli/main.c', 'harness/cli/matrix.c',
+  'harness/cli/run.c', 'harness/cli/selection.c', 'harness/cli/selftest.c',
+  'harness/cli/subject.c',
+  c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
+  dependencies: core, kwargs: bundled)
+
+worker_sources = files('harness/worker/buffer.c', 'harness/worker/plugin.c', 'harness/worker/serve.c')
+worker = bundled + {'include_directories': internal, 'dependencies': [libm, dependency('dl')]}
+executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
+# The same for Python to load. A sanitizer's runtime cannot be loaded that late.
+shared_module('attncheck-worker', worker_sources, name_prefix: '', gnu_symbol_visibility: 'hidden',
+  override_options: ['b_sanitize=none'], kwargs: worker)
 
 subdir('cases/suites')
 subdir('kernels')
+subdir('python/attncheck')
 
 criterion = dependency('criterion', required: false, include_type: 'system')
-if criterion.found()
+if criterion.found() and not wheel
   subdir('tests')
 endif

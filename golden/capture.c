@@ -278,26 +278,47 @@ static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **err
     return true;
 }
 
-bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error) {
-    *capture = (ac_capture){.accuracy = AC_DEFAULT_ACCURACY};
-    g_auto(ac_h5) file = ac_h5_open(path, error);
+bool ac_capture_read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error) {
+    *capture = (ac_capture){.accuracy = AC_DEFAULT_ACCURACY,
+                            .lse = AC_DEFAULT_LSE_STYLE,
+                            .note = ac_h5_get_text(file, "/", "note"),
+                            .order = ac_h5_get_text(file, "/", "order")};
+    g_autofree char *base = ac_h5_get_text(file, "/", "lse_base");
+    g_autofree char *empty = ac_h5_get_text(file, "/", "empty_lse");
     reader r = {.file = file};
-    return (file >= 0 && read_file(&r, capture, outputs, error)) || ac_fail_in(error, "%s", path);
+    return read_file(&r, capture, outputs, error) &&
+           ac_lse_style_parse(&capture->lse, base, empty, error);
+}
+
+bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error) {
+    *capture = (ac_capture){0};
+    g_auto(ac_h5) file = ac_h5_open(path, error);
+    return (file >= 0 && ac_capture_read_open(capture, file, outputs, error)) ||
+           ac_fail_in(error, "%s", path);
 }
 
 void ac_capture_clear(ac_capture *capture) {
     ac_inputs_clear(&capture->inputs);
     ac_tensors_clear(&capture->outputs);
+    g_clear_pointer(&capture->note, g_free);
+    g_clear_pointer(&capture->order, g_free);
 }
 
-bool ac_capture_write(const char *path, const ac_inputs *inputs, const ac_tensors *outputs,
-                      const ac_accuracy *accuracy, GError **error) {
+bool ac_capture_write(const ac_capture *capture, const char *path, GError **error) {
+    const ac_inputs *inputs = &capture->inputs;
     ac_h5_writer w;
     ac_layout_begin(&w, &inputs->c);
     if (!inputs->generated)
         ac_layout_put_tensors(&w, "/inputs", &inputs->c, &inputs->tensors);
-    ac_layout_put_tensors(&w, "/outputs", &inputs->c, outputs);
-    ac_layout_put_accuracy(&w, "/outputs", accuracy);
+    ac_layout_put_tensors(&w, "/outputs", &inputs->c, &capture->outputs);
+    ac_layout_put_accuracy(&w, "/", &capture->accuracy);
+    ac_h5_set_text(&w, "/", "lse_base", capture->lse.base2 ? "2" : "e");
+    ac_h5_set_real(&w, "/", "empty_lse", capture->lse.empty);
+    if (capture->note)
+        ac_h5_set_text(&w, "/", "note", capture->note);
+    if (capture->order)
+        ac_h5_set_integers(&w, "/", "order", &(int64_t){g_ascii_strtoll(capture->order, NULL, 10)},
+                           -1);
     g_autoptr(GBytes) image = ac_h5_finish(&w, error);
     return image && ac_layout_save(image, path, error);
 }

@@ -2,21 +2,25 @@
 #pragma once
 
 #include "cases/inputs.h"
+#include "golden/h5.h"
 #include "reference/accuracy.h"
 
 typedef struct {
     ac_inputs inputs;
-    ac_tensors outputs;   /* `keep` is among them if the kernel reported its dropout mask */
-    ac_accuracy accuracy; /* as the file declares it, or the default */
+    ac_tensors outputs; /* `keep` is among them if the kernel reported its dropout mask */
+    /* As the file declares them, or the defaults. */
+    ac_accuracy accuracy;
+    ac_lse_style lse;
+    char *note, *order; /* where it came from, and its place among recorded calls; or NULL */
 } ac_capture;
 
 /* Inputs come from the file, or from its case if it has none. With `outputs`, the file must have
  * some; without, they are not read. Clear the capture whether or not this succeeds. */
 bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error);
+bool ac_capture_read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error);
 
 void ac_capture_clear(ac_capture *capture);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_capture, ac_capture_clear)
 
 /* Leaves out inputs that the case reproduces. */
-bool ac_capture_write(const char *path, const ac_inputs *inputs, const ac_tensors *outputs,
-                      const ac_accuracy *accuracy, GError **error);
+bool ac_capture_write(const ac_capture *capture, const char *path, GError **error);

@@ -40,8 +40,8 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     g_auto(GStrv) features = ac_feature_names(k->features);
     return json_pack("{so so so so so so so sb sb sb ss? so}", "spec", ac_json_text(spec), "name",
                      ac_json_text(k->name), "version", ac_json_text(k->version), "device",
-                     ac_json_text(k->device), "sha256", file_sha256(runner->argv[1]), "options",
-                     text_list(runner->argv + 2), "features", text_list(features), "deterministic",
+                     ac_json_text(k->device), "sha256", file_sha256(runner->source), "options",
+                     text_list(runner->options), "features", text_list(features), "deterministic",
                      k->deterministic, "batch_invariant", k->batch_invariant, "backward",
                      k->has_backward, "lse_base", bases[k->lse_base], "empty_lse",
                      ac_json_real(k->empty_lse));
@@ -82,6 +82,24 @@ static json_t *pass_record(const ac_verdict *verdict, const ac_execution *execut
                      execution ? ac_json_real(execution->seconds[pass]) : NULL);
 }
 
+/* What tells one failure from another: the tensors that fail, and any other cause. */
+static json_t *signature(const ac_verdict *verdict) {
+    if (verdict->status != AC_FAILED)
+        return NULL;
+    json_t *words = json_array();
+    bool nonfinite = false;
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        if (verdict->measures[slot].failed)
+            json_array_append_new(words, json_string(ac_slot_name(slot)));
+        nonfinite |= verdict->measures[slot].failed == AC_GATE_NONFINITE;
+    }
+    if (nonfinite)
+        json_array_append_new(words, json_string(ac_gate_name(AC_GATE_NONFINITE)));
+    if (verdict->misconduct)
+        json_array_append_new(words, json_string(verdict->misconduct));
+    return words;
+}
+
 json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                           const ac_execution *execution) {
     static const char *const statuses[] = {"passed", "failed", "skipped"};
@@ -102,9 +120,10 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
         json_array_clear(absent);
     g_autofree char *id = ac_case_id(c);
     const ac_digest digest = ac_inputs_digest(inputs);
-    return json_pack("{ss si ss ss ss? so so ss? so so so so}", "type", "case", "format_version",
-                     AC_RESULTS_VERSION, "case", id, "status", statuses[verdict->status], "cause",
-                     verdict->cause, "reason", ac_json_text(verdict->reason), "path",
+    return json_pack("{ss si ss ss ss? so so* so ss? so so so so}", "type", "case",
+                     "format_version", AC_RESULTS_VERSION, "case", id, "status",
+                     statuses[verdict->status], "cause", verdict->cause, "reason",
+                     ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", inputs->tensors.at[AC_Q] ? digest.hex : NULL, "time",
                      timestamp(), "passes", passes, "tensors", tensors, "absent", absent);

@@ -45,6 +45,8 @@ bool ac_runner_start(ac_runner *runner, GError **error) {
 void ac_runner_clear(ac_runner *runner) {
     ac_process_stop(&runner->process, 10);
     g_clear_pointer(&runner->argv, g_strfreev);
+    g_clear_pointer(&runner->options, g_strfreev);
+    g_clear_pointer(&runner->source, g_free);
 }
 
 static void begin_stage(attempt *a, const char *stage) {
@@ -65,7 +67,7 @@ static bool carry_on(attempt *a, ac_io io) {
 
 /* After this its memory cannot be trusted, so the next case gets a new worker. */
 static bool misbehaved(attempt *a, const char *cause, const char *what) {
-    ac_verdict_set(a->verdict, AC_FAILED, cause, "%s %.*s", a->stage, AC_WIRE_TEXT - 1, what);
+    ac_verdict_set(a->verdict, AC_FAILED, cause, "%s %s", a->stage, what);
     ac_process_stop(&a->runner->process, 0);
     return false;
 }
@@ -128,6 +130,11 @@ static bool collect_pass(attempt *a, ac_pass pass) {
     a->execution->seconds[pass] = reply.seconds;
     if (reply.status == AC_PASS_NO_MEMORY) {
         ac_verdict_set(a->verdict, AC_SKIPPED, "memory", "no memory for the tensors and workspace");
+        return false;
+    }
+    reply.message[AC_WIRE_REPORT - 1] = '\0';
+    if (reply.status == AC_PASS_ERROR && a->runner->kernel.recovers) {
+        ac_verdict_set(a->verdict, AC_FAILED, "error", "%s %s", a->stage, reply.message);
         return false;
     }
     if (reply.status)
@@ -194,8 +201,7 @@ bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution 
 
     if (runner->kernel.lse_base == AC_LSE_NONE)
         g_clear_pointer(&execution->outputs.at[AC_LSE], g_free);
-    verdict->lse_base2 = runner->kernel.lse_base == AC_LSE_BASE2;
-
-    verdict->empty_lse = runner->kernel.empty_lse;
+    verdict->lse =
+        (ac_lse_style){runner->kernel.lse_base == AC_LSE_BASE2, runner->kernel.empty_lse};
     return a.io != AC_IO_INTERRUPTED || interrupted(error);
 }

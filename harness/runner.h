@@ -6,7 +6,9 @@
 #include "harness/wire.h"
 
 typedef struct {
-    GStrv argv;     /* the worker, the plugin and its options; the runner frees it */
+    /* The runner frees these: the worker's command, and the kernel's file and options in it. */
+    GStrv argv, options;
+    char *source;
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
     ac_process process;

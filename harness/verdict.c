@@ -11,6 +11,8 @@ void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, co
     va_end(args);
     verdict->status = status;
     verdict->cause = cause;
+    if (status == AC_FAILED && strcmp(cause, "numerics") != 0)
+        verdict->misconduct = cause;
 }
 
 void ac_verdict_clear(ac_verdict *verdict) {
@@ -38,8 +40,8 @@ static void translate(const ac_verdict *verdict, const ac_golden *golden,
     float *lse = outputs->at[AC_LSE];
     for (size_t row = 0; lse && row < ac_slot_count(&golden->c, AC_LSE); row++) {
         if (golden->truth.value[AC_LSE][row] != -INFINITY)
-            lse[row] = verdict->lse_base2 ? (float)(lse[row] * M_LN2) : lse[row];
-        else if (lse[row] == verdict->empty_lse)
+            lse[row] = verdict->lse.base2 ? (float)(lse[row] * M_LN2) : lse[row];
+        else if (lse[row] == verdict->lse.empty)
             lse[row] = -INFINITY;
     }
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)

@@ -11,11 +11,10 @@ typedef struct {
     /* Unless it passed: one word for why, and a sentence. */
     const char *cause;
     char *reason;
+    const char *misconduct; /* any cause of failure but `numerics`, which hides it */
 
     ac_accuracy accuracy;
-    /* How the kernel writes LSE. For an empty row, -inf is right as well. */
-    bool lse_base2;
-    float empty_lse;
+    ac_lse_style lse;
 
     bool judged[AC_SLOT_COUNT];
     ac_measure measures[AC_SLOT_COUNT];

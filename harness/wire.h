@@ -15,16 +15,17 @@
 /* Begins every message. Its last byte is the protocol's version. */
 #define AC_WIRE_MAGIC UINT32_C(0xA77C4E01)
 
-enum { AC_WIRE_TEXT = 512, AC_WIRE_TENSORS = 32 };
+/* A report has room for a traceback. */
+enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 32 };
 
 typedef enum { AC_HELLO_READY, AC_HELLO_BAD_OPTION, AC_HELLO_UNAVAILABLE } ac_hello_status;
 
 typedef struct {
     uint32_t magic;
     ac_hello_status status;
-    char message[AC_WIRE_TEXT], name[AC_WIRE_TEXT], version[AC_WIRE_TEXT], device[AC_WIRE_TEXT];
+    char message[AC_WIRE_REPORT], name[AC_WIRE_TEXT], version[AC_WIRE_TEXT], device[AC_WIRE_TEXT];
     uint64_t features;
-    int32_t deterministic, batch_invariant, has_backward;
+    int32_t deterministic, batch_invariant, recovers, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
 } ac_wire_hello;
@@ -69,7 +70,7 @@ typedef struct {
     uint32_t magic;
     ac_pass_status status;
     double seconds;
-    char message[AC_WIRE_TEXT];
+    char message[AC_WIRE_REPORT];
 } ac_wire_pass;
 
 static inline size_t ac_wire_tensor_bytes(const ac_wire_tensor *t) {

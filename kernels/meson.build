@@ -1,5 +1,7 @@
 # Kernels see kernel.h and nothing else of attncheck.
-plugin = {'name_prefix': '', 'gnu_symbol_visibility': 'hidden', 'include_directories': public}
+in_kernels = {'install': wheel, 'install_dir': bundle_folder / 'kernels'}
+plugin = in_kernels + {'name_prefix': '', 'gnu_symbol_visibility': 'hidden',
+  'include_directories': public}
 
 shared_module('example', 'example/example.c', dependencies: libm, kwargs: plugin)
 
@@ -16,6 +18,6 @@ faults = static_library('fault-catalogue',
   'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
   include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
 shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
-custom_target(output: 'faults.tsv', capture: true, build_by_default: true,
+custom_target(output: 'faults.tsv', capture: true, build_by_default: true, kwargs: in_kernels,
   command: executable('list-faults', 'faults/list.c',
     link_with: faults, include_directories: public, dependencies: cpu))

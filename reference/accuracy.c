@@ -81,6 +81,18 @@ char *ac_accuracy_habits(const ac_accuracy *accuracy) {
     return g_string_free(text, FALSE);
 }
 
+bool ac_lse_style_parse(ac_lse_style *style, const char *base, const char *empty, GError **error) {
+    static const char *const bases[] = {"e", "2", NULL};
+    int base2 = style->base2;
+    double value = style->empty;
+    if (base && !ac_parse_choice(base, bases, &base2, error))
+        return ac_fail_in(error, "LSE base");
+    if (empty && !ac_parse_real(empty, &value, error))
+        return ac_fail_in(error, "empty LSE");
+    *style = (ac_lse_style){base2, (float)value};
+    return true;
+}
+
 ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c) {
     const ac_dtype dtype = (ac_dtype)c->dtype;
     const uint32_t habits = accuracy->habits;

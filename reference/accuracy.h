@@ -25,6 +25,17 @@ char *ac_accuracy_classes(const ac_accuracy *accuracy);
 char *ac_accuracy_partials(const ac_accuracy *accuracy);
 char *ac_accuracy_habits(const ac_accuracy *accuracy);
 
+/* How a kernel writes LSE. For an empty row, -inf is right as well as `empty`. */
+typedef struct {
+    bool base2;
+    float empty;
+} ac_lse_style;
+
+#define AC_DEFAULT_LSE_STYLE ((ac_lse_style){.empty = -INFINITY})
+
+/* Applies each text that is not NULL. The base is `e` or 2. */
+bool ac_lse_style_parse(ac_lse_style *style, const char *base, const char *empty, GError **error);
+
 /* What the operands of a matrix product are held in, given the dtype and the habits. */
 typedef struct {
     ac_format format;

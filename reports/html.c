@@ -1,23 +1,12 @@
 #include "reports/formats.h"
 #include "reports/summary.h"
 
-#include <math.h>
-
 static const char style[] =
     "body{font:15px/1.45 system-ui,sans-serif;margin:2em auto;max-width:78em;padding:0 1em}"
     "pre,summary{font:13px/1.5 ui-monospace,monospace}"
     "pre{white-space:pre-wrap;overflow-wrap:anywhere;background:#f4f4f4;padding:.7em}"
     "summary{cursor:pointer;overflow-wrap:anywhere}summary span{color:#555}"
     ".failed b{color:#b00020}.passed b{color:#1b6e20}.skipped b{color:#7a5b00}";
-
-static double largest_z(const json_t *record) {
-    double largest = NAN;
-    const char *name = NULL;
-    json_t *tensor = NULL;
-    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
-        largest = fmax(largest, ac_record_real(tensor, "max_z"));
-    return largest;
-}
 
 static void add_section(const json_t *results, const char *status, GString *text) {
     const size_t count = ac_summary_count(json_object_get(results, "summary"), status);
@@ -31,7 +20,7 @@ static void add_section(const json_t *results, const char *status, GString *text
         g_autoptr(GString) details = g_string_new(NULL);
         ac_record_describe(record, "", details);
         g_autofree char *note = ac_record_is(record, "passed")
-                                    ? g_strdup_printf("max |z| %.2f", largest_z(record))
+                                    ? g_strdup_printf("max |z| %.2f", ac_record_largest_z(record))
                                     : g_strdup(ac_record_text(record, "reason"));
         ac_append_markup(text,
                          "<details class=\"%s\"%s><summary><b>%s</b> %s <span>%s</span></summary>"

@@ -31,6 +31,24 @@ double ac_record_real(const json_t *record, const char *key) {
     return json_is_number(value) ? json_number_value(value) : NAN;
 }
 
+char *ac_record_words(const json_t *record, const char *key) {
+    GString *text = g_string_new(NULL);
+    size_t index = 0;
+    const json_t *word = NULL;
+    json_array_foreach (json_object_get(record, key), index, word)
+        g_string_append_printf(text, "%s%s", index ? ", " : "", json_string_value(word));
+    return g_string_free(text, FALSE);
+}
+
+double ac_record_largest_z(const json_t *record) {
+    double largest = NAN;
+    const char *name = NULL;
+    json_t *tensor = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        largest = fmax(largest, ac_record_real(tensor, "max_z"));
+    return largest;
+}
+
 bool ac_record_is(const json_t *record, const char *status) {
     return !strcmp(ac_record_text(record, "status"), status);
 }
@@ -99,8 +117,9 @@ static void describe_passes(const json_t *record, const char *indent, GString *t
 void ac_record_describe(const json_t *record, const char *indent, GString *text) {
     if (*ac_record_text(record, "file"))
         g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
-    if (*ac_record_text(record, "reason"))
-        g_string_append_printf(text, "%s%s\n", indent, ac_record_text(record, "reason"));
+    g_auto(GStrv) reason = g_strsplit(ac_record_text(record, "reason"), "\n", -1);
+    for (char **line = reason; *line; line++)
+        g_string_append_printf(text, "%s%s\n", indent, *line);
     const char *name = NULL;
     json_t *tensor = NULL;
     json_object_foreach (json_object_get(record, "tensors"), name, tensor)
@@ -110,17 +129,23 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
         describe_figures(name, tensor, g_string_append(text, indent));
     describe_passes(record, indent, text);
 
-    size_t count = 0;
-    const json_t *absent = NULL;
-    json_array_foreach (json_object_get(record, "absent"), count, absent)
-        g_string_append_printf(text, "%s%s%s", count ? "" : indent,
-                               count ? ", " : "absent, so not judged: ", json_string_value(absent));
-    if (count)
-        g_string_append_c(text, '\n');
+    g_autofree char *absent = ac_record_words(record, "absent");
+    if (*absent)
+        g_string_append_printf(text, "%sabsent, so not judged: %s\n", indent, absent);
     if (*ac_record_text(record, "note"))
         g_string_append_printf(text, "%s%s\n", indent, ac_record_text(record, "note"));
     if (*ac_record_text(record, "kept"))
         g_string_append_printf(text, "%soutputs: %s\n", indent, ac_record_text(record, "kept"));
-    if (ac_record_is(record, "failed"))
+    if (ac_record_is(record, "failed") && *ac_record_text(record, "repro"))
         g_string_append_printf(text, "%sreproduce: %s\n", indent, ac_record_text(record, "repro"));
+}
+
+void ac_record_print(json_t *record, FILE *stream) {
+    g_autoptr(GString) text = g_string_new(NULL);
+    ac_record_describe(record, "", text);
+    g_autoptr(json_t) copy = json_copy(record);
+    json_object_set_new(copy, "text", json_string(text->str));
+    json_dumpf(copy, stream, JSON_COMPACT);
+    fputc('\n', stream);
+    fflush(stream);
 }

@@ -4,8 +4,12 @@
 #include <glib.h>
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 enum { AC_RESULTS_VERSION = 1 };
+
+/* The cause of a skip that is a failure which the user expects. */
+#define AC_KNOWN_FAILURE "known-failure"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
@@ -20,6 +24,12 @@ json_t *ac_json_real(double x);
 const char *ac_record_text(const json_t *record, const char *key);
 double ac_record_real(const json_t *record, const char *key);
 
+/* A member that is a list of words, joined by commas. The caller frees it. */
+char *ac_record_words(const json_t *record, const char *key);
+
+/* The largest |z| in any of its tensors, or NaN. */
+double ac_record_largest_z(const json_t *record);
+
 bool ac_record_is(const json_t *record, const char *status);
 
 /* The case's id, or the file that its inputs came from. */
@@ -27,3 +37,6 @@ const char *ac_record_title(const json_t *record);
 
 /* The lines that explain a result: its reason, tensors and how to reproduce it. */
 void ac_record_describe(const json_t *record, const char *indent, GString *text);
+
+/* For another program: the record on one line, with those lines as its `text`. */
+void ac_record_print(json_t *record, FILE *stream);

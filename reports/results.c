@@ -19,6 +19,7 @@ static const struct {
     {"results.json", format_json},
     {"junit.xml", ac_format_junit},
     {"report.html", ac_format_html},
+    {"failures.yaml", ac_format_failures},
 };
 
 static bool cannot_write(const ac_results *results, GError **error) {

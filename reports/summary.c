@@ -17,6 +17,10 @@ static void add_record(json_t *summary, const json_t *record) {
     tally(summary, ac_record_text(record, "status"));
     if (ac_record_is(record, "skipped"))
         tally(json_object_get(summary, "skips"), ac_record_text(record, "reason"));
+    if (!strcmp(ac_record_text(record, "cause"), AC_KNOWN_FAILURE))
+        tally(summary, "known_failures");
+    if (*ac_record_text(record, "path"))
+        tally(json_object_get(summary, "paths"), ac_record_text(record, "path"));
     size_t index = 0;
     const char *name = NULL;
     json_t *item = NULL;
@@ -45,8 +49,9 @@ static void add_record(json_t *summary, const json_t *record) {
 
 json_t *ac_summary_of(const json_t *records) {
     json_t *summary =
-        json_pack("{si si si s{} s{} s{} s{} s{} s{}}", "passed", 0, "failed", 0, "skipped", 0,
-                  "skips", "not_judged", "inconclusive", "declared", "tightest", "worst_passing");
+        json_pack("{si si si si s{} s{} s{} s{} s{} s{} s{}}", "passed", 0, "failed", 0, "skipped",
+                  0, "known_failures", 0, "skips", "paths", "not_judged", "inconclusive",
+                  "declared", "tightest", "worst_passing");
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (records, index, record)
@@ -76,6 +81,7 @@ void ac_summary_describe(const json_t *results, GString *text) {
     json_t *count = NULL;
     json_object_foreach (json_object_get(summary, "skips"), reason, count)
         g_string_append_printf(text, "skipped %.0f: %s\n", json_number_value(count), reason);
+    describe_tally(summary, "paths", "paths taken: ", text);
     describe_tally(summary, "declared", "judged as: ", text);
     describe_tally(summary, "tightest", "tightest class met: ", text);
     describe_tally(summary, "not_judged", "absent, so not judged: ", text);

@@ -4,8 +4,6 @@
 
 typedef struct {
     char *classes, *partials, *habits, *lse_base, *empty_lse;
-    int base2;
-    double empty;
 } claims;
 
 static void claims_clear(claims *c) {
@@ -17,16 +15,10 @@ static void claims_clear(claims *c) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(claims, claims_clear)
 
-static bool parse_claims(claims *c, GError **error) {
-    static const char *const bases[] = {"e", "2", NULL};
-
-    c->empty = -INFINITY;
-    if (c->lse_base && !ac_parse_choice(c->lse_base, bases, &c->base2, error))
-        return ac_fail_in(error, "--lse-base");
-
-    if (c->empty_lse && !ac_parse_real(c->empty_lse, &c->empty, error))
-        return ac_fail_in(error, "--empty-lse");
-    return ac_accuracy_parse(&AC_DEFAULT_ACCURACY, c->classes, c->partials, c->habits, error);
+/* A flag overrides what a file declares. */
+static bool apply_claims(const claims *c, ac_verdict *verdict, GError **error) {
+    return ac_accuracy_parse(&verdict->accuracy, c->classes, c->partials, c->habits, error) &&
+           ac_lse_style_parse(&verdict->lse, c->lse_base, c->empty_lse, error);
 }
 
 static json_t *repro(const ac_cli *cli, const claims *c, const char *path) {
@@ -62,9 +54,8 @@ static bool check_file(const ac_cli *cli, ac_judging *judging, const claims *c, 
     g_auto(ac_capture) capture;
     if (!ac_capture_read(&capture, path, true, error))
         return false;
-    g_auto(ac_verdict) verdict = {
-        .accuracy = capture.accuracy, .lse_base2 = c->base2, .empty_lse = (float)c->empty};
-    ac_accuracy_parse(&verdict.accuracy, c->classes, c->partials, c->habits, NULL);
+    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
+    apply_claims(c, &verdict, NULL);
     if (!ac_judging_judge(judging, &verdict, &capture.inputs, &capture.outputs, error))
         return ac_fail_in(error, "%s", path);
     g_autoptr(json_t) record = ac_recording_case(&capture.inputs, &verdict, NULL);
@@ -91,13 +82,14 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_judging_add_options(&judging, options);
-    if (!ac_cli_parse(cli, options, &files, error) || !parse_claims(&c, error))
+    if (!ac_cli_parse(cli, options, &files, error) || !apply_claims(&c, &(ac_verdict){0}, error))
         return AC_EXIT_USAGE;
     if (!files) {
         ac_fail(error, AC_EXIT_USAGE, "give at least one HDF5 file to check");
         return AC_EXIT_USAGE;
     }
-    if (!ac_judging_begin(&judging, cli, "check", NULL, g_strv_length(files), error))
+    if (!ac_judging_prepare(&judging, error) ||
+        !ac_judging_begin(&judging, cli, "check", NULL, g_strv_length(files), error))
         return AC_EXIT_USAGE;
 
     /* One bad file does not cost the others their verdicts. */

@@ -27,6 +27,12 @@ bool ac_cli_parse(const ac_cli *cli, GOptionContext *options, GStrv *operands, G
                             cli->argv[0]);
 }
 
+char *ac_cli_read_line(void) {
+    g_autofree char *line = NULL;
+    size_t room = 0;
+    return getline(&line, &room, stdin) < 0 ? NULL : g_strchomp(g_steal_pointer(&line));
+}
+
 void ac_cli_notice(const char *message) {
     ac_cli_progress(0, 0, NULL);
     fprintf(stderr, "attncheck: %s\n", message);
@@ -71,17 +77,17 @@ void ac_cache_options_add(ac_cache_options *o, GOptionContext *options) {
     g_option_context_add_main_entries(options, entries, NULL);
 }
 
-static const char *setting(const char *option, const char *variable) {
+const char *ac_cli_setting(const char *option, const char *variable) {
     const char *value = option ? option : g_getenv(variable);
     return value && *value ? value : NULL;
 }
 
 bool ac_cache_options_apply(ac_cache_options *o, GError **error) {
-    const char *size = setting(o->size, "ATTNCHECK_CACHE_SIZE");
+    const char *size = ac_cli_setting(o->size, "ATTNCHECK_CACHE_SIZE");
     int64_t megabytes = 10000;
     if (size && !ac_parse_integer(size, 0, INT32_MAX, &megabytes, error))
         return ac_fail_in(error, "cache size, in MB");
-    const char *chosen = setting(o->folder, "ATTNCHECK_CACHE");
+    const char *chosen = ac_cli_setting(o->folder, "ATTNCHECK_CACHE");
     char *folder =
         chosen ? g_strdup(chosen) : g_build_filename(g_get_user_cache_dir(), "attncheck", NULL);
     g_free(o->folder);

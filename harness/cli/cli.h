@@ -20,6 +20,7 @@ ac_exit ac_command_run(ac_cli *cli, GError **error);
 ac_exit ac_command_check(ac_cli *cli, GError **error);
 ac_exit ac_command_kernels(ac_cli *cli, GError **error);
 ac_exit ac_command_selftest(ac_cli *cli, GError **error);
+ac_exit ac_command_bridge(ac_cli *cli, GError **error);
 
 /* One row of a table of options. Text is taken as bytes, whatever the locale. */
 #define AC_OPTION(name, type, where, value, help) \
@@ -29,6 +30,12 @@ GOptionContext *ac_cli_options(const ac_cli *cli, const GOptionEntry *entries);
 
 /* Leaves the arguments that are not options in *operands; if that is NULL there must be none. */
 bool ac_cli_parse(const ac_cli *cli, GOptionContext *options, GStrv *operands, GError **error);
+
+/* The option's value, or else the environment variable's; NULL if neither says anything. */
+const char *ac_cli_setting(const char *option, const char *variable);
+
+/* The next line of standard input, which the caller frees; NULL at its end. */
+char *ac_cli_read_line(void);
 
 /* A line on standard error. */
 void ac_cli_notice(const char *message);

@@ -1,5 +1,6 @@
 #include "harness/cli/judging.h"
 
+#include "harness/known.h"
 #include "reports/summary.h"
 
 /* Finding the class that a failure meets takes several budgets, too many for a kernel that fails
@@ -10,6 +11,8 @@ void ac_judging_add_options(ac_judging *j, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("out", FILENAME, &j->out, "DIR",
                   "Write results.json, junit.xml and report.html here"),
+        AC_OPTION("known-failures", FILENAME, &j->known_path, "FILE",
+                  "Expect the failures that this YAML file lists, and no others"),
         AC_OPTION("classify", NONE, &j->classify, NULL,
                   "Find the tightest accuracy class that each case meets"),
         AC_OPTION("verbose", NONE, &j->verbose, NULL, "Print the figures of passing cases too"),
@@ -20,8 +23,15 @@ void ac_judging_add_options(ac_judging *j, GOptionContext *options) {
 
 void ac_judging_clear(ac_judging *j) {
     g_free(j->out);
+    g_free(j->known_path);
+    json_decref(j->known);
     ac_cache_options_clear(&j->goldens);
     ac_results_clear(&j->results);
+}
+
+bool ac_judging_prepare(ac_judging *j, GError **error) {
+    return ac_cache_options_apply(&j->goldens, error) &&
+           (!j->known_path || (j->known = ac_known_load(j->known_path, error)));
 }
 
 bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_t *kernel,
@@ -29,8 +39,7 @@ bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_
     j->total = total;
     j->verbose |= total == 1;
     j->interrupted = ac_cli_catch_interrupts();
-    return ac_cache_options_apply(&j->goldens, error) &&
-           ac_results_begin(&j->results, ac_recording_run(title, cli->command_line, kernel), j->out,
+    return ac_results_begin(&j->results, ac_recording_run(title, cli->command_line, kernel), j->out,
                             error);
 }
 
@@ -39,7 +48,8 @@ static size_t done(const ac_judging *j) {
 }
 
 bool ac_judging_next(const ac_judging *j, const char *name, GError **error) {
-    ac_cli_progress(done(j), j->total, name);
+    if (!j->stream)
+        ac_cli_progress(done(j), j->total, name);
     return !*j->interrupted || ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
 }
 
@@ -47,8 +57,10 @@ bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *input
                       const ac_tensors *outputs, GError **error) {
     if (!ac_verdict_judge(verdict, &j->goldens.cache, inputs, outputs, error))
         return false;
-    const bool wanted = j->classify || (!g_strcmp0(verdict->cause, "numerics") &&
-                                        j->classified_failures++ < CLASSIFIED_FAILURES);
+    g_autofree char *id = ac_case_id(&inputs->c);
+    const bool wanted =
+        j->classify || (!g_strcmp0(verdict->cause, "numerics") && !json_object_get(j->known, id) &&
+                        j->classified_failures++ < CLASSIFIED_FAILURES);
     return !wanted || ac_verdict_classify(verdict, &j->goldens.cache, inputs, outputs, error);
 }
 
@@ -59,7 +71,10 @@ static void print(const GString *text) {
 }
 
 bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
-    if (j->verbose || ac_record_is(record, "failed")) {
+    ac_known_apply(j->known, record);
+    if (j->stream) {
+        ac_record_print(record, stdout);
+    } else if (j->verbose || ac_record_is(record, "failed")) {
         g_autoptr(GString) text = g_string_new(NULL);
         g_string_printf(text, "%s %s\n",
                         ac_record_is(record, "failed")   ? "FAIL"
@@ -87,7 +102,8 @@ ac_exit ac_judging_finish(ac_judging *j) {
     if (written && j->out)
         g_string_printf(text, "results in %s: report.html, results.json, junit.xml\n", j->out);
     ac_summary_describe(j->results.all, text);
-    print(text);
+    if (!j->stream)
+        print(text);
 
     const json_t *summary = json_object_get(j->results.all, "summary");
     const bool failed = ac_summary_count(summary, "failed");
@@ -96,5 +112,7 @@ ac_exit ac_judging_finish(ac_judging *j) {
         return j->trouble;
     if (failed)
         return AC_EXIT_FAILED;
-    return ac_summary_count(summary, "passed") ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
+    return ac_summary_count(summary, "passed") || ac_summary_count(summary, "known_failures")
+               ? AC_EXIT_PASSED
+               : AC_EXIT_UNTESTED;
 }

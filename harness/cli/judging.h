@@ -6,11 +6,13 @@
 #include "reports/results.h"
 
 typedef struct {
-    char *out;
+    char *out, *known_path;
     gboolean verbose, classify;
+    gboolean stream; /* standard output has each case's record, and nothing else */
     ac_cache_options goldens;
 
     const volatile sig_atomic_t *interrupted;
+    json_t *known;
     ac_results results;
     size_t total;
     int classified_failures;
@@ -20,6 +22,9 @@ typedef struct {
 void ac_judging_add_options(ac_judging *j, GOptionContext *options);
 void ac_judging_clear(ac_judging *j);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_judging, ac_judging_clear)
+
+/* Checks and applies the options. */
+bool ac_judging_prepare(ac_judging *j, GError **error);
 
 /* `kernel` is its record, or NULL. */
 bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_t *kernel,

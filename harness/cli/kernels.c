@@ -1,12 +1,13 @@
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
+#include "harness/cli/launch.h"
 #include "harness/job.h"
 
 #include <stdio.h>
 
-static bool describe(const char *spec, char **options, GError **error) {
+static bool describe(const ac_launch *launch, GError **error) {
     g_auto(ac_runner) runner = {0};
-    if (!ac_bundle_start(&runner, spec, options, error))
+    if (!ac_launch_start(launch, &runner, error))
         return false;
     static const char *const lse[] = {"no LSE", "natural LSE", "base-2 LSE"};
     const ac_wire_hello *k = &runner.kernel;
@@ -29,29 +30,33 @@ static ac_exit list_faults(GError **error) {
     return AC_EXIT_PASSED;
 }
 
+static void list_bundled(void) {
+    for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++) {
+        printf("%-16s %s\n", k->name, k->description);
+        g_autoptr(GError) trouble = NULL;
+        /* An adapter would take seconds to import its framework. */
+        if (!k->adapter && !describe(&(ac_launch){.spec = (char *)k->name}, &trouble))
+            printf("    not available: %s\n", trouble->message);
+    }
+    printf("%-16s cpu with one planted fault; --faults lists them\n\n"
+           "--kernel K says whether a kernel can run here, and what it declares.\n",
+           "fault:NAME");
+}
+
 ac_exit ac_command_kernels(ac_cli *cli, GError **error) {
-    g_autofree char *spec = NULL;
-    g_auto(GStrv) kernel_options = NULL;
+    g_auto(ac_launch) launch = {0};
     gboolean faults = FALSE;
     const GOptionEntry entries[] = {
-        AC_OPTION("kernel", FILENAME, &spec, "K", "Describe this kernel alone"),
-        AC_OPTION("faults", NONE, &faults, NULL, "List the planted faults instead"),
-        AC_OPTION("opt", FILENAME_ARRAY, &kernel_options, "KEY=VALUE", "An option for that kernel"),
-        {0}};
+        AC_OPTION("faults", NONE, &faults, NULL, "List the planted faults instead"), {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
+    ac_launch_add_options(&launch, options);
     if (!ac_cli_parse(cli, options, NULL, error))
         return AC_EXIT_USAGE;
     if (faults)
         return list_faults(error);
-    if (spec)
-        describe(spec, kernel_options, error);
-    for (const ac_bundled_kernel *k = ac_bundled_kernels; !spec && k->name; k++) {
-        printf("%-8s %s\n", k->name, k->description);
-        g_autoptr(GError) trouble = NULL;
-        if (!describe(k->name, NULL, &trouble))
-            printf("    not available: %s\n", trouble->message);
-    }
-    if (!spec)
-        puts("fault:NAME  cpu with one planted fault; --faults lists them");
+    if (launch.spec)
+        describe(&launch, error);
+    else
+        list_bundled();
     return AC_EXIT_PASSED;
 }

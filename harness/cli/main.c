@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 static const struct {
-    const char *name, *usage, *summary;
+    const char *name, *usage, *summary; /* one with no summary is not for users */
     ac_exit (*function)(ac_cli *cli, GError **error);
 } commands[] = {
     {"run", "--kernel K (--suite S | --case ID | --inputs FILE.h5...)",
@@ -18,6 +18,7 @@ static const struct {
     {"kernels", "", "List the bundled kernels, and what each declares.", ac_command_kernels},
     {"selftest", "", "Show that the suite catches every planted fault, and passes correct kernels.",
      ac_command_selftest},
+    {"bridge", "", NULL, ac_command_bridge},
 };
 
 static void print_help(FILE *stream) {
@@ -25,7 +26,8 @@ static void print_help(FILE *stream) {
           "Usage: attncheck COMMAND [OPTION...]\n\n",
           stream);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
-        fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
+        if (commands[i].summary)
+            fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
     fputs("\nEach command takes --help. To start: attncheck run --kernel cpu --suite smoke\n\n"
           "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
           "tested; 4 attncheck's own fault.\n",

@@ -1,16 +1,17 @@
 #include "base/text.h"
 #include "golden/capture.h"
-#include "harness/cli/bundle.h"
 #include "harness/cli/judging.h"
+#include "harness/cli/launch.h"
 #include "harness/cli/selection.h"
 #include "harness/conduct.h"
 
 typedef struct {
     const ac_cli *cli;
-    char *spec, *timeout;
-    GStrv kernel_options, files;
+    char *timeout;
+    GStrv files;
     gboolean from_files, bisect;
     gint reruns;
+    ac_launch launch;
     ac_selection selection;
     ac_judging judging;
     ac_runner runner;
@@ -21,9 +22,8 @@ static void run_clear(run *r) {
     ac_runner_clear(&r->runner);
     ac_judging_clear(&r->judging);
     ac_selection_clear(&r->selection);
-    g_strfreev(r->kernel_options);
+    ac_launch_clear(&r->launch);
     g_strfreev(r->files);
-    g_free(r->spec);
     g_free(r->timeout);
     json_decref(r->kernel);
 }
@@ -32,9 +32,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(run, run_clear)
 static json_t *repro(const run *r, const char *flag, const char *what) {
     g_autoptr(GString) line = g_string_new(NULL);
     ac_append_shell_word(line, r->cli->program);
-    ac_append_shell_word(g_string_append(line, " run --kernel"), r->spec);
-    for (char **option = r->kernel_options; option && *option; option++)
-        ac_append_shell_word(g_string_append(line, " --opt"), *option);
+    ac_launch_describe(&r->launch, g_string_append(line, " run"));
     if (r->timeout)
         ac_append_shell_word(g_string_append(line, " --timeout"), r->timeout);
     if (r->reruns != 1)
@@ -52,7 +50,9 @@ static bool keep_outputs(const run *r, const ac_inputs *inputs, const ac_tensors
     g_autofree char *path = ac_cli_case_file(folder, &inputs->c, inputs->generated ? "" : suffix);
     g_mkdir_with_parents(folder, 0777);
     json_object_set_new(record, "kept", ac_json_text(path));
-    return ac_capture_write(path, inputs, outputs, &verdict->accuracy, error);
+    /* Judging has brought LSE to the suite's conventions. */
+    const ac_capture capture = {*inputs, *outputs, verdict->accuracy, .lse = AC_DEFAULT_LSE_STYLE};
+    return ac_capture_write(&capture, path, error);
 }
 
 /* `known` holds what the caller knows of the case. A verdict that is already set stands. */
@@ -101,23 +101,23 @@ static bool run_file(run *r, const char *path, GError **error) {
 
 static bool parse(run *r, GError **error) {
     const GOptionEntry entries[] = {
-        AC_OPTION("kernel", FILENAME, &r->spec, "K", "A bundled kernel, or the path of a .so"),
-        AC_OPTION("opt", FILENAME_ARRAY, &r->kernel_options, "KEY=VALUE",
-                  "An option for the kernel; can be repeated"),
         AC_OPTION("inputs", NONE, &r->from_files, NULL,
                   "Take the problems from the HDF5 files that follow"),
         AC_OPTION("timeout", FILENAME, &r->timeout, "SECONDS",
                   "The limit on each call into the kernel (60, and more for large cases)"),
         AC_OPTION("reruns", INT, &r->reruns, "N",
                   "How often to test each claim of determinism or batch invariance (1)"),
+        AC_OPTION("stream", NONE, &r->judging.stream, NULL,
+                  "Answer each id on standard input with a line of JSON"),
         AC_OPTION("bisect", NONE, &r->bisect, NULL, "Exit as `git bisect run` expects"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(r->cli, entries);
+    ac_launch_add_options(&r->launch, options);
     ac_selection_add_options(&r->selection, options);
     ac_judging_add_options(&r->judging, options);
     if (!ac_cli_parse(r->cli, options, &r->files, error))
         return false;
-    if (!r->spec)
+    if (!r->launch.spec)
         return ac_fail(error, AC_EXIT_USAGE, "give --kernel; `attncheck kernels` lists them");
     if (r->reruns < 0)
         return ac_fail(error, AC_EXIT_USAGE, "--reruns cannot be negative");
@@ -126,37 +126,59 @@ static bool parse(run *r, GError **error) {
     if (r->from_files && (!r->files || !ac_selection_is_empty(&r->selection)))
         return ac_fail(error, AC_EXIT_USAGE,
                        "--inputs takes files, and no suites, cases or filters");
+    if (r->judging.stream && (r->from_files || !ac_selection_is_empty(&r->selection)))
+        return ac_fail(error, AC_EXIT_USAGE, "--stream takes no files, suites, cases or filters");
     return !r->timeout ||
            (ac_parse_real(r->timeout, &r->runner.timeout, NULL) && r->runner.timeout > 0) ||
            ac_fail(error, AC_EXIT_USAGE, "--timeout '%s' is not a positive number", r->timeout);
 }
 
+static void run_stream(run *r, GError **error) {
+    while (!*error) {
+        g_autofree char *id = ac_cli_read_line();
+        ac_suite_entry entry = {0};
+        if (!id)
+            break;
+        r->judging.total++;
+        if (ac_case_parse(&entry.c, id, error))
+            run_case(r, &entry, error);
+    }
+}
+
+static void run_files(run *r, GError **error) {
+    /* One bad file does not cost the others their verdicts. */
+    for (char **path = r->files; *path && !*error; path++)
+        if (!run_file(r, *path, error) && ac_error_status(*error) == AC_EXIT_USAGE)
+            ac_judging_trouble(&r->judging, error);
+}
+
 ac_exit ac_command_run(ac_cli *cli, GError **error) {
     g_auto(run) r = {.cli = cli, .reruns = 1};
-    if (!parse(&r, error))
+    if (!parse(&r, error) || !ac_judging_prepare(&r.judging, error))
         return AC_EXIT_USAGE;
     g_autoptr(GError) trouble = NULL;
-    if (ac_bundle_start(&r.runner, r.spec, r.kernel_options, &trouble))
-        r.kernel = ac_recording_kernel(&r.runner, r.spec);
-    else if (ac_error_status(trouble) == AC_EXIT_USAGE)
+    if (ac_launch_start(&r.launch, &r.runner, &trouble)) {
+        r.kernel = ac_recording_kernel(&r.runner, r.launch.spec);
+    } else if (ac_error_status(trouble) == AC_EXIT_USAGE) {
         g_propagate_error(error, g_steal_pointer(&trouble));
-    g_autoptr(GArray) cases =
-        *error || r.files ? NULL
-                          : ac_selection_resolve(&r.selection, r.kernel ? &r.runner : NULL, error);
-    if (!cases && (*error || !r.files))
         return AC_EXIT_USAGE;
-    const size_t total = cases ? cases->len : g_strv_length(r.files);
+    }
+    g_autoptr(GArray) cases = NULL;
+    if (!r.files && !r.judging.stream &&
+        !(cases = ac_selection_resolve(&r.selection, r.kernel ? &r.runner : NULL, error)))
+        return AC_EXIT_USAGE;
+    const size_t total = cases ? cases->len : r.files ? g_strv_length(r.files) : 0;
     /* A kernel that will not load still gets a report, in place of an earlier run's. */
-    if (!ac_judging_begin(&r.judging, cli, r.spec, r.kernel, total, error))
+    if (!ac_judging_begin(&r.judging, cli, r.launch.spec, r.kernel, total, error))
         return AC_EXIT_USAGE;
     r.runner.process.interrupted = r.judging.interrupted;
 
-    for (size_t i = 0; i < total && !trouble; i++) {
-        if (cases)
-            run_case(&r, &g_array_index(cases, ac_suite_entry, i), &trouble);
-        else if (!run_file(&r, r.files[i], &trouble) && ac_error_status(trouble) == AC_EXIT_USAGE)
-            ac_judging_trouble(&r.judging, &trouble);
-    }
+    if (r.judging.stream)
+        run_stream(&r, &trouble);
+    if (r.files)
+        run_files(&r, &trouble);
+    for (guint i = 0; cases && i < cases->len && !trouble; i++)
+        run_case(&r, &g_array_index(cases, ac_suite_entry, i), &trouble);
     if (trouble)
         ac_judging_trouble(&r.judging, &trouble);
     ac_runner_clear(&r.runner);

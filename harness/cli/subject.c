@@ -1,6 +1,7 @@
 #include "harness/cli/subject.h"
 
 #include "harness/cli/bundle.h"
+#include "harness/cli/launch.h"
 #include "harness/conduct.h"
 
 static void subject_free(gpointer data) {
@@ -68,10 +69,10 @@ GPtrArray *ac_subjects_correct(void) {
 bool ac_subject_try(ac_subject *subject, ac_cache *cache, const ac_inputs *inputs,
                     ac_tensors *outputs, ac_verdict *verdict, GError **error) {
     g_auto(GStrv) words = g_strsplit(subject->name, " ", -1);
+    const ac_launch launch = {.spec = words[0], .options = words + 1};
     ac_execution execution = {0};
-    const bool ran =
-        (subject->runner.argv || ac_bundle_start(&subject->runner, words[0], words + 1, error)) &&
-        ac_conduct_execute(&subject->runner, inputs, 1, &execution, verdict, error);
+    const bool ran = (subject->runner.argv || ac_launch_start(&launch, &subject->runner, error)) &&
+                     ac_conduct_execute(&subject->runner, inputs, 1, &execution, verdict, error);
     *outputs = execution.outputs;
     return ran && (!outputs->at[AC_O] || ac_verdict_judge(verdict, cache, inputs, outputs, error));
 }

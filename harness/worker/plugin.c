@@ -7,8 +7,8 @@ void ac_plugin_text(char *field, const char *text) {
     snprintf(field, AC_WIRE_TEXT, "%s", text ? text : "");
 }
 
-static const char *load(ac_kernel *kernel, const char *path) {
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+const char *ac_plugin_load(ac_kernel *kernel, const char *source) {
+    void *library = dlopen(source, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return dlerror();
     const ac_kernel *(*entry)(void) = NULL;
@@ -33,15 +33,16 @@ static const char *configure(ac_kernel *kernel, char *text) {
     return kernel->configure(kernel, &(ac_option){text, equals + 1});
 }
 
-void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire_hello *hello) {
+void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
+                    ac_wire_hello *hello) {
     *kernel = (ac_kernel){0};
     hello->status = AC_HELLO_UNAVAILABLE;
-    const char *trouble = load(kernel, path);
+    const char *trouble = load(kernel, source);
     for (; !trouble && *options; options++) {
         const char *complaint = configure(kernel, *options);
         if (complaint) {
             hello->status = AC_HELLO_BAD_OPTION;
-            snprintf(hello->message, AC_WIRE_TEXT, "--opt %s: %s", *options, complaint);
+            snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, complaint);
             return;
         }
     }
@@ -51,9 +52,10 @@ void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire
         trouble = "its table has no forward function";
     if (!trouble && (unsigned)kernel->lse_base > AC_LSE_BASE2)
         trouble = "its table has an unknown lse_base";
-    ac_plugin_text(hello->message, trouble);
-    if (trouble)
+    if (trouble) {
+        snprintf(hello->message, sizeof hello->message, "%s", trouble);
         return;
+    }
     hello->status = AC_HELLO_READY;
     ac_plugin_text(hello->name, kernel->name);
     ac_plugin_text(hello->version, kernel->version);
@@ -61,6 +63,7 @@ void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire
     hello->features = kernel->features;
     hello->deterministic = kernel->deterministic;
     hello->batch_invariant = kernel->batch_invariant;
+    hello->recovers = kernel->recovers;
     hello->has_backward = kernel->backward != NULL;
     hello->lse_base = kernel->lse_base;
     hello->empty_lse = kernel->empty_lse;

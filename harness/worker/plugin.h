@@ -1,10 +1,17 @@
-/* Loads a kernel's shared library, and opens it with the user's options. */
+/* Gets a kernel's table, and opens it with the user's options. */
 #pragma once
 
 #include "harness/wire.h"
 
+/* Fills in a table that is all zero, or says why it cannot. */
+typedef const char *ac_loader(ac_kernel *kernel, const char *source);
+
+/* The loader for the path of a shared library. */
+ac_loader ac_plugin_load;
+
 /* `options` are key=value, NULL-terminated, and are split in place. `hello` says how it went. */
-void ac_plugin_open(ac_kernel *kernel, const char *path, char **options, ac_wire_hello *hello);
+void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
+                    ac_wire_hello *hello);
 
 /* Copies a kernel's string, which may be NULL, into a message's field. */
 void ac_plugin_text(char *field, const char *text);

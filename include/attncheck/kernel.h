@@ -190,6 +190,9 @@ typedef struct ac_kernel {
     const char *(*forward)(void *state, const ac_problem *problem);
     /* Optional. */
     const char *(*backward)(void *state, const ac_problem *problem);
+
+    /* It is fit to go on after it returns an error. Otherwise its worker is then replaced. */
+    int32_t recovers;
 } ac_kernel;
 
 /* The plugin's one exported symbol. */

@@ -1,0 +1,123 @@
+/* attncheck bridge: how the Python package has its own tensors judged. In a process apart, our
+ * OpenBLAS, HDF5 and threads cannot disturb the caller's.
+ *
+ * Standard input is a line of JSON, then each dataset's elements in order:
+ *
+ *   {"action": "judge" | "capture" | "reference", "path": where a capture goes,
+ *    "outputs": whether there are any, "attributes": {name: text},
+ *    "datasets": [{"path", "shape", "bytes": 4 or 8}]}
+ *
+ * Those make a capture, which is read as any other is. The answer is a line of JSON. For
+ * `reference`, each tensor's float64 values and float32 sigmas follow it. */
+#include "golden/capture.h"
+#include "harness/cli/cli.h"
+#include "harness/recording.h"
+
+#include <stdio.h>
+
+static bool malformed(GError **error) {
+    return ac_fail(error, AC_EXIT_USAGE, "bridge is for the Python package of the same release");
+}
+
+static bool receive_dataset(ac_h5_writer *w, const json_t *dataset, GError **error) {
+    const json_t *sizes = json_object_get(dataset, "shape");
+    const int rank = (int)json_array_size(sizes);
+    const size_t width = ac_record_real(dataset, "bytes") == 8 ? sizeof(double) : sizeof(float);
+    ac_shape shape = {{1, 1, 1, 1}};
+    for (int axis = 0; axis < MIN(rank, 4); axis++)
+        shape.n[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));
+    const size_t count = ac_shape_count(shape);
+    g_autofree void *x = g_try_malloc_n(count, width);
+    if (rank < 1 || rank > 4 || !x || fread(x, width, count, stdin) != count)
+        return malformed(error);
+    if (width == sizeof(double))
+        ac_h5_put_doubles(w, ac_record_text(dataset, "path"), shape, rank, x);
+    else
+        ac_h5_put_floats(w, ac_record_text(dataset, "path"), shape, rank, AC_FP32, x);
+    return true;
+}
+
+static bool receive_capture(ac_capture *capture, const json_t *request, bool outputs,
+                            GError **error) {
+    ac_h5_writer w;
+    ac_h5_begin(&w);
+    const char *name = NULL;
+    json_t *item = NULL;
+    json_object_foreach (json_object_get(request, "attributes"), name, item)
+        ac_h5_set_text(&w, "/", name, json_is_string(item) ? json_string_value(item) : "");
+    bool ok = true;
+    size_t index = 0;
+    json_array_foreach (json_object_get(request, "datasets"), index, item)
+        ok = ok && receive_dataset(&w, item, error);
+    g_autoptr(GBytes) image = ac_h5_finish(&w, ok ? error : NULL);
+    if (!ok || !image)
+        return false;
+    g_auto(ac_h5) file =
+        ac_h5_open_image(g_bytes_get_data(image, NULL), g_bytes_get_size(image), error);
+    return file >= 0 && ac_capture_read_open(capture, file, outputs, error);
+}
+
+static bool judge(const ac_capture *capture, const json_t *request G_GNUC_UNUSED, GError **error) {
+    g_auto(ac_verdict) verdict = {.accuracy = capture->accuracy, .lse = capture->lse};
+    ac_cache none = {0};
+    if (!ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error))
+        return false;
+    if (verdict.status == AC_FAILED &&
+        !ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error))
+        return false;
+    g_autoptr(json_t) record = ac_recording_case(&capture->inputs, &verdict, NULL);
+    ac_record_print(record, stdout);
+    return true;
+}
+
+static bool save(const ac_capture *capture, const json_t *request, GError **error) {
+    puts("{}");
+    return ac_capture_write(capture, ac_record_text(request, "path"), error);
+}
+
+static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UNUSED,
+                      GError **error) {
+    g_auto(ac_golden) golden;
+    if (!ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64, error))
+        return false;
+    g_autoptr(json_t) shapes = json_object();
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        if (!golden.truth.value[slot])
+            continue;
+        json_t *sizes = json_array();
+        for (int axis = 0; axis < ac_slot_rank(slot); axis++)
+            json_array_append_new(sizes, json_integer(ac_slot_file_shape(&golden.c, slot).n[axis]));
+        json_object_set_new(shapes, ac_slot_name(slot), sizes);
+    }
+    g_autofree char *id = ac_case_id(&golden.c);
+    g_autoptr(json_t) answer = json_pack("{ss sO}", "case", id, "shapes", shapes);
+    json_dumpf(answer, stdout, JSON_COMPACT);
+    putchar('\n');
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        if (!golden.truth.value[slot])
+            continue;
+        fwrite(golden.truth.value[slot], sizeof(double), ac_slot_count(&golden.c, slot), stdout);
+        fwrite(golden.truth.sigma[slot], sizeof(float), ac_slot_count(&golden.c, slot), stdout);
+    }
+    return true;
+}
+
+ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {
+    static const struct {
+        const char *name;
+        bool (*act)(const ac_capture *capture, const json_t *request, GError **error);
+    } actions[] = {{"judge", judge}, {"capture", save}, {"reference", reference}};
+    g_autofree char *line = ac_cli_read_line();
+    g_autoptr(json_t) request = json_loads(line ? line : "", 0, NULL);
+    const bool outputs = json_is_true(json_object_get(request, "outputs"));
+    for (size_t i = 0; i < G_N_ELEMENTS(actions); i++) {
+        if (strcmp(ac_record_text(request, "action"), actions[i].name) != 0)
+            continue;
+        g_auto(ac_capture) capture = {0};
+        if (receive_capture(&capture, request, outputs, error))
+            actions[i].act(&capture, request, error);
+        return AC_EXIT_PASSED;
+    }
+    malformed(error);
+    return AC_EXIT_USAGE;
+}

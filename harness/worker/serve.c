@@ -1,0 +1,207 @@
+#include "harness/worker/serve.h"
+
+#include "harness/worker/buffer.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fenv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+typedef struct {
+    int in, out;
+    pid_t pid;
+    ac_kernel kernel;
+    fenv_t environment; /* as `open` left it */
+} worker;
+
+/* One problem. The workspace is one more tensor, after the job's own. */
+typedef struct {
+    ac_wire_job job;
+    int count;                          /* of tensors, with the workspace if there is one */
+    ac_buffer buffers[AC_WIRE_TENSORS]; /* by owner */
+    char *dense;                        /* room for all of the tensors, end to end */
+    /* What the kernel is shown. They are copies, in case it writes to them. */
+    ac_problem problem;
+    ac_tensor views[AC_WIRE_TENSORS];
+} task;
+
+static bool receive(const worker *w, void *data, size_t bytes) {
+    for (char *at = data; bytes;) {
+        const ssize_t count = TEMP_FAILURE_RETRY(read(w->in, at, bytes));
+        if (count <= 0)
+            return false;
+        at += count;
+        bytes -= (size_t)count;
+    }
+    return true;
+}
+
+static void send(const worker *w, const void *data, size_t bytes) {
+    /* A kernel that forks returns twice, and only the original may answer. */
+    if (getpid() != w->pid)
+        _exit(0);
+    for (const char *at = data; bytes;) {
+        const ssize_t count = TEMP_FAILURE_RETRY(write(w->out, at, bytes));
+        if (count <= 0)
+            _exit(1);
+        at += count;
+        bytes -= (size_t)count;
+    }
+}
+
+static const ac_buffer *buffer_of(const task *t, int index) {
+    return &t->buffers[t->job.tensors[index].owner];
+}
+
+/* With pass -1, the problem without data. */
+static const ac_problem *show(task *t, int pass) {
+    t->problem = t->job.problem;
+    for (int i = 0; i < t->job.tensor_count; i++) {
+        const ac_wire_tensor *spec = &t->job.tensors[i];
+        t->views[i] = spec->tensor;
+        if (spec->pass <= pass)
+            t->views[i].data = ac_buffer_data(buffer_of(t, i), spec);
+        *(const ac_tensor **)((char *)&t->problem + spec->field) = &t->views[i];
+    }
+    if (pass >= 0 && t->count > t->job.tensor_count) {
+        const ac_buffer *workspace = buffer_of(t, t->job.tensor_count);
+        ac_buffer_poison(workspace);
+        t->problem.workspace = ac_buffer_data(workspace, &t->job.tensors[t->job.tensor_count]);
+    }
+    return &t->problem;
+}
+
+static bool query(const worker *w, task *t) {
+    ac_wire_plan reply = {.magic = AC_WIRE_MAGIC,
+                          .plan = {.size = sizeof(ac_plan),
+                                   .forward_class = AC_CLASS_FLASH,
+                                   .backward_class = AC_CLASS_FLASH}};
+    const char *refusal =
+        w->kernel.query ? w->kernel.query(w->kernel.state, show(t, -1), &reply.plan) : NULL;
+    reply.accepted = !refusal;
+    ac_plugin_text(reply.message, refusal ? refusal : reply.plan.path);
+    reply.plan.path = NULL;
+    t->count = t->job.tensor_count + (reply.plan.workspace_bytes > 0);
+    t->job.tensors[t->job.tensor_count] =
+        (ac_wire_tensor){.owner = t->job.tensor_count,
+                         .name = "workspace",
+                         .tensor = {.shape = {1, 1, 1,
+                                              (int64_t)(reply.plan.workspace_bytes < INT64_MAX / 2
+                                                            ? reply.plan.workspace_bytes
+                                                            : INT64_MAX / 2)},
+                                    .strides = {0, 0, 0, 1}},
+                         .element_bytes = 1,
+                         .poison = 0xFF};
+    send(w, &reply, sizeof reply);
+    return reply.accepted && !t->job.query_only;
+}
+
+static bool allocate(task *t) {
+    size_t bytes = 1;
+    for (int i = 0; i < t->count; i++) {
+        bytes += i < t->job.tensor_count ? ac_wire_tensor_bytes(&t->job.tensors[i]) : 0;
+        if (t->job.tensors[i].owner == i &&
+            !ac_buffer_init(&t->buffers[i], t->job.tensors, t->count, i))
+            return false;
+    }
+    t->dense = malloc(bytes);
+    return t->dense;
+}
+
+/* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
+static bool load_inputs(const worker *w, task *t) {
+    const bool allocated = allocate(t);
+    for (int i = 0; i < t->job.tensor_count; i++) {
+        if (t->job.tensors[i].written)
+            continue;
+        size_t bytes = ac_wire_tensor_bytes(&t->job.tensors[i]);
+        char spill[4096];
+        for (size_t part = 0; bytes; bytes -= part) {
+            part = allocated || bytes < sizeof spill ? bytes : sizeof spill;
+            if (!receive(w, allocated ? t->dense : spill, part))
+                _exit(1);
+        }
+        if (allocated)
+            ac_buffer_write(buffer_of(t, i), &t->job.tensors[i], t->dense);
+    }
+    return allocated;
+}
+
+static double now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+static bool run_pass(const worker *w, task *t, int pass) {
+    ac_wire_pass reply = {.magic = AC_WIRE_MAGIC};
+    const ac_problem *problem = show(t, pass);
+    const double start = now();
+    const char *trouble = (pass ? w->kernel.backward : w->kernel.forward)(w->kernel.state, problem);
+    reply.seconds = now() - start;
+    fflush(NULL);
+
+    size_t bytes = 0;
+    for (int i = 0; i < t->count; i++) {
+        const ac_wire_tensor *spec = &t->job.tensors[i];
+        if (i == t->job.tensor_count) {
+            ac_buffer_accept(buffer_of(t, i), spec, NULL);
+        } else if (spec->written && spec->pass == pass) {
+            ac_buffer_accept(buffer_of(t, i), spec, t->dense + bytes);
+            bytes += ac_wire_tensor_bytes(spec);
+        }
+    }
+    for (int i = 0; i < t->count && !reply.status; i++)
+        if (t->buffers[i].live)
+            reply.status = ac_buffer_verify(&t->buffers[i], reply.message);
+    if (trouble && !reply.status) {
+        reply.status = AC_PASS_ERROR;
+        snprintf(reply.message, sizeof reply.message, "returned an error: %s", trouble);
+    }
+    send(w, &reply, sizeof reply);
+    if (!reply.status)
+        send(w, t->dense, bytes);
+    return !reply.status;
+}
+
+static void serve(const worker *w, task *t) {
+    fesetenv(&w->environment);
+    if (!query(w, t))
+        return;
+    if (!load_inputs(w, t))
+        send(w, &(ac_wire_pass){.magic = AC_WIRE_MAGIC, .status = AC_PASS_NO_MEMORY},
+             sizeof(ac_wire_pass));
+    else if (run_pass(w, t, 0) && t->job.problem.grad)
+        run_pass(w, t, 1);
+    for (int i = 0; i < t->count; i++)
+        ac_buffer_clear(&t->buffers[i]);
+    free(t->dense);
+}
+
+int ac_worker_serve(ac_loader *load, const char *source, char **options) {
+    /* The stream moves out of the kernel's way: what it prints goes to standard error. */
+    worker w = {.in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 64),
+                .out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 64),
+                .pid = getpid()};
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    ac_wire_hello hello = {.magic = AC_WIRE_MAGIC};
+    ac_plugin_open(&w.kernel, load, source, options, &hello);
+    fegetenv(&w.environment);
+    send(&w, &hello, sizeof hello);
+    if (hello.status != AC_HELLO_READY)
+        return 0;
+    for (task t = {0}; receive(&w, &t.job, sizeof t.job); t = (task){0}) {
+        if (t.job.magic != AC_WIRE_MAGIC)
+            return 1;
+        serve(&w, &t);
+    }
+    if (w.kernel.close)
+        w.kernel.close(w.kernel.state);
+    return 0;
+}

@@ -1,0 +1,9 @@
+/* A worker's whole life. attncheck-worker calls it for a plugin, and Python for a function. */
+#pragma once
+
+#include "harness/worker/plugin.h"
+
+/* Takes over standard input and output, loads and opens the kernel, and runs jobs until the judge
+ * hangs up. Returns the exit status. */
+__attribute__((visibility("default"))) int ac_worker_serve(ac_loader *load, const char *source,
+                                                           char **options);

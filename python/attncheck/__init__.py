@@ -1,0 +1,28 @@
+"""Says whether an attention kernel's error is rounding or a bug.
+
+Every verdict is made by the attncheck command, in a process of its own. docs/python.md is the manual.
+"""
+
+from ._calls import Inconclusive, Reference, assert_attention, capture, reference
+from ._kernel import Decline, Kernel, Plan, kernel
+from ._native import VERSION as __version__
+from ._problem import Layout, Problem
+from ._recorder import record_sdpa
+from ._suite import suite
+
+__all__ = [
+    "Decline",
+    "Inconclusive",
+    "Kernel",
+    "Layout",
+    "Plan",
+    "Problem",
+    "Reference",
+    "__version__",
+    "assert_attention",
+    "capture",
+    "kernel",
+    "record_sdpa",
+    "reference",
+    "suite",
+]

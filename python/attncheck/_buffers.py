@@ -1,0 +1,85 @@
+"""The worker's guarded buffers, as a kernel function is shown them."""
+
+import ctypes
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from . import _abi
+from ._problem import Layout
+
+# The axes of [batch, head, sequence, dim] that a tensor has, if not all.
+AXES = {
+    "lse": (0, 1, 2),
+    "page_table": (0, 3),
+    **dict.fromkeys(("slopes", "sink", "dsink"), (1,)),
+    **dict.fromkeys(("q_lengths", "kv_lengths", "diagonals", "q_starts", "kv_starts"), (0,)),
+    **dict.fromkeys(("q_segments", "kv_segments"), (0, 2)),
+    **dict.fromkeys(("q_descale", "k_descale", "v_descale"), (0, 1)),
+}
+TOKENS = ("q", "k", "v", "o", "do", "dq", "dk", "dv")
+RENAMED = {"dout": "do", "dvalue": "dv"}
+# How much of the poison at each end of a tensor is copied with it.
+GUARD = 1 << 14
+
+
+def memory(begin: int, end: int) -> Any:
+    return np.frombuffer((ctypes.c_uint8 * (end - begin)).from_address(begin), np.uint8)
+
+
+@dataclass(frozen=True)
+class Buffer:
+    layout: Layout
+    address: int  # 0 if the tensor has no data now
+
+    @property
+    def width(self) -> int:
+        return _abi.DTYPES[self.layout.dtype][1]
+
+    @property
+    def span(self) -> int:
+        """In elements, from the first to the last."""
+        layout = self.layout
+        return 1 + sum((n - 1) * step for n, step in zip(layout.shape, layout.strides, strict=True))
+
+    @property
+    def end(self) -> int:
+        return self.address + self.span * self.width
+
+    @property
+    def sparse(self) -> bool:
+        """Whether most of the memory between its rows is not mapped, as under layout=far."""
+        return self.span > max(1 << 31, 64 * math.prod(self.layout.shape))
+
+    def bits(self) -> Any:
+        """Its elements in place, as integers."""
+        strides = [step * self.width for step in self.layout.strides]
+        data = memory(self.address, self.end)
+        return np.ndarray(self.layout.shape, f"i{self.width}", data, strides=strides)
+
+
+def buffers_of(problem: _abi.Problem, axes: str) -> dict[str, Buffer]:
+    found = {}
+    for field, kind, *_ in problem._fields_:
+        if kind is ctypes.POINTER(_abi.Tensor) and getattr(problem, field):
+            tensor, name = getattr(problem, field).contents, RENAMED.get(field, field)
+            order = ["bhsd".index(axis) for axis in (axes if name in TOKENS else "bhsd")]
+            kept = AXES.get(name, order)
+            shape, strides = (tuple(n[a] for a in kept) for n in (tensor.shape, tensor.strides))
+            layout = Layout(list(_abi.DTYPES)[tensor.dtype], shape, strides)
+            found[name] = Buffer(layout, tensor.data or 0)
+    return found
+
+
+def regions_of(buffers: Iterable[Buffer]) -> list[tuple[int, int]]:
+    """Stretches of memory that hold the tensors and their guards. Fused tensors share one."""
+    regions: list[tuple[int, int]] = []
+    for buffer in sorted(buffers, key=lambda buffer: buffer.address):
+        begin, end = (buffer.address - GUARD) // 256 * 256, (buffer.end + GUARD) // 256 * 256
+        if regions and begin < regions[-1][1]:
+            begin, end = regions[-1][0], max(end, regions.pop()[1])
+        regions.append((begin, end))
+    return regions

@@ -1,0 +1,190 @@
+"""Judges, saves or computes one call to attention, on the caller's own tensors."""
+
+import json
+import os
+import re
+import subprocess
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+from ._buffers import TOKENS
+from ._kernel import dtype_name, per_pass
+from ._problem import Array
+
+SCORE_SHAPED = ("mask", "bias", "prebias", "dbias", "dprebias")
+INPUTS = (
+    *("q", "k", "v", "do", "mask", "bias", "prebias", "slopes", "sink", "keep"),
+    *("q_segments", "kv_segments", "q_descale", "k_descale", "v_descale"),
+)
+OUTPUTS = ("o", "lse", "dq", "dk", "dv", "dbias", "dprebias", "dsink")
+ATTRIBUTES = ("accuracy", "partials", "habits", "lse_base", "empty_lse", "note", "order")
+Axes = Literal["bhsd", "bshd"]
+
+
+class Inconclusive(AssertionError):
+    """Rounding could explain any output for these inputs, so nothing was tested."""
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Each output's exact value, and the deviation that rounding alone would leave, by name."""
+
+    case: str
+    values: dict[str, NDArray[np.float64]]
+    sigmas: dict[str, NDArray[np.float32]]
+
+
+def to_numpy(x: Array) -> Any:
+    """The same values, in float32 unless that might change them."""
+    if hasattr(x, "detach"):
+        x = x.detach().cpu()
+        x = (x.float() if x.is_floating_point() and x.element_size() < 8 else x).numpy(force=True)
+    x = np.asarray(x)
+    return x.astype(np.float32 if x.itemsize < 4 or x.dtype == np.float32 else np.float64, copy=False)
+
+
+def text_of(value: Any) -> str:
+    """A key's value as an id has it. None in a window is no bound."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    if isinstance(value, tuple | list):
+        return ":".join("-1" if item is None else text_of(item) for item in value)
+    return str(value)
+
+
+def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
+    if axes not in ("bhsd", "bshd"):
+        raise ValueError(f"axes must be 'bhsd' or 'bshd', not {axes!r}")
+    tensors = {}
+    for name in [name for name in given if name in INPUTS + OUTPUTS]:
+        x = to_numpy(given.pop(name))
+        if x.ndim > 4 or not x.size or (name in TOKENS and x.ndim < 4):
+            raise ValueError(f"{name} has shape {list(x.shape)}; give it as [{', '.join(axes)}]")
+        if name in TOKENS and axes == "bshd":
+            x = x.swapaxes(1, 2)
+        tensors[name] = x[(None,) * ((4 if name in SCORE_SHAPED else 1) - x.ndim)]
+    return tensors
+
+
+def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], list[Any]]:
+    """Sorts arguments into a capture's tensors, its attributes and the keys of its case."""
+    given = {name: value for name, value in arguments.items() if value is not None}
+    given["dtype"] = dtype_name(given.get("dtype", given["q"].dtype))
+    # A float32 output may be a 16-bit one that was widened for a comparison.
+    odtype = dtype_name(given["o"].dtype) if "o" in given else None
+    if "odtype" in given or odtype in ("fp16", "bf16"):
+        given["odtype"] = dtype_name(given.get("odtype", odtype))
+    tensors = tensors_of(given, axes)
+    attributes = {name: given.pop(name) for name in ATTRIBUTES if name in given}
+    for name, value in attributes.items():
+        if name in ("accuracy", "partials"):
+            value = ":".join(per_pass(value))
+        elif name == "habits":
+            value = ",".join(value.replace(",", " ").split() if isinstance(value, str) else value)
+        attributes[name] = str(value) or "none"
+    attributes["case"] = ",".join(f"{key}={text_of(value)}" for key, value in given.items())
+    datasets = [
+        {"path": f"/{'in' if name in INPUTS else 'out'}puts/{name}", "shape": x.shape}
+        | {"bytes": x.itemsize}
+        for name, x in tensors.items()
+    ]
+    outputs = any(name in OUTPUTS for name in tensors)
+    request = {"outputs": outputs, "attributes": attributes, "datasets": datasets}
+    return request, list(tensors.values())
+
+
+def ask(action: str, arguments: dict[str, Any], axes: Axes, answer: IO[bytes], **more: str) -> Any:
+    """Runs `attncheck bridge`. Returns its line of JSON, and leaves the rest in `answer`."""
+    request, tensors = request_of(arguments, axes)
+    with subprocess.Popen(
+        [_native.COMMAND, "bridge"], stdin=subprocess.PIPE, stdout=answer, stderr=subprocess.PIPE
+    ) as process:
+        assert process.stdin
+        with suppress(BrokenPipeError):
+            process.stdin.write(json.dumps(request | more | {"action": action}).encode() + b"\n")
+            for x in tensors:
+                process.stdin.write(np.ascontiguousarray(x).data)
+        errors = process.communicate()[1]
+    if process.returncode:
+        # The command speaks of a file.
+        errors = re.sub(rb"/(in|out)puts/|attribute (case='.*?'|of /): ", b"", errors)
+        errors = re.sub(rb"transpose a \[.*saving it", b"give axes='bshd', or transpose", errors)
+        raise _native.failure(process.returncode, errors)
+    answer.seek(0)
+    return json.loads(answer.readline())
+
+
+def assert_attention(
+    q: Array, k: Array, v: Array, out: Array, *, axes: Axes = "bhsd", **arguments: Any
+) -> dict[str, Any]:
+    """Raises AssertionError unless rounding explains how `out` differs from attention of q, k, v.
+
+    Tensors may be PyTorch's, JAX's or NumPy's, on any device. The other arguments are:
+
+    - keys of a case: causal, align, window, scale, softcap, chunk, qlens, kvlens, dropout, ...
+    - more inputs: do, mask, bias, prebias, slopes, sink, keep, q_segments, q_descale, ...
+    - more outputs to judge: lse, dq, dk, dv, dbias, dprebias, dsink
+    - how the kernel rounds and writes LSE: accuracy, partials, habits, lse_base, empty_lse
+
+    Returns the case's record, which has each tensor's figures.
+    """
+    __tracebackhide__ = True
+    # A gradient that autograd left as None would otherwise pass unjudged.
+    for name, x in {**arguments, "o": out}.items():
+        if x is None and name in OUTPUTS:
+            raise ValueError(f"{name} is None; leave it out if it is not to be judged")
+    with tempfile.TemporaryFile() as answer:
+        record: dict[str, Any] = ask("judge", dict(q=q, k=k, v=v, o=out, **arguments), axes, answer)
+    if record["status"] == "skipped":
+        raise Inconclusive(record["reason"])
+    if record["status"] == "failed":
+        text = f"{record['text']}case: {record['case']}"
+        keys = dict(pair.split("=") for pair in record["case"].split(","))
+        if "skv" in keys and keys.keys() & {"causal", "window"} and "align" not in arguments:
+            text += "\nthe mask starts at the top left; for FlashAttention's, give align='br'"
+        if int(keys.get("hq", 1)) > int(keys["sq"]) and axes == "bhsd":
+            text += "\nif the tensors are [batch, sequence, head, dim], give axes='bshd'"
+        raise AssertionError(text)
+    return record
+
+
+def capture(
+    path: str | os.PathLike[str],
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array = None,
+    *,
+    axes: Axes = "bhsd",
+    **arguments: Any,
+) -> None:
+    """Saves a call as an HDF5 file, for `attncheck check` and `attncheck run --inputs`.
+
+    It takes what assert_attention does, and a `note`.
+    """
+    given = dict(q=q, k=k, v=v, o=out, **arguments)
+    with tempfile.TemporaryFile() as answer:
+        ask("capture", given, axes, answer, path=os.fspath(path))
+
+
+def reference(q: Array, k: Array, v: Array, *, axes: Axes = "bhsd", **arguments: Any) -> Reference:
+    """O and LSE in float64, with their sigmas; and the gradients too, if `do` is given.
+
+    It takes the inputs, keys and rounding that assert_attention does.
+    """
+    with tempfile.TemporaryFile() as answer:
+        header = ask("reference", dict(q=q, k=k, v=v, **arguments), axes, answer)
+        result = Reference(header["case"], {}, {})
+        for name, shape in header["shapes"].items():
+            values, sigmas = np.empty(shape, np.float64), np.empty(shape, np.float32)
+            answer.readinto(values.data)
+            answer.readinto(sigmas.data)
+            if name in TOKENS and axes == "bshd":
+                values, sigmas = values.swapaxes(1, 2), sigmas.swapaxes(1, 2)
+            result.values[name], result.sigmas[name] = values, sigmas
+    return result

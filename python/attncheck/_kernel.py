@@ -1,0 +1,178 @@
+"""How a function says that it is a kernel, and what it supports."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
+
+from . import _abi
+from ._problem import Problem
+
+# A list of names, or one string of them with spaces or commas between.
+Names = str | Iterable[str]
+Hook = TypeVar("Hook", bound=Callable[..., Any])
+
+
+class Decline(Exception):
+    """Raised by a `query` function, it skips the case. By `open`, it says that nothing can run."""
+
+
+def names_of(given: Names, known: Sequence[str], what: str) -> frozenset[str]:
+    words = given.replace(",", " ").split() if isinstance(given, str) else given
+    names = frozenset(str(word).lower().replace("_", "-") for word in words) - {"none"}
+    if unknown := sorted(names - set(known)):
+        raise ValueError(f"unknown {what} '{unknown[0]}'; it must be one of: {', '.join(known)}")
+    return names
+
+
+def bits_of(names: Iterable[str], known: Sequence[str]) -> int:
+    return sum(1 << known.index(name) for name in names)
+
+
+def per_pass(value: object) -> tuple[str, str]:
+    """One value for both passes, or FORWARD:BACKWARD."""
+    text = ":".join(map(str, value)) if isinstance(value, tuple | list) else str(value)
+    forward, colon, backward = text.partition(":")
+    return forward, backward if colon else forward
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a kernel rounds, in the terms of docs/budget.md. None leaves a thing as declared."""
+
+    accuracy: str | tuple[str, str] | None = None  # a class, or one for each pass
+    partials: int | str | tuple[int, int] | None = None
+    habits: Names | None = None
+    path: str | None = None  # for the report: which of its code paths it will take
+
+    def fields(self) -> dict[str, int]:
+        """What it sets in an ac_plan."""
+        fields = {}
+        for index, name in enumerate(("forward", "backward")):
+            if self.accuracy is not None:
+                level = per_pass(self.accuracy)[index] or "?"
+                (level,) = names_of([level], _abi.CLASSES, "accuracy class")
+                fields[f"{name}_class"] = _abi.CLASSES.index(level)
+            if self.partials is not None:
+                count = per_pass(self.partials)[index]
+                if not count.isdecimal() or int(count) > 1 << 20:
+                    raise ValueError(f"partials must be a count up to 2^20, not '{count}'")
+                fields[f"{name}_partials"] = int(count)
+        if self.habits is not None:
+            fields["habits"] = bits_of(names_of(self.habits, _abi.HABITS, "habit"), _abi.HABITS)
+        return fields
+
+
+@dataclass(kw_only=True)
+class Kernel:
+    """A function, and what `kernel` was told about it. Calling it calls the function."""
+
+    function: Callable[..., Any]
+    framework: str
+    name: str
+    version: str
+    features: frozenset[str]
+    dtypes: frozenset[str]
+    axes: str
+    device: str
+    grad: bool
+    lse: str | None
+    empty_lse: float
+    plan: Plan
+    deterministic: bool
+    batch_invariant: bool
+    options: dict[str, Any]
+    hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+    def backward(self, function: Hook) -> Hook:
+        """Decorates function(q, k, v, o, lse, do, p), which takes the place of autograd.
+
+        It returns (dq, dk, dv), or a dict of those and of dbias, dprebias and dsink.
+        """
+        self.hooks["backward"] = function
+        return function
+
+    def query(self, function: Callable[[Problem], Plan | None]) -> Callable[[Problem], Plan | None]:
+        """Decorates function(p), which sees each problem without its data.
+
+        It may raise Decline, or return a Plan for this problem.
+        """
+        self.hooks["query"] = function
+        return function
+
+    def open(self, function: Callable[["Kernel"], None]) -> Callable[["Kernel"], None]:
+        """Decorates function(kernel), which runs once, after the options and device are set.
+
+        It may change the kernel's fields, or raise Decline.
+        """
+        self.hooks["open"] = function
+        return function
+
+
+def kernel(
+    framework: Literal["torch", "jax", "numpy"],
+    *,
+    features: Names = (),
+    dtypes: Names = "fp32 fp16 bf16",
+    axes: Literal["bhsd", "bshd"] = "bhsd",
+    device: str = "cpu",
+    grad: bool = True,
+    lse: Literal["e", "2"] | None = None,
+    empty_lse: float = -math.inf,
+    accuracy: str | tuple[str, str] = "flash",
+    partials: int | str | tuple[int, int] = 0,
+    habits: Names = (),
+    deterministic: bool = False,
+    batch_invariant: bool = False,
+    options: Mapping[str, bool | int | float | str] | None = None,
+    version: str = "",
+) -> Callable[[Callable[..., Any]], Kernel]:
+    """Decorates function(q, k, v, p), which returns O, or (O, LSE) if `lse` gives its base.
+
+    A case that needs a feature or a dtype which is not listed is skipped. `options` are the names
+    that `--opt` takes, with their defaults. docs/python.md describes the rest.
+    """
+    if framework not in ("torch", "jax", "numpy"):
+        raise ValueError('name the framework first: @attncheck.kernel("torch"), "jax" or "numpy"')
+    if axes not in ("bhsd", "bshd"):
+        raise ValueError(f"axes must be 'bhsd' or 'bshd', not {axes!r}")
+    if lse is not None and str(lse) not in _abi.LSE_BASES:
+        raise ValueError(f"lse must be its base, 'e' or '2', not {lse!r}")
+    floats = list(_abi.DTYPES)[:-2]
+    listed = dtypes.replace(",", " ").split() if isinstance(dtypes, str) else dtypes
+    types = names_of(map(dtype_name, listed), floats, "dtype")
+    known = names_of(features, _abi.FEATURES, "feature")
+    if framework == "jax" and known & {"strides", "inner-stride"}:
+        raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
+    plan = Plan(accuracy, partials, habits)
+    plan.fields()
+
+    def decorate(function: Callable[..., Any]) -> Kernel:
+        return Kernel(
+            function=function,
+            framework=framework,
+            name=getattr(function, "__name__", "kernel"),
+            version=version,
+            features=known | ({"fp8"} if types & set(floats[3:]) else set()),
+            dtypes=types,
+            axes=axes,
+            device=str(device),
+            grad=grad,
+            lse=None if lse is None else str(lse),
+            empty_lse=empty_lse,
+            plan=plan,
+            deterministic=deterministic,
+            batch_invariant=batch_invariant,
+            options=dict(options or {}),
+        )
+
+    return decorate
+
+
+def dtype_name(dtype: object) -> str:
+    """Our name for a framework's dtype, or for its name there. Any other keeps its own."""
+    name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
+    return next((ours for ours, (theirs, _) in _abi.DTYPES.items() if theirs == name), name)

@@ -1,0 +1,49 @@
+"""Finds the kernel that FILE:NAME means."""
+
+import importlib
+import importlib.util
+import sys
+from pathlib import Path
+from types import ModuleType
+
+from ._kernel import Decline, Kernel
+
+
+def import_file(path: Path) -> ModuleType:
+    """Imports it by its dotted name if it is in a package, and otherwise as a script would be."""
+    root = path.parent
+    while (root / "__init__.py").exists():
+        root = root.parent
+    parts = path.with_suffix("").relative_to(root).parts
+    # What lies beside our own package may belong to another interpreter.
+    if parts[0] != __package__:
+        sys.path.insert(0, str(root))
+    if len(parts) > 1:
+        return importlib.import_module(".".join(parts).removesuffix(".__init__"))
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(path.stem, module)
+    spec.loader.exec_module(module)
+    return module
+
+
+def kernel_of(thing: object) -> Kernel | None:
+    """A test that `suite` made stands for its kernel."""
+    thing = getattr(thing, "attncheck_kernel", thing)
+    return thing if isinstance(thing, Kernel) else None
+
+
+def find_kernel(source: str) -> Kernel:
+    file, _, name = source.rpartition(":")
+    if not Path(file).is_file():
+        raise Decline(f"there is no file {file}")
+    thing: object = import_file(Path(file))
+    others = ", ".join(key for key, value in vars(thing).items() if isinstance(value, Kernel))
+    for part in name.split("."):
+        thing = getattr(thing, part, None)
+    if kernel := kernel_of(thing):
+        return kernel
+    if thing is not None:
+        raise Decline(f"{name} is not decorated with @attncheck.kernel(...)")
+    raise Decline(f"the file has no '{name}'; its kernels are: {others or 'none'}")

@@ -1,0 +1,102 @@
+"""What a kernel function is told about a case."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+# A torch.Tensor, jax.Array or numpy.ndarray, as the kernel's framework has it.
+Array = Any
+
+MASKS = {"causal", "window", "chunk", "lengths", "segments", "mask"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A tensor without its data. Strides count elements."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """ac_problem of kernel.h, which explains each field.
+
+    A tensor is None unless the problem has its feature, and always during `query`.
+    """
+
+    dtype: str
+    odtype: str
+    b: int
+    hq: int
+    hkv: int
+    sq: int
+    skv: int
+    d: int
+    dv: int
+    scale: float
+    causal: bool
+    window: tuple[int, int]  # (left, right), inclusive; -1 is unbounded
+    diagonal: int
+    chunk: int
+    softcap: float
+    dropout: float
+    seed: int
+    grad: bool
+    features: frozenset[str]  # those that this problem needs
+    device: str
+    options: Mapping[str, Any]
+    layouts: Mapping[str, Layout] = field(repr=False)  # of each input and output, by name
+
+    mask: Array = None  # these three are [b, hq, sq, skv], where any axis may have size 1
+    bias: Array = None
+    prebias: Array = None
+    keep: Array = None  # [b, hq, sq, skv]
+    slopes: Array = None  # [hq]
+    sink: Array = None
+    q_lengths: Array = None  # [b]
+    kv_lengths: Array = None
+    diagonals: Array = None
+    q_starts: Array = None  # [b + 1]
+    kv_starts: Array = None
+    page_table: Array = None  # [b, pages]
+    q_segments: Array = None  # [b, sq]
+    kv_segments: Array = None  # [b, skv]
+    q_descale: Array = None  # [b, hkv] or [1, 1]
+    k_descale: Array = None
+    v_descale: Array = None
+
+    _tables: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those of masks, in NumPy
+    _send: Callable[[Any], Array] = field(default=np.asarray, repr=False)
+
+    def visible(self) -> Array:
+        """The keys that each query keeps, for a function that takes an explicit mask.
+
+        It is bool [b or 1, hq or 1, sq, skv], and joins the causal, window, chunk, length, segment
+        and explicit masks. It is None if the problem has none of them.
+        """
+        if not self.features & MASKS:
+            return None
+        tables = self._tables
+        i, j = np.arange(self.sq)[:, None], np.arange(self.skv)
+        p = i + np.reshape(tables.get("diagonals", self.diagonal), (-1, 1, 1, 1))
+        keep = np.ones(np.broadcast_shapes(p.shape, j.shape), bool)
+        left, right = self.window
+        if self.causal:
+            keep &= j <= p
+        if left >= 0:
+            keep &= j >= p - left
+        if right >= 0:
+            keep &= j <= p + right
+        if self.chunk:
+            keep &= j // self.chunk == p // self.chunk
+        if "q_lengths" in tables:
+            keep &= i < tables["q_lengths"][:, None, None, None]
+            keep &= j < tables["kv_lengths"][:, None, None, None]
+        if "q_segments" in tables:
+            same = tables["q_segments"][:, :, None] == tables["kv_segments"][:, None, :]
+            keep = keep & same[:, None]
+        return self._send(keep & tables.get("mask", True))

@@ -1,0 +1,172 @@
+"""Turns a suite into a pytest test for each case."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._kernel import Kernel
+
+# A worker imports the test's file only to find the kernel, and may not have pytest.
+IN_WORKER = ContextVar("IN_WORKER", default=False)
+
+Texts = str | Iterable[str]
+FileName = str | os.PathLike[str]
+
+
+class Stream:
+    """One `attncheck run`, whose worker lasts from test to test."""
+
+    def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
+        self.arguments, self.trouble = arguments, ""
+        self.errors = open(os.memfd_create("stderr"), "a+b", buffering=0)  # noqa: SIM115
+        self.read = 0
+        self.process = subprocess.Popen(
+            [_native.program(), "run", "--stream", *arguments],
+            executable=_native.COMMAND,
+            env=environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self.errors,
+        )
+
+    def printed(self) -> str:
+        """What the kernel and the command have printed since the last call."""
+        size = os.fstat(self.errors.fileno()).st_size
+        text = os.pread(self.errors.fileno(), size - self.read, self.read)
+        self.read = size
+        return text.decode(errors="replace")
+
+    def judge(self, case: str) -> dict[str, Any] | None:
+        """The case's record; or None, and `trouble`, if the run has ended."""
+        assert self.process.stdin and self.process.stdout
+        with suppress(BrokenPipeError):
+            os.write(self.process.stdin.fileno(), f"{case}\n".encode())
+        if line := self.process.stdout.readline():
+            sys.stderr.write(self.printed())
+            record: dict[str, Any] = json.loads(line)
+            return record
+        status = self.process.wait()
+        self.trouble = self.trouble or self.printed() or f"attncheck ended with status {status}"
+        return None
+
+    def close(self) -> None:
+        self.process.terminate()
+        self.process.communicate()
+        self.errors.close()
+
+
+class Streams:
+    """Keeps one stream at a time, since each worker may hold a device's memory."""
+
+    def __init__(self) -> None:
+        self.current: Stream | None = None
+
+    def pytest_unconfigure(self) -> None:
+        if self.current:
+            self.current.close()
+        self.current = None
+
+    def judge(
+        self, arguments: list[str], environment: dict[str, str], case: str
+    ) -> tuple[dict[str, Any] | None, str]:
+        if not self.current or self.current.arguments != arguments:
+            self.pytest_unconfigure()
+            self.current = Stream(arguments, environment)
+        stream = self.current
+        try:
+            record = stream.judge(case)
+        except BaseException:
+            # After a timeout or Ctrl-C, this case's answer must not pass for the next one's.
+            self.pytest_unconfigure()
+            raise
+        # A kernel that will not load fails every test, but any other ending costs only this one.
+        if record is None and stream.process.returncode not in (2, 3):
+            self.pytest_unconfigure()
+        return record, stream.trouble
+
+
+def flags(flag: str, values: Texts) -> list[str]:
+    return [f"--{flag}={value}" for value in ([values] if isinstance(values, str) else values)]
+
+
+def suite(
+    name: FileName | None = None,
+    *,
+    cases: Texts = (),
+    groups: Texts = (),
+    filter: Texts = (),
+    exclude: Texts = (),
+    options: Mapping[str, object] | None = None,
+    known_failures: FileName | None = None,
+    timeout: float | None = None,
+    python: FileName | None = None,
+) -> Callable[[Kernel | FileName], Callable[..., None]]:
+    """Decorates a kernel, making it a pytest test for each case of a suite.
+
+    The result must have a name that begins with `test`. In place of a kernel it takes whatever
+    `--kernel` does. The arguments are the flags of `attncheck run`, and the paths of suites,
+    kernels and known failures are relative to the file that calls this.
+    """
+    caller = Path(sys._getframe(1).f_globals.get("__file__", "-")).absolute().parent
+
+    def located(spec: FileName) -> str:
+        is_name = isinstance(spec, str) and not {"/", "."} & set(spec)
+        return str(spec if is_name else caller / spec)
+
+    selection = flags("suite", [located(name)] if name else []) + flags("case", cases)
+    selection += flags("group", groups) + flags("filter", filter) + flags("exclude", exclude)
+    settings = flags("opt", [f"{key}={value}" for key, value in (options or {}).items()])
+    settings += flags("known-failures", [str(caller / known_failures)] if known_failures else [])
+    settings += flags("timeout", [str(timeout)] if timeout else [])
+    settings += flags("python", [os.path.expanduser(python)] if python else [])
+
+    def decorate(kernel: Kernel | FileName) -> Callable[..., None]:
+        if not isinstance(kernel, Kernel | str | os.PathLike):
+            raise TypeError("@attncheck.suite(...) goes above @attncheck.kernel(...)")
+
+        def test(*_: object, request: Any, case: str) -> None:
+            environment = _native.environment()
+            if isinstance(kernel, Kernel):
+                owner = f"{request.cls.__qualname__}." if request.cls else ""
+                spec = f"{request.path}:{owner}{request.node.originalname}"
+            else:
+                spec = located(kernel)
+            if not python and environment["ATTNCHECK_PYTHON"] == sys.executable:
+                # pytest's own additions let the test's file import what it does.
+                environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+            run_test(request, [f"--kernel={spec}", *settings], environment, case)
+
+        test.attncheck_kernel = kernel  # type: ignore[attr-defined]
+        if IN_WORKER.get():
+            return test
+        import pytest
+
+        ids = _native.output_of("list", *selection).split()
+        marked: Callable[..., None] = pytest.mark.parametrize("case", ids)(test)
+        return marked
+
+    return decorate
+
+
+def run_test(request: Any, arguments: list[str], environment: dict[str, str], case: str) -> None:
+    import pytest
+
+    plugins = request.config.pluginmanager
+    if not plugins.has_plugin("attncheck-streams"):
+        plugins.register(Streams(), "attncheck-streams")
+    record, trouble = plugins.get_plugin("attncheck-streams").judge(arguments, environment, case)
+    if record is None:
+        pytest.fail(trouble, pytrace=False)
+    elif record["status"] == "failed":
+        pytest.fail(record["text"], pytrace=False)
+    elif record["cause"] == "known-failure":
+        pytest.xfail(record["known"]["reason"])
+    elif record["status"] == "skipped":
+        pytest.skip(record["reason"])

@@ -1,0 +1,115 @@
+"""The part of record_sdpa that needs PyTorch: it sees each call, and what autograd sends back."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any
+from unittest import mock
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+SDPA = torch._C._nn.scaled_dot_product_attention
+PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
+NAMES = {"query": "q", "key": "k", "value": "v", "attn_mask": "bias"}
+
+
+def four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
+    """SDPA takes any number of batch axes, and broadcasts them."""
+    x = x[(None,) * max(len(batch) + 3 - x.ndim, 0)]
+    return x.expand(*batch, *x.shape[-3:]).reshape(-1, *x.shape[-3:])
+
+
+class Call:
+    def __init__(self, given: dict[str, Any]) -> None:
+        self.keys: dict[str, Any] = {"causal": bool(given.get("is_causal"))}
+        self.keys["scale"] = given.get("scale")
+        self.dropout = given.get("dropout_p", 0)
+        self.autocast = torch.is_autocast_enabled(given["query"].device.type)
+        self.tensors: dict[str, Tensor] = {}
+        self.hooks: list[Any] = []
+        self.trouble = ""
+
+    def keep(self, name: str, x: Tensor | None) -> None:
+        if x is not None:
+            self.tensors[name] = x.detach().to("cpu", copy=True)
+
+    def watch(self, name: str, x: Tensor) -> Tensor:
+        """Keeps a tensor, and later its gradient. Returns what the model must use in its place."""
+        self.keep(name, x)
+        if x.requires_grad and torch.is_grad_enabled():
+            # The gradient of a view is what this call alone gives it.
+            x = x if name == "out" else x.view_as(x)
+            gradient = "do" if name == "out" else f"d{name}"
+            self.hooks.append(x.register_hook(lambda value: self.keep(gradient, value)))
+        return x
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of `capture`."""
+        if self.trouble:
+            raise ValueError(self.trouble)
+        x = dict(self.tensors)
+        out = x["out"][(None,) * max(4 - x["out"].ndim, 0)]
+        batch = tuple(out.shape[:-3])
+        # Under autocast, SDPA first rounds its arguments to the dtype of its result.
+        if self.autocast:
+            x |= {name: x[name].to(out.dtype) for name in NAMES.values() if name in x}
+        for name in list(x):
+            shared = name.endswith(("bias", "mask")) and x[name].shape[:-3].numel() == 1
+            shaped = four_axes(x[name], (1,) if shared else batch)
+            # The gradient of a tensor that was broadcast over the batch is a sum of ours.
+            if name.startswith("d") and name != "do" and shaped.numel() != x[name].numel():
+                del x[name]
+            else:
+                x[name] = shaped
+        if self.dropout:
+            warnings.warn(
+                "dropout's mask is not known, so only the inputs of such calls are saved",
+                stacklevel=4,
+            )
+            x = {name: x[name] for name in ("q", "k", "v", "do", "mask", "bias") if name in x}
+        return x | self.keys | {"note": f"SDPA of PyTorch {torch.__version__}"}
+
+
+class Recorder(TorchFunctionMode):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if function is SDPA:
+            return self.record(*args, **(kwargs or {}))
+        if function is F.multi_head_attention_forward:
+            # A mode is off inside the functions that it sees, and this one calls SDPA.
+            with mock.patch.object(F, "scaled_dot_product_attention", self.record):
+                return function(*args, **(kwargs or {}))
+        return function(*args, **(kwargs or {}))
+
+    def record(self, *args: Any, **kwargs: Any) -> Any:
+        given = dict(zip(PARAMETERS, args, strict=False)) | kwargs
+        call = Call(given)
+        self.calls.append(call)
+        if given["query"].is_nested:
+            call.trouble = "its tensors are nested"
+            return SDPA(*args, **kwargs)
+        for parameter, name in NAMES.items():
+            x = given.get(parameter)
+            if variant := getattr(x, "variant", None):  # torch.nn.attention.bias.CausalBias
+                call.keys |= {"causal": True, "align": "br" if "LOWER" in variant.name else "tl"}
+            elif x is not None:
+                given[parameter] = call.watch("mask" if x.dtype == torch.bool else name, x)
+        out = SDPA(*(given.pop(name) for name in PARAMETERS[:3]), **given)
+        return call.watch("out", out)
+
+    def finish(self) -> list[Call]:
+        for call in self.calls:
+            for hook in call.hooks:
+                hook.remove()
+        return self.calls

@@ -1,0 +1,88 @@
+"""FlexAttention: unfused by default, or compiled with `--opt compile=1`."""
+
+import warnings
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
+
+import attncheck
+from attncheck import Kernel, Plan, Problem
+
+POSITIONAL = {"causal", "window", "chunk", "segments", "mask"}
+
+
+def full(x: Tensor | None, p: Problem) -> Any:
+    return None if x is None else x.expand(p.b, p.hq, p.sq, p.skv)
+
+
+def block_mask_of(p: Problem, device: Any) -> Any:
+    mask, (left, right) = full(p.mask, p), p.window
+    causal, diagonal, chunk = p.causal, p.diagonal, p.chunk
+    q_segments, kv_segments = p.q_segments, p.kv_segments
+
+    def mask_mod(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        keep = j <= i + diagonal if causal else j >= 0
+        if left >= 0:
+            keep = keep & (j >= i + diagonal - left)
+        if right >= 0:
+            keep = keep & (j <= i + diagonal + right)
+        if chunk:
+            keep = keep & (j // chunk == (i + diagonal) // chunk)
+        if q_segments is not None:
+            keep = keep & (q_segments[b, i] == kv_segments[b, j])
+        return keep if mask is None else keep & mask[b, h, i, j]
+
+    return create_block_mask(mask_mod, p.b, p.hq, p.sq, p.skv, device)
+
+
+def score_mod_of(p: Problem) -> Any:
+    bias, prebias, slopes = full(p.bias, p), full(p.prebias, p), p.slopes
+    scale, softcap, diagonal = p.scale, p.softcap, p.diagonal
+
+    def score_mod(s: Tensor, b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
+        if prebias is not None:
+            s = s + prebias[b, h, i, j].float() * scale
+        if softcap:
+            s = torch.tanh(s / softcap) * softcap
+        if bias is not None:
+            s = s + bias[b, h, i, j]
+        return s if slopes is None else s - slopes[h] * (i + diagonal - j).abs()
+
+    return score_mod
+
+
+@attncheck.kernel(
+    "torch",
+    features="causal window diagonal chunk segments mask bias prebias alibi softcap gqa dv strides "
+    "inner-stride",
+    lse="e",
+    options={"compile": False},
+)
+def flex(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
+    # Each case is compiled afresh, so that none depends on the cases before it.
+    torch._dynamo.reset()
+    function = torch.compile(flex_attention, fullgraph=True) if p.options["compile"] else flex_attention
+    block_mask = block_mask_of(p, q.device) if p.features & POSITIONAL else None
+    aux = AuxRequest(lse=True) if flex.lse else None
+    result = function(q, k, v, score_mod_of(p), block_mask, p.scale, p.hq != p.hkv, return_aux=aux)
+    return (result[0], result[1].lse) if flex.lse else result
+
+
+@flex.open
+def settle(kernel: Kernel) -> None:
+    warnings.filterwarnings("ignore", "flex_attention called without torch.compile")
+    if kernel.options["compile"] and kernel.device.startswith("cpu"):
+        kernel.grad, kernel.lse = False, None
+
+
+@flex.query
+def query(p: Problem) -> Plan:
+    if p.options["compile"]:
+        return Plan(path="compiled")
+    # Unfused, it is matmuls in the input dtype, with K and V repeated for each query head.
+    return Plan("eager", (0, 0 if p.hq == p.hkv else p.hq // p.hkv), path="unfused")
+
+
+flex.name = "torch:flex"

@@ -1,0 +1,134 @@
+"""torch.nn.functional.scaled_dot_product_attention, pinned to one backend or left to choose."""
+
+import warnings
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import scaled_dot_product_attention
+
+import attncheck
+from attncheck import Decline, Kernel, Plan, Problem
+
+FEATURES = "causal window diagonal chunk segments mask bias gqa dv strides inner-stride"
+EXPLICIT = {"window", "diagonal", "chunk", "segments", "mask", "bias"}
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+NAMES = {
+    "MATH": "math",
+    "FLASH_ATTENTION": "flash",
+    "EFFICIENT_ATTENTION": "efficient",
+    "CUDNN_ATTENTION": "cudnn",
+}
+
+
+def arguments(p: Problem, mask: Tensor | None) -> dict[str, Any]:
+    # Older releases have no enable_gqa.
+    gqa = {"enable_gqa": True} if p.hq != p.hkv else {}
+    return {"attn_mask": mask, "is_causal": p.causal and mask is None, "scale": p.scale, **gqa}
+
+
+def mask_of(p: Problem) -> Tensor | None:
+    """SDPA has one tensor for every mask but the top-left causal one, and for the bias."""
+    if not p.features & EXPLICIT:
+        return None
+    visible = p.visible()
+    if p.bias is None or visible is None:
+        return visible if p.bias is None else p.bias
+    return torch.where(visible, p.bias, -torch.inf)
+
+
+def choose(p: Problem) -> str:
+    """The backend that PyTorch picks from those that are enabled, given tensors like the case's."""
+
+    def like(name: str, shape: tuple[int, ...], grad: bool) -> Tensor:
+        layout = p.layouts.get(name)
+        dtype = DTYPES[layout.dtype] if layout else torch.bool
+        step = 1 if not layout or name == "bias" or layout.strides[3] == 1 else 2
+        device = "cuda" if p.device == "gpu" else p.device
+        x = torch.empty(*shape[:3], shape[3] * step, dtype=dtype, device=device)[..., ::step]
+        return x.requires_grad_(grad)
+
+    if p.hq != p.hkv and torch.__version__ < (2, 5):
+        raise Decline("SDPA has no GQA before PyTorch 2.5")
+    q, k, v = (like(name, p.layouts[name].shape, p.grad) for name in "qkv")
+    mask = like("bias", (1, 1, p.sq, p.skv), "dbias" in p.features) if p.features & EXPLICIT else None
+    with warnings.catch_warnings(record=True) as said:
+        warnings.simplefilter("always")
+        try:
+            return NAMES[SDPBackend(torch._fused_sdp_choice(q, k, v, **arguments(p, mask))).name]
+        except RuntimeError as error:
+            if "No available kernel" not in str(error) and "No viable backend" not in str(error):
+                raise
+    reasons = [str(warning.message).split(" (Triggered")[0] for warning in said]
+    useful = [text for text in reasons if "not used because" not in text and "disabled" not in text]
+    # The sizes that follow would make each skip a kind of its own.
+    raise Decline(f"PyTorch refuses: {useful[0].split('. ')[0] if useful else 'no reason given'}")
+
+
+def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
+    def pinned() -> AbstractContextManager[None]:
+        return nullcontext() if backend is None else sdpa_kernel(backend)
+
+    @attncheck.kernel("torch", features=features, device=device)
+    def sdpa(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
+        with pinned():
+            return scaled_dot_product_attention(q, k, v, **arguments(p, mask_of(p)))
+
+    @sdpa.query
+    def query(p: Problem) -> Plan:
+        with pinned():
+            chosen = choose(p)
+        # The math backend has worked in fp32 since PyTorch 2.5.
+        math_class = "exact" if torch.__version__ >= (2, 5) else "eager"
+        return Plan(math_class if chosen == "math" else "flash", path=chosen)
+
+    @sdpa.open
+    def check_device(kernel: Kernel) -> None:
+        if device != "cpu" and kernel.device.startswith("cpu"):
+            raise Decline("this backend runs only on a GPU")
+
+    sdpa.name = f"torch:{'auto' if backend is None else NAMES[backend.name]}"
+    return sdpa
+
+
+math = adapter(SDPBackend.MATH, f"{FEATURES} dbias")
+auto = adapter(None, f"{FEATURES} dbias")
+efficient = adapter(SDPBackend.EFFICIENT_ATTENTION, f"{FEATURES} dbias", "cuda")
+cudnn = adapter(SDPBackend.CUDNN_ATTENTION, FEATURES, "cuda")
+flash = adapter(SDPBackend.FLASH_ATTENTION, FEATURES)
+
+
+def additive(p: Problem) -> Tensor | None:
+    """What SDPA makes of a boolean mask before it calls a backend."""
+    mask = mask_of(p)
+    if mask is None or mask.dtype != torch.bool:
+        return mask
+    return torch.where(mask, 0.0, -torch.inf).to(DTYPES[p.dtype])
+
+
+def cpu_forward(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
+    mask = additive(p)
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
+        q, k, v, 0.0, p.causal and mask is None, attn_mask=mask, scale=p.scale
+    )
+
+
+def cpu_backward(
+    q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, do: Tensor, p: Problem
+) -> Any:
+    mask = additive(p)
+    # O and LSE go back as the forward operator laid them out.
+    o, lse = torch.empty_like(q).copy_(o), lse.transpose(1, 2).contiguous().transpose(1, 2)
+    return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
+        do, q, k, v, o, lse, 0.0, p.causal and mask is None, attn_mask=mask, scale=p.scale
+    )
+
+
+@flash.open
+def expose_lse(kernel: Kernel) -> None:
+    """On a CPU, calls the two operators that SDPA would, since it does not return their LSE."""
+    if kernel.device.startswith("cpu"):
+        kernel.function, kernel.lse, kernel.empty_lse = cpu_forward, "e", 0
+        kernel.backward(cpu_backward)

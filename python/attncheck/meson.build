@@ -1,0 +1,9 @@
+in_package = {'install': wheel, 'install_dir': package_folder}
+configure_file(input: '_native.py', output: '_native.py', kwargs: in_package,
+  configuration: {'VERSION': meson.project_version(), 'BUNDLE': wheel ? 'native' : '../..'})
+foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_boot.py', '_buffers.py',
+    '_calls.py', '_frameworks.py', '_kernel.py', '_loader.py', '_passes.py', '_problem.py',
+    '_recorder.py', '_suite.py', '_torch_recorder.py', '_worker.py']
+  import('fs').copyfile(name, kwargs: in_package)
+endforeach
+subdir('adapters')
