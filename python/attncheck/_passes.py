@@ -126,8 +126,8 @@ class Passes:
             raise BadResult(f"{name} is {'missing' if x is None else type(x).__name__}")
         if tuple(x.shape) != layout.shape:
             raise BadResult(f"{name} has shape {list(x.shape)}, not {list(layout.shape)}")
-        # What LSE loses in a narrow type is left for the verdict to find.
-        if name == "lse":
+        # These have no dtype that all kernels agree on. The verdict finds what a narrow one loses.
+        if name in ("lse", "dsink"):
             x = self.framework.cast(x, "fp32")
         if dtype_name(x.dtype) != layout.dtype:
             raise BadResult(f"{name} is {dtype_name(x.dtype)}, not {layout.dtype}")

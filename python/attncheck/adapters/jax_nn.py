@@ -20,7 +20,6 @@ def nn(q: Array, k: Array, v: Array, p: Problem) -> Array:
     explicit = bool(p.features & EXPLICIT)
     window = tuple(p.sq + p.skv if side < 0 else side for side in p.window)
 
-    @jax.jit
     def call(q: Array, k: Array, v: Array, bias: Array | None, mask: Array | None) -> Array:
         return jax.nn.dot_product_attention(
             *(q, k, v, bias, mask),
@@ -30,7 +29,9 @@ def nn(q: Array, k: Array, v: Array, p: Problem) -> Array:
             implementation="xla",
         )
 
-    return call(q, k, v, p.bias, p.visible() if explicit else None)
+    # Under jit, the CPU backend raises on the precision that this function asks for in fp16.
+    compiled = call if p.dtype == "fp16" and p.device.startswith("cpu") else jax.jit(call)
+    return compiled(q, k, v, p.bias, p.visible() if explicit else None)
 
 
 @nn.query

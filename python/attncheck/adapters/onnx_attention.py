@@ -62,6 +62,8 @@ def check_provider(kernel: Kernel) -> None:
 
 @attention.query
 def query(p: Problem) -> Plan:
+    if p.scale <= 0:
+        raise Decline("the operator refuses a scale that is not positive")
     if "bias" in p.features and p.layouts["bias"].dtype != p.dtype:
         raise Decline("the operator's mask has the type of its inputs")
     return Plan(path=PROVIDERS[p.options["device"]])
