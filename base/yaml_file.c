@@ -47,7 +47,7 @@ static bool check_outline(yaml_parser_t *parser, GError **error) {
         if (documents > 1)
             return ac_fail(error, AC_EXIT_USAGE, "line %zu: a second document begins", line);
     }
-    return documents || ac_fail(error, AC_EXIT_USAGE, "the file is empty");
+    return true;
 }
 
 bool ac_yaml_load(ac_yaml *file, const char *path, GError **error) {

@@ -7,7 +7,7 @@
 
 typedef struct {
     yaml_document_t document;
-    const yaml_node_t *root;
+    const yaml_node_t *root; /* NULL if the file is empty */
 } ac_yaml;
 
 typedef struct {

@@ -184,6 +184,8 @@ static bool read_suite(loader *l, GError **error) {
     enum { DESCRIPTION, DEFINE, GROUPS, FIELD_COUNT };
     static const char *const names[] = {"description", "define", "groups", NULL};
     const yaml_node_t *field[FIELD_COUNT];
+    if (!l->file.root)
+        return ac_fail(error, AC_EXIT_USAGE, "the file is empty");
     if (!ac_yaml_fields(&l->file, l->file.root, names, field, error))
         return false;
     g_autoptr(GPtrArray) groups = field[GROUPS] ? ac_yaml_items(&l->file, field[GROUPS]) : NULL;

@@ -33,6 +33,7 @@ typedef struct {
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
     double merged; /* relative variance that merging partial sums adds when one of them is heavy */
     double light;  /* relative error, the same for all of its O, from merging light parts */
+    double grid_step, same_point; /* of scores that are rounded; 0 if they are not */
     double var_delta;
     double lost[AC_PASS_COUNT]; /* weight in partial sums so light that they are lost */
     bool repeats_do;            /* another query has the same dO, and so the same errors in dP */

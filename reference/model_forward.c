@@ -50,6 +50,26 @@ static void merge_errors(ac_model *m, const ac_tile *t, int64_t r) {
     }
 }
 
+/* Rounded scores lie on a grid. The chance that two of a row's keys, drawn by weight, fall on the
+ * same point of it takes their scores to be spread normally. */
+static void measure_grid(ac_model *m, const ac_tile *t, int64_t r) {
+    double weight = 0, mean = 0, square = 0;
+    for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
+        if (t->s[at] == -INFINITY)
+            continue;
+        const double p = exp(t->s[at] - m->f->softmax[t->query + r].top);
+        weight += p;
+        mean += p * t->s[at];
+        square += p * t->s[at] * t->s[at];
+    }
+    if (!(weight > 0))
+        return;
+    const double step = 2 * m->operands.unit * sqrt(square / weight);
+    const double spread = sqrt(MAX(square / weight - ac_square(mean / weight), 0));
+    m->queries[t->query + r].grid_step = step;
+    m->queries[t->query + r].same_point = step / MAX(2 * sqrt(M_PI) * spread, step + AC_T32);
+}
+
 /* Sets the weights of V^2, and of what alike keys share of V, and finishes LSE. */
 static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score_noise *noise,
                         double *own, double *shared) {
@@ -83,6 +103,8 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
         return;
     const double lse = m->f->out[AC_LSE].total[t->query + r];
     merge_errors(m, t, r);
+    if (rounding->eager)
+        measure_grid(m, t, r);
     query->sum_bias = ac_sum_bias(m, query->kept, alike_terms) + lost;
     query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + var_total;
@@ -183,8 +205,11 @@ void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise) 
         const double underflow = delta_underflow(m, t, row - t->query);
         query->var_delta =
             variance + underflow * underflow + common * ac_square(m->f->softmax[row].delta);
+        /* Scores on a grid give P few values, which round the same way in every row. */
+        const double few_values = sqrt(m->rounding[AC_FORWARD].rp * query->same_point);
         query->drift =
             sqrt(partials) + underflow +
-            (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light) * fabs(mean_delta);
+            (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light + few_values) *
+                fabs(mean_delta);
     }
 }

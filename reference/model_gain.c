@@ -37,8 +37,11 @@ static void add_query(means *sums, const ac_model *m, ac_slot slot, int64_t row,
     const bool noisy = rounding->rp || rounding->partials;
     const double errors = query->rebuilt - query->var_norm + rounding->rp / query->kept +
                           (noisy ? m->store[slot].r / (double)m->c->dv : 0);
+    /* Scores that round to one value have one error, which does not cancel against a sink. */
+    const double against_sink =
+        m->f->softmax[row].p_sink * query->same_point * MIN(query->grid_step / 2, 1);
     sums->weight += weight;
-    sums->bias += weight * bias;
+    sums->bias += weight * (bias + against_sink);
     sums->shared += weight * MIN(errors, 1) * (1 + peers) / per_head;
     sums->alike += weight * peers / per_head;
 }

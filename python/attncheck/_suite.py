@@ -131,7 +131,8 @@ def suite(
         if not isinstance(kernel, Kernel | str | os.PathLike):
             raise TypeError("@attncheck.suite(...) goes above @attncheck.kernel(...)")
 
-        def test(*_: object, request: Any, case: str) -> None:
+        # In a class, the first parameter becomes `self`.
+        def test(pytestconfig: object, request: Any, case: str) -> None:
             environment = _native.environment()
             if isinstance(kernel, Kernel):
                 owner = f"{request.cls.__qualname__}." if request.cls else ""

@@ -196,6 +196,14 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
         ),
         ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
         (
+            "eager=1",
+            "dtype=bf16,b=2,hq=2,sq=16,skv=264,d=64,causal=1,align=br,softcap=50,sinks=1,fill=negative,seed=872",
+        ),
+        (
+            "eager=1",
+            "dtype=bf16,b=3,sq=161,skv=255,d=64,scale=0.3,causal=1,align=br,softcap=30,bias=1h11,sinks=1,fill=uniform,seed=231",
+        ),
+        (
             "round_partials=1",
             "dtype=fp16,b=3,sq=192,skv=15,d=128,causal=1,align=br,dropout=0.9,fill=smallgrad",
         ),

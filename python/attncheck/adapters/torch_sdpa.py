@@ -2,6 +2,7 @@
 
 import warnings
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -67,22 +68,25 @@ def choose(p: Problem) -> str:
     raise Decline(f"PyTorch refuses: {useful[0].split('. ')[0] if useful else 'no reason given'}")
 
 
-def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
-    def pinned() -> AbstractContextManager[None]:
-        return nullcontext() if backend is None else sdpa_kernel(backend)
+def pinned(backend: Any) -> AbstractContextManager[None]:
+    return nullcontext() if backend is None else sdpa_kernel(backend)
 
+
+def plan_of(backend: Any, p: Problem) -> Plan:
+    with pinned(backend):
+        chosen = choose(p)
+    # The math backend has worked in fp32 since PyTorch 2.5.
+    math_class = "exact" if torch.__version__ >= (2, 5) else "eager"
+    return Plan(math_class if chosen == "math" else "flash", path=chosen)
+
+
+def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
     @attncheck.kernel("torch", features=features, device=device)
     def sdpa(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
-        with pinned():
+        with pinned(backend):
             return scaled_dot_product_attention(q, k, v, **arguments(p, mask_of(p)))
 
-    @sdpa.query
-    def query(p: Problem) -> Plan:
-        with pinned():
-            chosen = choose(p)
-        # The math backend has worked in fp32 since PyTorch 2.5.
-        math_class = "exact" if torch.__version__ >= (2, 5) else "eager"
-        return Plan(math_class if chosen == "math" else "flash", path=chosen)
+    sdpa.query(lambda p: plan_of(backend, p))
 
     @sdpa.open
     def check_device(kernel: Kernel) -> None:
@@ -98,6 +102,7 @@ auto = adapter(None, f"{FEATURES} dbias")
 efficient = adapter(SDPBackend.EFFICIENT_ATTENTION, f"{FEATURES} dbias", "cuda")
 cudnn = adapter(SDPBackend.CUDNN_ATTENTION, FEATURES, "cuda")
 flash = adapter(SDPBackend.FLASH_ATTENTION, FEATURES)
+flash.options["blocks"] = False
 
 
 def additive(p: Problem) -> Tensor | None:
@@ -124,6 +129,17 @@ def cpu_backward(
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
         do, q, k, v, o, lse, 0.0, p.causal and mask is None, attn_mask=mask, scale=p.scale
     )
+
+
+@flash.query
+def count_partials(p: Problem) -> Plan:
+    """With `--opt blocks=1`, declares that the CPU backward adds up its blocks in 16 bits."""
+    plan = plan_of(SDPBackend.FLASH_ATTENTION, p)
+    if not p.options["blocks"]:
+        return plan
+    queries = 256 if p.sq >= 768 else 64 if p.sq >= 192 else 32
+    blocks = max(-(-p.sq // queries) * (p.hq // p.hkv), -(-p.skv // 512))
+    return replace(plan, partials=(0, blocks))
 
 
 @flash.open

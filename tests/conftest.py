@@ -1,6 +1,7 @@
 import json
 import os
 import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import h5py
 import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("ATTNCHECK_BUILD", ROOT / "build")).resolve()
 UNRULY = BUILD / "tests/unruly.so"
+sys.path.insert(0, str(BUILD / "python"))
 
 
 @dataclass
@@ -34,14 +36,19 @@ class Tool:
 
     def __init__(self, folder, cache):
         self.folder = folder
-        self.env = dict(os.environ, ATTNCHECK_CACHE=str(cache))
+        self.env = dict(os.environ, ATTNCHECK_CACHE=str(cache), ATTNCHECK_PYTHON=sys.executable)
 
     def argv(self, *args):
         return [str(BUILD / "attncheck"), *map(str, args)]
 
     def __call__(self, *args, status=0):
         done = subprocess.run(
-            self.argv(*args), cwd=self.folder, env=self.env, capture_output=True, errors="replace"
+            self.argv(*args),
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
         )
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
         assert status in (None, done.returncode), done.stdout[-3000:] + done.stderr[-3000:]

@@ -1,0 +1,88 @@
+"""--known-failures."""
+
+from xml.etree import ElementTree
+
+import pytest
+
+UNLUCKY, OTHER = "dtype=bf16,sq=13,d=16", "dtype=bf16,sq=12,d=16"
+WINDOW = "dtype=bf16,sq=50,d=16,window=3:0,grad=0"
+
+
+def known(tool, fails, case=UNLUCKY, more=""):
+    text = f"- reason: it is <old>\n  fails: {fails}\n  cases:\n    - {case}\n{more}"
+    (tool.folder / "known.yaml").write_text(text)
+    return "--known-failures", "known.yaml"
+
+
+def test_the_listed_failure_is_neither_red_nor_a_pass(tool):
+    flag = known(tool, "crash", "D=16, dtype=bfloat16, sq=13")
+    outcome = tool.unruly("crash", "--case", UNLUCKY, "--case", OTHER, *flag)
+    assert outcome.out.endswith("1 passed, 0 failed, 1 skipped\n")
+    assert "skipped 1: known failure: it is <old>" in outcome.out
+    skipped = ElementTree.parse(tool.folder / "out/junit.xml").find(".//skipped")
+    assert skipped.get("message") == "known failure: it is <old>"
+    tool.unruly("crash", "--case", UNLUCKY, *flag)
+    tool.unruly("crash", "--case", OTHER, *flag)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "fails", "more", "cause"),
+    [
+        ("fault:window-left-wide", "[lse, o]", "", "known-failure"),
+        ("fault:window-left-wide", "o, lse", "  max_z: 1e9", "known-failure"),
+        ("fault:window-left-wide", "[o, lse]", "  max_z: 20", "numerics"),
+        ("fault:window-left-wide", "o", "", "numerics"),
+        ("fault:window-left-wide", "[o, lse, dq]", "", "numerics"),
+        ("fault:window-left-wide", "[o, lse, non-finite]", "", "numerics"),
+        ("fault:window-left-wide", "crash", "", "numerics"),
+        ("cpu", "[o, lse]", "", "unexpected-pass"),
+    ],
+)
+def test_any_other_outcome_is_red(tool, kernel, fails, more, cause):
+    flag = known(tool, fails, WINDOW, more)
+    outcome = tool.run(kernel, "--case", WINDOW, *flag, status=int(cause != "known-failure"))
+    assert outcome.cases[0]["cause"] == cause
+
+
+def test_nan_is_not_a_known_loss_of_precision(tool):
+    case = UNLUCKY + ",grad=0"
+    tool.unruly("write-nothing", "--case", case, *known(tool, "[o, lse]", case), status=1)
+    tool.unruly("write-nothing", "--case", case, *known(tool, "[o, lse, non-finite]", case))
+
+
+def test_a_listed_case_that_is_skipped_is_red(tool):
+    case = UNLUCKY + ",softcap=2"
+    outcome = tool.run("example", "--case", case, *known(tool, "o", case), status=1)
+    assert "is now skipped: the kernel does not declare: softcap" in outcome.out
+
+
+def test_a_runs_failures_need_only_their_reasons(tool):
+    args = ("fault:window-left-wide", "--suite", "smoke", "--group", "windows")
+    failed = tool.run(*args, status=1).results["summary"]["failed"]
+    text = (tool.folder / "out/failures.yaml").read_text()
+    (tool.folder / "known.yaml").write_text(text)
+    assert "give the reason" in tool.run(*args, "--known-failures", "known.yaml", status=2).err
+    text = "\ufeff" + text.replace("reason:", "reason: off by one").replace("\n", "\r\n")
+    (tool.folder / "known.yaml").write_bytes(text.encode())
+    summary = tool.run(*args, "--known-failures", "known.yaml").results["summary"]
+    assert summary["known_failures"] == failed > 5
+    (tool.folder / "known.yaml").write_text("# All fixed.\n")
+    tool.run("cpu", *args[1:], "--known-failures", "known.yaml")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (f"- fails: o\n  cases: {UNLUCKY}", "line 1: this entry has no reason"),
+        (f"- reason: x\n  fails: wrong\n  cases: {UNLUCKY}", "line 2: 'wrong' is not one of: o,"),
+        (f"- reason: x\n  fails: []\n  cases: {UNLUCKY}", "line 2: fails must name"),
+        (f"- reason: x\n  fails: o\n  cases: [{UNLUCKY}]", "line 3: case 'dtype=bf16'"),
+        (f"- reason: x\n  fails: o\n  cases: ['{UNLUCKY}', '{UNLUCKY},b=1']", "listed twice"),
+        (f"- reason: x\n  fails: o\n  max_z: big\n  cases: {UNLUCKY}", "line 3: max_z"),
+        (f"- reason: x\n  fails: o\n  case: {UNLUCKY}", "line 3"),
+    ],
+)
+def test_a_bad_file_is_refused_with_its_line(tool, text, message):
+    (tool.folder / "known.yaml").write_text(text)
+    outcome = tool.run("cpu", "--case", UNLUCKY, "--known-failures", "known.yaml", status=2)
+    assert "known.yaml: " in outcome.err and message in outcome.err

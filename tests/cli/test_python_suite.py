@@ -1,0 +1,76 @@
+"""attncheck.suite, under a pytest of its own."""
+
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+from conftest import BUILD
+
+CASES = [f"dtype=fp16,sq={sq},d=16" for sq in (12, 13, 14)]
+HEAD = f"import attncheck\nfrom kernels import attend, unruly\nCASES = {CASES}\n"
+
+
+def run_pytest(tool, source, *args):
+    folder = tool.folder / "tests"
+    folder.mkdir(exist_ok=True)
+    shutil.copy(Path(__file__).with_name("kernels.py"), folder)
+    (folder / "test_it.py").write_text(HEAD + source)
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "--junitxml=report.xml", "tests", *args],
+        cwd=tool.folder,
+        env=tool.env | {"PYTHONPATH": str(BUILD / "python")},
+        capture_output=True,
+        text=True,
+    )
+    tests = ElementTree.parse(tool.folder / "report.xml").iter("testcase")
+    kinds = {t.get("name"): t[0].get("type", t[0].tag) if len(t) else "passed" for t in tests}
+    return kinds, done.stdout
+
+
+@pytest.mark.parametrize("args", [(), ("-n", "2")])
+def test_each_case_is_a_test_with_its_id(tool, args):
+    source = """
+@attncheck.suite("smoke", groups="windows")
+@attncheck.kernel("numpy", features="causal window", dtypes="fp32 fp16")
+def test_mine(q, k, v, p):
+    return attend(q, k, v, p)[0]
+"""
+    kinds, _ = run_pytest(tool, source, *args)
+    ids = tool("list", "--suite", "smoke", "--group", "windows").out.split()
+    assert kinds == {
+        f"test_mine[{case}]": "pytest.skip" if re.search("bf16|br", case) else "passed"
+        for case in ids
+    }
+
+
+def test_failures_crashes_and_known_failures(tool):
+    (tool.folder / "tests").mkdir()
+    (tool.folder / "tests/known.yaml").write_text(f"- reason: old\n  fails: o\n  cases: {CASES[1]}")
+    source = """
+def tests(do, **more):
+    return attncheck.suite(cases=CASES, options={"do": do}, **more)(unruly)
+test_wrong, test_crash = tests("wrong"), tests("crash")
+test_known = tests("wrong", known_failures="known.yaml")
+test_fixed = tests("", known_failures="known.yaml")
+test_absent = attncheck.suite(cases=CASES)("absent.so")
+class TestBundled:
+    test_cpu = attncheck.suite(cases=CASES, options={"splits": 2})("cpu")
+    test_python = attncheck.suite(cases=CASES)(unruly)
+"""
+    kinds, out = run_pytest(tool, source)
+    middle = {"wrong": "failure", "crash": "failure", "known": "pytest.xfail", "fixed": "failure"}
+    for name, kind in (middle | {"cpu": "passed", "python": "passed"}).items():
+        assert [kinds[f"test_{name}[{case}]"] for case in CASES] == ["passed", kind, "passed"]
+    assert {kinds[f"test_absent[{case}]"] for case in CASES} == {"failure"}
+    assert out.count("\nattncheck: ") == 3 and "Captured stderr" in out and "o[0, 0, " in out
+    repro = re.search("reproduce: (.*test_wrong.*)", out)[1]
+    assert subprocess.run(repro, shell=True, env=tool.env, capture_output=True).returncode == 1
+
+
+def test_a_suite_that_does_not_exist_stops_collection(tool):
+    kinds, out = run_pytest(tool, "test_it = attncheck.suite('smok')('cpu')")
+    assert list(kinds.values()) == ["error"] and "no suite is called 'smok'" in out

@@ -1,0 +1,32 @@
+"""The Python in the README and the manual, with the commands that follow each piece."""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from conftest import BUILD, ROOT
+
+EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*\n)*)", re.S)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+def test_the_examples_run(tool, page):
+    text = (ROOT / page).read_text()
+    examples = EXAMPLE.findall(text)
+    assert len(examples) == text.count("```python") > 1
+    env = tool.env | {"PYTHONPATH": str(BUILD / "python")}
+    env["PATH"] = f"{BUILD}{os.pathsep}{env['PATH']}"
+    for source, name, commands in examples:
+        (tool.folder / name).write_text(source)
+        lines = [line.split() for line in commands.splitlines()]
+        if name.startswith("test_"):
+            lines.append([sys.executable, "-m", "pytest", "-q", name])
+        elif "@attncheck.kernel" not in source:
+            subprocess.run([sys.executable, name], cwd=tool.folder, env=env, check=True)
+        assert lines
+        for line in lines:
+            done = subprocess.run(line, cwd=tool.folder, env=env, capture_output=True, text=True)
+            assert done.returncode == 0, done.stdout + done.stderr
+            assert re.match(r"[1-9]\d* passed", done.stdout.splitlines()[-1])

@@ -1,0 +1,36 @@
+"""pip install, into a new environment outside the checkout."""
+
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+
+@pytest.mark.parametrize("source", ["git", "wheel"])
+def test_a_new_environment_runs_smoke_on_pytorch(tool, source):
+    def run(*argv):
+        done = subprocess.run(argv, cwd=tool.folder, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
+
+    env = {name: x for name, x in tool.env.items() if name not in ("ATTNCHECK_PYTHON", "PYTHONPATH")}
+    run(sys.executable, "-m", "venv", "venv")
+    if source == "wheel":
+        run("venv/bin/pip", "wheel", "--no-deps", ROOT)
+    wheels = list(tool.folder.glob("attncheck-*.whl"))
+    run("venv/bin/pip", "install", *(wheels or [f"git+file://{ROOT}"]))
+
+    installed = set(run("venv/bin/pip", "freeze").replace(" @", "==").lower().splitlines())
+    assert {line.split("==")[0] for line in installed} == {"attncheck", "ml_dtypes", "numpy"}
+    (package,) = tool.folder.glob("venv/lib/*/site-packages/attncheck")
+    sources = [path for path in (ROOT / "python/attncheck").rglob("*.py")]
+    assert len(list(package.rglob("*.py"))) == len(sources) and (package / "py.typed").exists()
+    version = run("venv/bin/python", "-c", "import attncheck; print(attncheck.__version__)")
+    assert run("venv/bin/attncheck", "--version") == f"attncheck {version}"
+    assert "caught" in run("venv/bin/attncheck", "selftest", "--fault", "window-left-wide")
+    kernel = f"--kernel={ROOT}/tests/cli/kernels.py:unruly"
+    assert "1 passed" in run("venv/bin/attncheck", "run", kernel, "--case=dtype=bf16,sq=9,d=8")
+
+    torch = ("--kernel", "torch:math", "--python", sys.executable)
+    assert "\n85 passed, 0 failed" in run("venv/bin/attncheck", "run", *torch, "--suite", "smoke")
