@@ -21,7 +21,8 @@ const ac_bundled_kernel ac_bundled_kernels[] = {
 char *ac_bundle_path(const char *folder, const char *name, const char *extension) {
     g_autofree char *program = g_file_read_link("/proc/self/exe", NULL);
     g_autofree char *home = g_path_get_dirname(program ? program : ".");
-    return g_strconcat(home, "/", folder, name, extension, NULL);
+    g_autofree char *path = g_strconcat(home, "/", folder, name, extension, NULL);
+    return g_canonicalize_filename(path, NULL);
 }
 
 GPtrArray *ac_bundle_faults(GError **error) {

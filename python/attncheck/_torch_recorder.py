@@ -29,7 +29,7 @@ class Call:
         self.autocast = torch.is_autocast_enabled(given["query"].device.type)
         self.tensors: dict[str, Tensor] = {}
         self.hooks: list[Any] = []
-        self.trouble = ""
+        self.trouble = "it raised an exception"
 
     def keep(self, name: str, x: Tensor | None) -> None:
         if x is not None:
@@ -105,7 +105,9 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
                 call.keys |= {"causal": True, "align": "br" if "LOWER" in variant.name else "tl"}
             elif x is not None:
                 given[parameter] = call.watch("mask" if x.dtype == torch.bool else name, x)
-        out = SDPA(*(given.pop(name) for name in PARAMETERS[:3]), **given)
+        positional = [given.pop(name) for name in PARAMETERS[:3]]
+        out = SDPA(*positional, **given)
+        call.trouble = ""
         return call.watch("out", out)
 
     def finish(self) -> list[Call]:
