@@ -1,6 +1,6 @@
 """Compares goldens with attention written in PyTorch and differentiated by its float64 autograd.
 
-pip install -r scripts/torch-requirements.txt
+pip install -r tests/frameworks/requirements.txt
 build/attncheck golden --suite core --group pairs --out goldens
 python scripts/compare_torch.py goldens/*.h5
 """

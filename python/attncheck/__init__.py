@@ -1,6 +1,6 @@
 """Says whether an attention kernel's error is rounding or a bug.
 
-Every verdict is made by the attncheck command, in a process of its own. docs/python.md is the manual.
+Each verdict is made by the attncheck command, in a process of its own. See docs/python.md.
 """
 
 from ._calls import Inconclusive, Reference, assert_attention, capture, reference

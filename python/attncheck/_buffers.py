@@ -27,7 +27,7 @@ GUARD = 1 << 14
 
 
 def memory(begin: int, end: int) -> Any:
-    return np.frombuffer((ctypes.c_uint8 * (end - begin)).from_address(begin), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_uint8 * (end - begin)).from_address(begin)), np.uint8)
 
 
 @dataclass(frozen=True)

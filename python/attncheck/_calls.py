@@ -46,7 +46,9 @@ def to_numpy(x: Array) -> Any:
         x = x.detach().cpu()
         x = (x.float() if x.is_floating_point() and x.element_size() < 8 else x).numpy(force=True)
     x = np.asarray(x)
-    return x.astype(np.float32 if x.itemsize < 4 or x.dtype == np.float32 else np.float64, copy=False)
+    return x.astype(
+        np.float32 if x.itemsize < 4 or x.dtype == np.float32 else np.float64, copy=False
+    )
 
 
 def text_of(value: Any) -> str:

@@ -136,7 +136,9 @@ class Torch(Strided):
     def view(self, storage: Array, offset: int, buffer: Buffer) -> Array:
         layout = buffer.layout
         x = storage.new_empty(0, dtype=getattr(self.torch, _abi.DTYPES[layout.dtype][0]))
-        return x.set_(storage.untyped_storage(), offset // buffer.width, layout.shape, layout.strides)
+        return x.set_(
+            storage.untyped_storage(), offset // buffer.width, layout.shape, layout.strides
+        )
 
     def fetch(self, x: Array) -> Any:
         integers = getattr(self.torch, f"int{8 * x.element_size()}")

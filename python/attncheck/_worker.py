@@ -83,7 +83,9 @@ class Table:
             elif key in declarations:
                 self.overrides |= Plan(**{key: value}).fields()
             else:
-                raise Decline(f"it must be one of: {', '.join([*options, 'device', *declarations])}")
+                raise Decline(
+                    f"it must be one of: {', '.join([*options, 'device', *declarations])}"
+                )
         except KeyError:
             raise Decline("it must be 0 or 1") from None
         except ValueError as error:

@@ -1,6 +1,6 @@
 """A Triton attention kernel, forward and backward, and how to show it to attncheck.
 
-    attncheck run --kernel python/examples/triton_attention.py:attention --suite smoke --opt device=cuda
+    attncheck run --kernel triton_attention.py:attention --suite smoke --opt device=cuda
 
 With no GPU, set TRITON_INTERPRET=1 and leave the option out.
 """
@@ -11,13 +11,12 @@ With no GPU, set TRITON_INTERPRET=1 and leave the option out.
 import os
 from typing import Any
 
+import attncheck
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
-
-import attncheck
 from attncheck import Problem
+from torch import Tensor
 
 
 @triton.jit

@@ -5,9 +5,8 @@ import os
 import sys
 import time
 
-import numpy as np
-
 import attncheck
+import numpy as np
 
 
 def weights(q, k, p):

@@ -1,10 +1,9 @@
 """assert_attention, capture and reference, on NumPy arrays."""
 
+import attncheck
 import h5py
 import numpy as np
 import pytest
-
-import attncheck
 
 
 @pytest.fixture
@@ -113,7 +112,9 @@ def test_a_capture_carries_its_declarations_to_check_and_replays(tool, golden):
     tensors["lse"] /= np.float32(np.log(2))
     declared = {"accuracy": ("exact", "eager"), "partials": 2, "habits": ["flush16"], "lse_base": 2}
     attncheck.capture(tool.folder / "call.h5", **tensors, causal=True, note="é", **declared)
-    assert "backward: judged as eager with 2 partials, habits flush16" in tool("check", "call.h5").out
+    assert (
+        "backward: judged as eager with 2 partials, habits flush16" in tool("check", "call.h5").out
+    )
     tool("check", "call.h5", "--lse-base", "e", status=1)
     with h5py.File(tool.folder / "call.h5") as file:
         assert file.attrs["note"] == "é" and (file["outputs/dk"][()] == tensors["dk"]).all()

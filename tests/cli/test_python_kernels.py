@@ -8,9 +8,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
-
 from attncheck import _abi
+from conftest import ROOT
 
 KERNELS = Path(__file__).with_name("kernels.py")
 UNLUCKY = "dtype=fp16,sq=13,d=16"

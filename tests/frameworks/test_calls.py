@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 
+import attncheck
 import h5py
 import numpy as np
 import pytest
@@ -12,8 +13,6 @@ from conftest import BUILD
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
-
-import attncheck
 
 
 def tensors(*shapes, dtype=torch.bfloat16):
@@ -47,7 +46,9 @@ def test_nothing_global_is_touched(tmp_path):
 
 
 def test_importing_it_imports_no_framework():
-    code = "import attncheck, sys; sys.exit(any(m in sys.modules for m in ('torch', 'jax', 'pytest')))"
+    code = (
+        "import attncheck, sys; sys.exit(any(m in sys.modules for m in ('torch', 'jax', 'pytest')))"
+    )
     subprocess.run([sys.executable, "-c", code], cwd=BUILD / "python", check=True)
 
 

@@ -14,7 +14,9 @@ def test_a_new_environment_runs_smoke_on_pytorch(tool, source):
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
-    env = {name: x for name, x in tool.env.items() if name not in ("ATTNCHECK_PYTHON", "PYTHONPATH")}
+    env = {
+        name: x for name, x in tool.env.items() if name not in ("ATTNCHECK_PYTHON", "PYTHONPATH")
+    }
     run(sys.executable, "-m", "venv", "venv")
     if source == "wheel":
         run("venv/bin/pip", "wheel", "--no-deps", ROOT)

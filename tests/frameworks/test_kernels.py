@@ -105,4 +105,7 @@ def test_the_tensors_of_features_arrive(run, name, case):
 def test_jax_skips_strided_cases(tool):
     cases = ("--case=dtype=bf16,hq=2,sq=9,d=8,layout=bshd", "--case=dtype=bf16,hq=2,sq=9,d=8")
     outcome = tool.run("jax:nn", *cases)
-    assert [case["reason"] for case in outcome.cases] == ["the kernel does not declare: strides", None]
+    assert [case["reason"] for case in outcome.cases] == [
+        "the kernel does not declare: strides",
+        None,
+    ]

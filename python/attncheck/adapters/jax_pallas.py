@@ -22,11 +22,10 @@ def blocks_of(p: Problem) -> BlockSizes:
 def pallas(q: Array, k: Array, v: Array, p: Problem) -> Array:
     interpret = p.device.startswith("cpu")
 
-    @jax.jit
     def call(q: Array, k: Array, v: Array) -> Array:
         return mha(q, k, v, None, p.scale, p.causal, blocks_of(p), interpret=interpret)
 
-    return call(q, k, v)
+    return jax.jit(call)(q, k, v)
 
 
 @pallas.query

@@ -17,7 +17,7 @@ def padded(x: Array) -> Array:
 
 
 def mask_of(p: Problem) -> np.ndarray:
-    """Lengths must be whole blocks. The keys that pad them are masked, and the queries see key 0."""
+    """Lengths must be whole blocks. Keys that pad them are masked, and such queries see key 0."""
     mask = np.zeros((p.hq, p.sq + -p.sq % BLOCK, p.skv + -p.skv % BLOCK), bool)
     visible = p.visible()
     mask[:, : p.sq, : p.skv] = True if visible is None else np.asarray(visible)[0]
@@ -33,14 +33,13 @@ def splash(q: Array, k: Array, v: Array, p: Problem) -> Array:
         mask_of(p), attn_logits_soft_cap=p.softcap or None, interpret=p.device.startswith("cpu")
     )
 
-    @jax.jit
     def call(q: Array, k: Array, v: Array, sinks: Array | None) -> Array:
         # It has no scale of its own.
         q = (q.astype(jnp.float32) * p.scale).astype(q.dtype)
         each = jax.vmap(lambda q, k, v: kernel(q, k, v, sinks=sinks))
         return each(padded(q), padded(k), padded(v))[:, :, : p.sq]
 
-    return call(q, k, v, p.sink)
+    return jax.jit(call)(q, k, v, p.sink)
 
 
 @splash.query

@@ -63,7 +63,9 @@ def score_mod_of(p: Problem) -> Any:
 def flex(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
     # Each case is compiled afresh, so that none depends on the cases before it.
     torch._dynamo.reset()
-    function = torch.compile(flex_attention, fullgraph=True) if p.options["compile"] else flex_attention
+    function = (
+        torch.compile(flex_attention, fullgraph=True) if p.options["compile"] else flex_attention
+    )
     block_mask = block_mask_of(p, q.device) if p.features & POSITIONAL else None
     aux = AuxRequest(lse=True) if flex.lse else None
     result = function(q, k, v, score_mod_of(p), block_mask, p.scale, p.hq != p.hkv, return_aux=aux)

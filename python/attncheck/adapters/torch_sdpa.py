@@ -54,7 +54,9 @@ def choose(p: Problem) -> str:
     if p.hq != p.hkv and torch.__version__ < (2, 5):
         raise Decline("SDPA has no GQA before PyTorch 2.5")
     q, k, v = (like(name, p.layouts[name].shape, p.grad) for name in "qkv")
-    mask = like("bias", (1, 1, p.sq, p.skv), "dbias" in p.features) if p.features & EXPLICIT else None
+    mask = (
+        like("bias", (1, 1, p.sq, p.skv), "dbias" in p.features) if p.features & EXPLICIT else None
+    )
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         try:
