@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "reports/record.h"
 
-/* An object with a member for each case id, or NULL. */
+/* An object with a member for each case and file, or NULL. */
 json_t *ac_known_load(const char *path, GError **error);
 
 /* If the record's case is listed, turns the listed failure into a skip, and anything else into a

@@ -19,9 +19,10 @@ static void add_section(const json_t *results, const char *status, GString *text
             continue;
         g_autoptr(GString) details = g_string_new(NULL);
         ac_record_describe(record, "", details);
-        g_autofree char *note = ac_record_is(record, "passed")
-                                    ? g_strdup_printf("max |z| %.2f", ac_record_largest_z(record))
-                                    : g_strdup(ac_record_text(record, "reason"));
+        g_autofree char *note =
+            ac_record_is(record, "passed")
+                ? g_strdup_printf("max |z| %.2f", ac_record_largest(record, "max_z"))
+                : g_strdup(ac_record_text(record, "reason"));
         ac_append_markup(text,
                          "<details class=\"%s\"%s><summary><b>%s</b> %s <span>%s</span></summary>"
                          "<pre>%s</pre></details>\n",

@@ -40,12 +40,12 @@ char *ac_record_words(const json_t *record, const char *key) {
     return g_string_free(text, FALSE);
 }
 
-double ac_record_largest_z(const json_t *record) {
+double ac_record_largest(const json_t *record, const char *key) {
     double largest = NAN;
     const char *name = NULL;
     json_t *tensor = NULL;
     json_object_foreach (json_object_get(record, "tensors"), name, tensor)
-        largest = fmax(largest, ac_record_real(tensor, "max_z"));
+        largest = fmax(largest, ac_record_real(tensor, key));
     return largest;
 }
 

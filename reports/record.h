@@ -27,8 +27,8 @@ double ac_record_real(const json_t *record, const char *key);
 /* A member that is a list of words, joined by commas. The caller frees it. */
 char *ac_record_words(const json_t *record, const char *key);
 
-/* The largest |z| in any of its tensors, or NaN. */
-double ac_record_largest_z(const json_t *record);
+/* The largest that a figure is in any of its tensors, or NaN. */
+double ac_record_largest(const json_t *record, const char *key);
 
 bool ac_record_is(const json_t *record, const char *status);
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._buffers import TOKENS
-from ._kernel import dtype_name, per_pass
+from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
 
 SCORE_SHAPED = ("mask", "bias", "prebias", "dbias", "dprebias")
@@ -28,7 +28,7 @@ Axes = Literal["bhsd", "bshd"]
 
 
 class Inconclusive(AssertionError):
-    """Rounding could explain any output for these inputs, so nothing was tested."""
+    """For these inputs rounding could explain all zeros in some output, so it was not tested."""
 
 
 @dataclass(frozen=True)
@@ -81,13 +81,19 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
     odtype = dtype_name(given["o"].dtype) if "o" in given else None
     if "odtype" in given or odtype in ("fp16", "bf16"):
         given["odtype"] = dtype_name(given.get("odtype", odtype))
+    for name in ("bias", "prebias"):
+        biasdtype = dtype_name(getattr(given.get(name), "dtype", None))
+        if biasdtype == "bool":
+            raise ValueError(f"{name} is added to the scores; give a boolean one as mask")
+        if biasdtype in ("fp16", "bf16"):
+            given.setdefault("biasdtype", biasdtype)
     tensors = tensors_of(given, axes)
     attributes = {name: given.pop(name) for name in ATTRIBUTES if name in given}
     for name, value in attributes.items():
         if name in ("accuracy", "partials"):
             value = ":".join(per_pass(value))
         elif name == "habits":
-            value = ",".join(value.replace(",", " ").split() if isinstance(value, str) else value)
+            value = ",".join(words_of(value))
         attributes[name] = str(value) or "none"
     attributes["case"] = ",".join(f"{key}={text_of(value)}" for key, value in given.items())
     datasets = [
@@ -138,12 +144,10 @@ def assert_attention(
     __tracebackhide__ = True
     # A gradient that autograd left as None would otherwise pass unjudged.
     for name, x in {**arguments, "o": out}.items():
-        if x is None and name in OUTPUTS:
+        if x is None and name.lower() in OUTPUTS:
             raise ValueError(f"{name} is None; leave it out if it is not to be judged")
     with tempfile.TemporaryFile() as answer:
         record: dict[str, Any] = ask("judge", dict(q=q, k=k, v=v, o=out, **arguments), axes, answer)
-    if record["status"] == "skipped":
-        raise Inconclusive(record["reason"])
     if record["status"] == "failed":
         text = f"{record['text']}case: {record['case']}"
         keys = dict(pair.split("=") for pair in record["case"].split(","))
@@ -151,7 +155,14 @@ def assert_attention(
             text += "\nthe mask starts at the top left; for FlashAttention's, give align='br'"
         if int(keys.get("hq", 1)) > int(keys["sq"]) and axes == "bhsd":
             text += "\nif the tensors are [batch, sequence, head, dim], give axes='bshd'"
+        if keys["dtype"] == "fp32" and "odtype" in keys:
+            text += "\nunder autocast, give q, k and v as it rounded them"
         raise AssertionError(text)
+    if untested := [name for name, figures in record["tensors"].items() if figures["inconclusive"]]:
+        raise Inconclusive(
+            f"rounding could explain any {', '.join(untested)} here, even all zeros. Change the "
+            "inputs, or leave that out. If a finite mask hides whole rows, make their dO zero"
+        )
     return record
 
 

@@ -17,9 +17,12 @@ class Decline(Exception):
     """Raised by a `query` function, it skips the case. By `open`, it says that nothing can run."""
 
 
+def words_of(given: Names) -> Iterable[str]:
+    return given.replace(",", " ").split() if isinstance(given, str) else given
+
+
 def names_of(given: Names, known: Sequence[str], what: str) -> frozenset[str]:
-    words = given.replace(",", " ").split() if isinstance(given, str) else given
-    names = frozenset(str(word).lower().replace("_", "-") for word in words) - {"none"}
+    names = frozenset(str(word).lower().replace("_", "-") for word in words_of(given)) - {"none"}
     if unknown := sorted(names - set(known)):
         raise ValueError(f"unknown {what} '{unknown[0]}'; it must be one of: {', '.join(known)}")
     return names
@@ -63,7 +66,7 @@ class Plan:
         return fields
 
 
-@dataclass(kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Kernel:
     """A function, and what `kernel` was told about it. Calling it calls the function."""
 
@@ -71,18 +74,41 @@ class Kernel:
     framework: str
     name: str
     version: str
-    features: frozenset[str]
-    dtypes: frozenset[str]
+    features: Names
+    dtypes: Names
     axes: str
     device: str
     grad: bool
     lse: str | None
     empty_lse: float
-    plan: Plan
+    accuracy: str | tuple[str, str]
+    partials: int | str | tuple[int, int]
+    habits: Names
     deterministic: bool
     batch_invariant: bool
     options: dict[str, Any]
     hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
+
+    def settle(self) -> None:
+        """Checks the declarations, and puts them in one form. Names become frozensets."""
+        if self.axes not in ("bhsd", "bshd"):
+            raise ValueError(f"axes must be 'bhsd' or 'bshd', not {self.axes!r}")
+        self.lse, self.device = None if self.lse is None else str(self.lse), str(self.device)
+        if self.lse not in _abi.LSE_BASES:
+            raise ValueError(f"lse must be its base, 'e' or '2', not {self.lse!r}")
+        floats = list(_abi.DTYPES)[:-2]
+        self.dtypes = names_of(map(dtype_name, words_of(self.dtypes)), floats, "dtype")
+        fp8 = ["fp8"] if self.dtypes & set(floats[3:]) else []
+        self.features = names_of([*words_of(self.features), *fp8], _abi.FEATURES, "feature")
+        if self.framework == "jax" and self.features & {"strides", "inner-stride"}:
+            raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
+        if "backward" in self.hooks and not self.grad:
+            raise ValueError("it has a backward function, but declares grad=False")
+        self.habits = names_of(self.habits, _abi.HABITS, "habit")
+        self.plan().fields()
+
+    def plan(self) -> Plan:
+        return Plan(self.accuracy, self.partials, self.habits)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -137,37 +163,29 @@ def kernel(
     """
     if framework not in ("torch", "jax", "numpy"):
         raise ValueError('name the framework first: @attncheck.kernel("torch"), "jax" or "numpy"')
-    if axes not in ("bhsd", "bshd"):
-        raise ValueError(f"axes must be 'bhsd' or 'bshd', not {axes!r}")
-    if lse is not None and str(lse) not in _abi.LSE_BASES:
-        raise ValueError(f"lse must be its base, 'e' or '2', not {lse!r}")
-    floats = list(_abi.DTYPES)[:-2]
-    listed = dtypes.replace(",", " ").split() if isinstance(dtypes, str) else dtypes
-    types = names_of(map(dtype_name, listed), floats, "dtype")
-    known = names_of(features, _abi.FEATURES, "feature")
-    if framework == "jax" and known & {"strides", "inner-stride"}:
-        raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
-    plan = Plan(accuracy, partials, habits)
-    plan.fields()
 
     def decorate(function: Callable[..., Any]) -> Kernel:
-        return Kernel(
+        result = Kernel(
             function=function,
             framework=framework,
             name=getattr(function, "__name__", "kernel"),
             version=version,
-            features=known | ({"fp8"} if types & set(floats[3:]) else set()),
-            dtypes=types,
+            features=features,
+            dtypes=dtypes,
             axes=axes,
-            device=str(device),
+            device=device,
             grad=grad,
-            lse=None if lse is None else str(lse),
+            lse=lse,
             empty_lse=empty_lse,
-            plan=plan,
+            accuracy=accuracy,
+            partials=partials,
+            habits=habits,
             deterministic=deterministic,
             batch_invariant=batch_invariant,
             options=dict(options or {}),
         )
+        result.settle()
+        return result
 
     return decorate
 

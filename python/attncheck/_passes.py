@@ -22,11 +22,14 @@ class BadResult(Exception):
 
 def named(result: Any, names: list[str]) -> Arrays:
     """A function's result, be it one array, a tuple in this order, or a dict."""
+    hint = "; to return LSE, declare its base with lse='e'" if names == ["o"] else ""
     if isinstance(result, dict):
+        unknown = {name for name, x in result.items() if x is not None} - set(names)
+        if unknown:
+            raise BadResult(f"it gave {min(unknown)}, which would not be judged{hint}")
         return result
     values = list(result) if isinstance(result, tuple | list) else [result]
     if len(values) != len(names):
-        hint = "; to return LSE, declare its base with lse='e'" if names == ["o"] else ""
         raise BadResult(f"it gave {len(values)} results, not {', '.join(names)}{hint}")
     return dict(zip(names, values, strict=True))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ._calls import capture
+from ._kernel import Plan
 
 
 @contextmanager
@@ -22,6 +23,7 @@ def record_sdpa(folder: str | os.PathLike[str], **declarations: Any) -> Iterator
 
     if unknown := declarations.keys() - {"accuracy", "partials", "habits"}:
         raise TypeError(f"record_sdpa takes no argument '{min(unknown)}'")
+    Plan(**declarations).fields()
     # Files of an earlier step would pass for calls of this one.
     if any(Path(folder).glob("sdpa-*.h5")):
         raise FileExistsError(f"{folder} already has a recording; remove it, or choose another")

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
+from ._calls import text_of
 from ._kernel import Kernel
 
 # A worker imports the test's file only to find the kernel, and may not have pytest.
@@ -67,6 +69,11 @@ class Streams:
 
     def __init__(self) -> None:
         self.current: Stream | None = None
+        self.unjudged: Counter[str] = Counter()
+
+    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+        for what, count in self.unjudged.items():
+            terminalreporter.write_line(f"attncheck did not judge, in {count} passes of {what}")
 
     def pytest_unconfigure(self) -> None:
         if self.current:
@@ -107,7 +114,7 @@ def suite(
     known_failures: FileName | None = None,
     timeout: float | None = None,
     python: FileName | None = None,
-) -> Callable[[Kernel | FileName], Callable[..., None]]:
+) -> Callable[[Kernel | FileName], Any]:
     """Decorates a kernel, making it a pytest test for each case of a suite.
 
     The result must have a name that begins with `test`. In place of a kernel it takes whatever
@@ -122,12 +129,12 @@ def suite(
 
     selection = flags("suite", [located(name)] if name else []) + flags("case", cases)
     selection += flags("group", groups) + flags("filter", filter) + flags("exclude", exclude)
-    settings = flags("opt", [f"{key}={value}" for key, value in (options or {}).items()])
+    settings = flags("opt", [f"{key}={text_of(value)}" for key, value in (options or {}).items()])
     settings += flags("known-failures", [str(caller / known_failures)] if known_failures else [])
     settings += flags("timeout", [str(timeout)] if timeout else [])
     settings += flags("python", [os.path.expanduser(python)] if python else [])
 
-    def decorate(kernel: Kernel | FileName) -> Callable[..., None]:
+    def decorate(kernel: Kernel | FileName) -> Any:
         if not isinstance(kernel, Kernel | str | os.PathLike):
             raise TypeError("@attncheck.suite(...) goes above @attncheck.kernel(...)")
 
@@ -142,32 +149,47 @@ def suite(
             if not python and environment["ATTNCHECK_PYTHON"] == sys.executable:
                 # pytest's own additions let the test's file import what it does.
                 environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-            run_test(request, [f"--kernel={spec}", *settings], environment, case)
+            run_test(request, [f"--kernel={spec}", *settings], environment, case, ids)
 
-        test.attncheck_kernel = kernel  # type: ignore[attr-defined]
+        vars(test)["attncheck_kernel"] = kernel
+        if isinstance(kernel, Kernel):
+            vars(test).update(backward=kernel.backward, query=kernel.query, open=kernel.open)
         if IN_WORKER.get():
             return test
         import pytest
 
         ids = _native.output_of("list", *selection).split()
-        marked: Callable[..., None] = pytest.mark.parametrize("case", ids)(test)
-        return marked
+        return pytest.mark.parametrize("case", ids)(test)
 
     return decorate
 
 
-def run_test(request: Any, arguments: list[str], environment: dict[str, str], case: str) -> None:
+def run_test(
+    request: Any, arguments: list[str], environment: dict[str, str], case: str, ids: list[str]
+) -> None:
     import pytest
 
     plugins = request.config.pluginmanager
     if not plugins.has_plugin("attncheck-streams"):
         plugins.register(Streams(), "attncheck-streams")
-    record, trouble = plugins.get_plugin("attncheck-streams").judge(arguments, environment, case)
+    streams: Streams = plugins.get_plugin("attncheck-streams")
+    record, trouble = streams.judge(arguments, environment, case)
     if record is None:
         pytest.fail(trouble, pytrace=False)
-    elif record["status"] == "failed":
+    if record["status"] == "failed":
         pytest.fail(record["text"], pytrace=False)
-    elif record["cause"] == "known-failure":
+    if record["cause"] == "known-failure":
         pytest.xfail(record["known"]["reason"])
-    elif record["status"] == "skipped":
+    if record["status"] == "skipped":
+        # Other processes may have the other tests, so the last one looks at their cases itself.
+        others = (streams.judge(arguments, environment, other)[0] for other in ids)
+        if case == ids[-1] and all(
+            r and r["status"] == "skipped" and "known" not in r for r in others
+        ):
+            pytest.fail(f"every case is skipped, this one as: {record['reason']}", pytrace=False)
         pytest.skip(record["reason"])
+    inconclusive = [name for name, figures in record["tensors"].items() if figures["inconclusive"]]
+    for heading, names in (("absent", record["absent"]), ("inconclusive", inconclusive)):
+        if names:
+            request.node.user_properties.append((heading, ", ".join(names)))
+            streams.unjudged[f"{request.node.originalname}: {heading}: {', '.join(names)}"] += 1

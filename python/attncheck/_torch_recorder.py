@@ -2,13 +2,15 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
+from types import FunctionType
 from typing import Any
-from unittest import mock
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 
 SDPA = torch._C._nn.scaled_dot_product_attention
 PARAMETERS = ("query", "key", "value", "attn_mask", "dropout_p", "is_causal")
@@ -28,21 +30,31 @@ class Call:
         self.dropout = given.get("dropout_p", 0)
         self.autocast = torch.is_autocast_enabled(given["query"].device.type)
         self.tensors: dict[str, Tensor] = {}
+        self.backward_pass: int | None = None
         self.hooks: list[Any] = []
         self.trouble = "it raised an exception"
 
-    def keep(self, name: str, x: Tensor | None) -> None:
-        if x is not None:
+    def keep(self, name: str, x: Tensor) -> None:
+        # Checkpointing counts the operators that it sees.
+        with _disable_current_modes():
             self.tensors[name] = x.detach().to("cpu", copy=True)
+
+    def keep_gradient(self, name: str, x: Tensor | None) -> None:
+        """Only those of the first backward pass that brings a dO belong together."""
+        if name == "do" and self.backward_pass is None:
+            self.backward_pass = torch._C._current_graph_task_id()
+        if x is not None and self.backward_pass == torch._C._current_graph_task_id():
+            self.keep(name, x)
 
     def watch(self, name: str, x: Tensor) -> Tensor:
         """Keeps a tensor, and later its gradient. Returns what the model must use in its place."""
         self.keep(name, x)
         if x.requires_grad and torch.is_grad_enabled():
             # The gradient of a view is what this call alone gives it.
-            x = x if name == "out" else x.view_as(x)
+            with _disable_current_modes():
+                x = x if name == "out" else x.view_as(x)
             gradient = "do" if name == "out" else f"d{name}"
-            self.hooks.append(x.register_hook(lambda value: self.keep(gradient, value)))
+            self.hooks.append(x.register_hook(partial(self.keep_gradient, gradient)))
         return x
 
     def arguments(self) -> dict[str, Any]:
@@ -87,17 +99,18 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
         if function is SDPA:
             return self.record(*args, **(kwargs or {}))
         if function is F.multi_head_attention_forward:
-            # A mode is off inside the functions that it sees, and this one calls SDPA.
-            with mock.patch.object(F, "scaled_dot_product_attention", self.record):
-                return function(*args, **(kwargs or {}))
+            # A mode is off inside the functions that it sees, and this one calls SDPA. A copy of
+            # it calls us instead, and other threads are left the original.
+            names = function.__globals__ | {"scaled_dot_product_attention": self.record}
+            function = FunctionType(function.__code__, names, argdefs=function.__defaults__)
         return function(*args, **(kwargs or {}))
 
     def record(self, *args: Any, **kwargs: Any) -> Any:
         given = dict(zip(PARAMETERS, args, strict=False)) | kwargs
         call = Call(given)
         self.calls.append(call)
-        if given["query"].is_nested:
-            call.trouble = "its tensors are nested"
+        if given["query"].is_nested or torch._C._are_functorch_transforms_active():
+            call.trouble = "its tensors are nested, or under a transform such as vmap"
             return SDPA(*args, **kwargs)
         for parameter, name in NAMES.items():
             x = given.get(parameter)

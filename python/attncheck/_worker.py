@@ -93,9 +93,12 @@ class Table:
 
     def open(self, pointer: Any) -> None:
         kernel, table = self.kernel, pointer.contents
-        framework = FRAMEWORKS[kernel.framework](kernel.device)
+        device, framework = kernel.device, FRAMEWORKS[kernel.framework](kernel.device)
         if "open" in kernel.hooks:
             kernel.hooks["open"](kernel)
+        kernel.settle()
+        if kernel.device != device:
+            framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework)
         table.name = self.text("name", kernel.name)
         versions = filter(None, (kernel.version, framework.version))
@@ -118,7 +121,7 @@ class Table:
         self.held = None
         try:
             plan = self.passes.query(problem.contents)
-            fields = self.kernel.plan.fields() | plan.fields() | self.overrides
+            fields = self.kernel.plan().fields() | plan.fields() | self.overrides
         except Decline:
             raise
         except BaseException as error:
@@ -132,7 +135,10 @@ class Table:
     def forward(self, _: Any, problem: Any) -> None:
         if self.held:
             raise self.held
-        self.passes.forward(problem.contents)
+        try:
+            self.passes.forward(problem.contents)
+        except Decline as error:
+            raise BadResult(f"it declined too late, which only `query` may: {error}") from None
 
     def backward(self, _: Any, problem: Any) -> None:
         self.passes.backward(problem.contents)

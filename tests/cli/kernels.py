@@ -102,6 +102,8 @@ def unruly(q, k, v, p):
             o = None
         case "pair":
             o = o, o
+        case "undeclared-lse":
+            o = {"o": o, "lse": o[..., 0]}
         case "wrong":
             o = o * o.dtype.type(1.5)
     return o
@@ -117,6 +119,17 @@ def query(p):
         case "answer-in-query":
             return "no"
     return attncheck.Plan(accuracy="exact", path=f"rows of {p.layouts['q'].shape[3]}")
+
+
+@attncheck.kernel("numpy", accuracy="eager", options={"set": "accuracy=exact"})
+def reopened(q, k, v, p):
+    return attend(q, k, v, p)[0]
+
+
+@reopened.open
+def change(kernel):
+    kernel.features = "causal gqa"
+    setattr(kernel, *kernel.options["set"].split("="))
 
 
 def undecorated(q, k, v, p):

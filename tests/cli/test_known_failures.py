@@ -2,6 +2,7 @@
 
 from xml.etree import ElementTree
 
+import h5py
 import pytest
 
 UNLUCKY, OTHER = "dtype=bf16,sq=13,d=16", "dtype=bf16,sq=12,d=16"
@@ -48,6 +49,34 @@ def test_nan_is_not_a_known_loss_of_precision(tool):
     case = UNLUCKY + ",grad=0"
     tool.unruly("write-nothing", "--case", case, *known(tool, "[o, lse]", case), status=1)
     tool.unruly("write-nothing", "--case", case, *known(tool, "[o, lse, non-finite]", case))
+
+
+def test_another_error_or_more_nan_is_red(tool):
+    for message, status in (("out of registers", 0), ("out of memory", 1)):
+        flag = known(tool, "error", more=f"  message: {message}")
+        outcome = tool.unruly("error", "--case", UNLUCKY, *flag, status=status)
+    assert "does not fit `message`" in outcome.out
+    assert 'out of registers"\n' in (tool.folder / "out/failures.yaml").read_text()
+    assert "message" in tool.unruly("error", "--case", UNLUCKY, *known(tool, "error"), status=2).err
+    case = UNLUCKY + ",grad=0"
+    flag = known(tool, "[o, lse, non-finite]", case, "  max_nonfinite: 16")
+    tool.unruly("write-nothing", "--case", case, *flag, status=1)
+
+
+def test_files_of_one_case_are_told_apart(tool):
+    tool.run("fault:window-left-wide", "--case", WINDOW, status=1)
+    (tool.folder / "calls").mkdir()
+    next(tool.folder.glob("out/failures/*.h5")).rename(tool.folder / "calls/a: b.h5")
+    with h5py.File(tool.folder / "calls/a: b.h5") as file:
+        wrong = file["outputs/o"][()]
+    tool.save(WINDOW, "calls/c.h5", outputs={"o": wrong})
+    tool("check", "calls/a: b.h5", "--out", "out", status=1)
+    text = (tool.folder / "out/failures.yaml").read_text().replace("reason:", "reason: old")
+    (tool.folder / "known.yaml").write_text(text)
+    files = (tool.folder / "calls/a: b.h5", "calls/c.h5")
+    outcome = tool("check", *files, "--known-failures", "known.yaml", "--out", "out", status=1)
+    assert [case["cause"] for case in outcome.cases] == ["known-failure", "numerics"]
+    assert "known" not in outcome.cases[1]
 
 
 def test_a_listed_case_that_is_skipped_is_red(tool):

@@ -19,11 +19,11 @@ def golden(tool):
     return load
 
 
-def call(golden, case):
+def call(golden, case, dtype=np.float16):
     """The arguments of assert_attention for a kernel that only rounds its outputs."""
     inputs, expected, _ = golden(case)
     wide = ("lse", "dsink")
-    outputs = {n: x.astype(np.float32 if n in wide else np.float16) for n, x in expected.items()}
+    outputs = {n: x.astype(np.float32 if n in wide else dtype) for n, x in expected.items()}
     return inputs | {"out": outputs.pop("o")} | outputs
 
 
@@ -64,6 +64,17 @@ def test_inputs_that_prove_nothing_do_not_pass():
         attncheck.assert_attention(q, q, v, np.zeros_like(v))
 
 
+def test_one_gradient_that_proves_nothing_does_not_pass(golden):
+    tensors = call(golden, "dtype=fp32,sq=40,d=8,bias=11qk,biasfill=lowest", np.float32)
+    with pytest.raises(attncheck.Inconclusive, match="any dk, dv here"):
+        attncheck.assert_attention(**tensors | {"dk": -tensors["dk"]})
+
+
+def test_a_bias_keeps_its_own_dtype(golden):
+    tensors = call(golden, "dtype=fp32,sq=20,d=8,bias=11qk,biasdtype=fp16", np.float32)
+    attncheck.assert_attention(**tensors | {"dbias": tensors["dbias"].astype(np.float16)})
+
+
 def test_axes_widened_outputs_short_masks_and_lse_styles(golden):
     x = call(golden, f"{PLAIN},mask=11qk")
     q, k, v, out = (x[name].swapaxes(1, 2) for name in ("q", "k", "v", "out"))
@@ -79,6 +90,8 @@ def test_axes_widened_outputs_short_masks_and_lse_styles(golden):
     [
         ({"is_causal": True}, "unknown key: 'is_causal' is not one of"),
         ({"accuracy": "good"}, "exact, flash"),
+        ({"bias": np.ones((30, 50), bool)}, "as mask"),
+        ({"dQ": None}, "dQ is None"),
         ({"do": None}, "has no do"),
         ({"q": np.zeros((4, 30, 16), np.float16)}, r"q has shape \[4, 30, 16\]"),
         ({"q": np.zeros((2, 4, 30, 16))}, "'float64' is not one of"),

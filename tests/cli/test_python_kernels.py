@@ -78,7 +78,7 @@ def test_arrays_have_the_cases_strides(tool, layout, strides):
         ("raise-in-query", "error", "in query\n"),
         ("raise-long", "error", "éé\n  last line\n"),
         ("answer-in-query", "error", "raise Decline"),
-        ("decline-late", "error", "too late"),
+        ("decline-late", "error", "only `query` may: too late"),
         ("exit", "error", "SystemExit"),
         ("crash", "crash", "forward crashed with signal 11"),
         ("hang", "hang", "forward did not return in 3 s"),
@@ -88,6 +88,7 @@ def test_arrays_have_the_cases_strides(tool, layout, strides):
         ("wide", "error", "o is float64, not fp16"),
         ("transposed", "error", "o has shape [1, 13, 1, 16], not [1, 1, 13, 16]"),
         ("nothing", "error", "o is missing"),
+        ("undeclared-lse", "error", "lse='e'"),
         ("pair", "error", "lse='e'"),
     ],
 )
@@ -146,6 +147,13 @@ def test_a_kernel_that_cannot_load_says_why(tool, spec, status, text):
         "import attncheck\nf = attncheck.kernel('numpy', features='casual')(max)\n"
     )
     assert text in tool.run(spec, "--case", UNLUCKY, status=status).err
+
+
+def test_what_open_changes_takes_effect_or_is_refused(tool):
+    run = (f"{KERNELS}:reopened", "--case", UNLUCKY + ",causal=1")
+    assert "judged as exact" in tool.run(*run).out
+    assert "no device 'cuda'" in tool.run(*run, "--opt=set=device=cuda", status=3).err
+    assert "'acuracy'" in tool.run(*run, "--opt=set=acuracy=exact", status=3).err
 
 
 def test_a_kernel_can_be_in_a_package_or_import_its_neighbours(tool):

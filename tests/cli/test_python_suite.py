@@ -27,7 +27,8 @@ def run_pytest(tool, source, *args):
         text=True,
     )
     tests = ElementTree.parse(tool.folder / "report.xml").iter("testcase")
-    kinds = {t.get("name"): t[0].get("type", t[0].tag) if len(t) else "passed" for t in tests}
+    ends = {t.get("name"): [x for x in t if x.tag != "properties"] for t in tests}
+    kinds = {name: x[0].get("type", x[0].tag) if x else "passed" for name, x in ends.items()}
     return kinds, done.stdout
 
 
@@ -69,6 +70,25 @@ class TestBundled:
     assert out.count("\nattncheck: ") == 3 and "Captured stderr" in out and "o[0, 0, " in out
     repro = re.search("reproduce: (.*test_wrong.*)", out)[1]
     assert subprocess.run(repro, shell=True, env=tool.env, capture_output=True).returncode == 1
+
+
+def test_what_was_not_judged_shows(tool):
+    source = """
+@attncheck.suite(cases=CASES, options={"partials": (0, 2)})
+@attncheck.kernel("numpy")
+def test_nothing(q, k, v, p):
+    return attend(q, k, v, p)[0]
+
+@test_nothing.query
+def decline(p):
+    raise attncheck.Decline("no")
+
+test_forward = attncheck.suite(cases=CASES)(unruly)
+"""
+    kinds, out = run_pytest(tool, source)
+    assert list(kinds.values()) == ["pytest.skip", "pytest.skip", "failure"] + ["passed"] * 3
+    assert "every case is skipped" in out
+    assert "in 3 passes of test_forward: absent: lse, dq, dk, dv" in out
 
 
 def test_a_suite_that_does_not_exist_stops_collection(tool):

@@ -22,21 +22,21 @@ def groups(*names):
 @pytest.mark.parametrize(
     ("kernel", "passes", "selection"),
     [
-        ("jax:nn", 0, []),
-        ("jax:pallas", 0, []),
+        ("jax:nn", 68, []),
+        ("jax:pallas", 40, []),
         ("torch:math", 85, []),
         ("torch:flash", 76, []),
         ("torch:auto", 82, []),
         ("torch:eager", 91, []),
         ("onnxruntime", 38, []),
         # These compile for each case.
-        ("torch:flex", 0, groups("basics", "masks", "scores")),
-        ("jax:splash", 0, groups("corners", "scores")),
+        ("torch:flex", 17, groups("basics", "masks", "scores")),
+        ("jax:splash", 8, groups("corners", "scores")),
     ],
 )
 def test_smoke_shows_exactly_the_findings(tool, kernel, passes, selection):
     tool.env |= BASELINE
-    known = FINDINGS / f"{kernel.replace(':', '-').replace('auto', 'flash')}.yaml"
+    known = FINDINGS / f"{kernel.replace(':', '-')}.yaml"
     flag = ["--known-failures", known] if known.exists() else []
     summary = tool.run(kernel, "--suite", "smoke", *selection, *flag).results["summary"]
     listed = known.read_text().count("- dtype=") if flag else 0

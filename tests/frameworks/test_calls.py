@@ -127,12 +127,28 @@ def test_autocast_and_checkpointing(tool):
     tool("check", *paths)
 
 
+def test_only_the_first_backward_pass_is_kept(tool):
+    q, k, v, first, second = tensors(*[(1, 2, 9, 8)] * 5, dtype=torch.float32)
+    with attncheck.record_sdpa(tool.folder) as paths, sdpa_kernel(SDPBackend.MATH):
+        out = sdpa(q, k, v)
+        out.backward(first, retain_graph=True)
+        torch.autograd.grad(out, q, second)
+        (slope,) = torch.autograd.grad(sdpa(q, k, v), q, first, create_graph=True)
+        slope.square().sum().backward()
+    assert [contents(path)[2] for path in paths] == [["dk", "dq", "dv", "o"], ["dq", "o"]]
+    tool("check", *paths)
+
+
 def test_calls_that_cannot_be_judged_give_warnings(tool):
     (q,) = tensors((1, 2, 9, 8))
     with pytest.warns() as warned, attncheck.record_sdpa(tool.folder / "a") as paths:
         sdpa(q.double(), q.double(), q.double())
         sdpa(q, q, q, dropout_p=0.5)
+        torch.vmap(sdpa)(q, q, q)
     assert [contents(path)[::2] for path in paths] == [(1, [])]
-    assert "call 0 is not saved" in str(warned[0].message) and "dropout" in str(warned[1].message)
+    said = " ".join(str(warning.message) for warning in warned)
+    assert all(text in said for text in ("call 0 is not saved", "dropout", "call 2 is not saved"))
+    with pytest.raises(ValueError, match="flsh"), attncheck.record_sdpa("c", accuracy="flsh"):
+        pass
     with pytest.warns(match="nothing called"), attncheck.record_sdpa(tool.folder / "b"):
         pass

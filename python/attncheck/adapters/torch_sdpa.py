@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import attncheck
-from attncheck import Decline, Kernel, Plan, Problem
+from attncheck import Decline, Kernel, Layout, Plan, Problem
 
 FEATURES = "causal window diagonal chunk segments mask bias gqa dv strides inner-stride"
 EXPLICIT = {"window", "diagonal", "chunk", "segments", "mask", "bias"}
@@ -43,20 +43,23 @@ def mask_of(p: Problem) -> Tensor | None:
 def choose(p: Problem) -> str:
     """The backend that PyTorch picks from those that are enabled, given tensors like the case's."""
 
-    def like(name: str, shape: tuple[int, ...], grad: bool) -> Tensor:
-        layout = p.layouts.get(name)
-        dtype = DTYPES[layout.dtype] if layout else torch.bool
-        step = 1 if not layout or name == "bias" or layout.strides[3] == 1 else 2
-        device = "cuda" if p.device == "gpu" else p.device
-        x = torch.empty(*shape[:3], shape[3] * step, dtype=dtype, device=device)[..., ::step]
-        return x.requires_grad_(grad)
+    def like(layout: Layout, grad: bool) -> Tensor:
+        # Strides that would span gigabytes are cut down, keeping their alignment.
+        strides = [step if step < 1 << 20 else step % 256 + 256 for step in layout.strides]
+        dtype, device = DTYPES[layout.dtype], "cuda" if p.device == "gpu" else p.device
+        return torch.empty_strided(
+            layout.shape, strides, dtype=dtype, device=device
+        ).requires_grad_(grad)
 
     if p.hq != p.hkv and torch.__version__ < (2, 5):
         raise Decline("SDPA has no GQA before PyTorch 2.5")
-    q, k, v = (like(name, p.layouts[name].shape, p.grad) for name in "qkv")
-    mask = (
-        like("bias", (1, 1, p.sq, p.skv), "dbias" in p.features) if p.features & EXPLICIT else None
-    )
+    q, k, v = (like(p.layouts[name], p.grad) for name in "qkv")
+    mask = None
+    if p.features & EXPLICIT:
+        joined = Layout(
+            p.layouts.get("bias", p.layouts["q"]).dtype, (1, 1, p.sq, p.skv), (0, 0, p.skv, 1)
+        )
+        mask = like(joined, "dbias" in p.features)
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         try:
