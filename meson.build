@@ -23,8 +23,8 @@ internal = include_directories('.', 'include')
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c',
-  'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/random.c',
-  'cases/rules.c', 'cases/slot.c',
+  'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/mesh.c',
+  'cases/random.c', 'cases/rules.c', 'cases/slot.c',
   'reference/accuracy.c', 'reference/alike.c', 'reference/float64.c', 'reference/model.c',
   'reference/model_backward.c', 'reference/model_bias.c', 'reference/model_forward.c',
   'reference/model_gain.c', 'reference/model_scores.c',
@@ -39,9 +39,10 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
   link_with: static_library('attncheck-core', golden_sources, source_digest,
     'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/draw.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
-    'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c', 'harness/job.c',
-    'harness/known.c', 'harness/process.c', 'harness/recording.c', 'harness/rivals.c',
-    'harness/runner.c', 'harness/storage.c', 'harness/verdict.c',
+    'harness/attempt.c', 'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c',
+    'harness/job.c', 'harness/known.c', 'harness/process.c', 'harness/ranks.c',
+    'harness/recording.c', 'harness/rivals.c', 'harness/runner.c', 'harness/shard.c',
+    'harness/storage.c', 'harness/verdict.c',
     'reports/failures.c', 'reports/html.c', 'reports/junit.c', 'reports/record.c',
     'reports/results.c', 'reports/summary.c',
     include_directories: internal, dependencies: libraries))
@@ -66,7 +67,8 @@ executable('attncheck',
 worker_sources = files('harness/worker/buffer.c', 'harness/worker/plugin.c', 'harness/worker/serve.c')
 worker = bundled + {'include_directories': internal, 'dependencies': [libm, dependency('dl')]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
-# The same for Python to load. A sanitizer's runtime cannot be loaded that late.
+executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)
+# The worker again, for Python to load. A sanitizer's runtime cannot be loaded that late.
 shared_module('attncheck-worker', worker_sources, name_prefix: '', gnu_symbol_visibility: 'hidden',
   override_options: ['b_sanitize=none'], kwargs: worker)
 

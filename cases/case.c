@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cases/fill.h"
+#include "cases/mesh.h"
 #include "cases/rules.h"
 
 #include <float.h>
@@ -139,6 +140,8 @@ WORDS(bias_fill_word, "normal", "inf", "finite", "lowest")
 WORDS(descale_word, "none", "tensor", "head")
 WORDS(layout_word, "any", "bhsd", "bshd", "sbhd", "qkv", "kv", "mixed", "inner", "broadcast", "far")
 WORDS(batching_word, "padded", "packed", "gaps")
+WORDS(order_word, "contiguous", "zigzag", "striped")
+WORDS(kv_word, "sharded", "replicated")
 WORDS(pad_word, "nan", "huge", "zero")
 
 static const char *dtype_word(int index) {
@@ -213,6 +216,13 @@ static const key table[] = {
     {WORD(batching, batching_word), .fallback = "padded", .storage = true},
     {COUNT(page, 0, 1 << 16), .fallback = "none", .storage = true},
     {WORD(pad, pad_word), .fallback = "nan", .storage = true},
+    {COUNT(dp, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
+    {COUNT(tp, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
+    {COUNT(ring, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
+    {COUNT(ulysses, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
+    {WORD(order, order_word), .fallback = "contiguous", .storage = true},
+    {COUNT(stripe, 1, 1 << 20), .fallback = "1", .storage = true},
+    {WORD(kv, kv_word), .fallback = "sharded", .storage = true},
 };
 
 enum { KEY_COUNT = G_N_ELEMENTS(table) };
@@ -220,9 +230,6 @@ enum { KEY_COUNT = G_N_ELEMENTS(table) };
 /* Keys that ids reserve for features to come. Only their defaults can be judged. */
 static const char *const reserved[][2] = {
     {"rows", "all"},
-    {"ring", "1"},
-    {"ulysses", "1"},
-    {"order", "contiguous"},
 };
 
 static void *value_of(const ac_case *c, const key *k) {

@@ -28,6 +28,7 @@ static inline bool ac_axis_is_full(int broadcast, int axis) {
 typedef enum { AC_BIAS_NORMAL, AC_BIAS_INF, AC_BIAS_FINITE, AC_BIAS_LOWEST } ac_bias_fill;
 typedef enum { AC_DESCALE_NONE, AC_DESCALE_TENSOR, AC_DESCALE_HEAD } ac_descale;
 typedef enum { AC_PADDED, AC_PACKED, AC_PACKED_WITH_GAPS } ac_batching;
+typedef enum { AC_KV_SHARDED, AC_KV_REPLICATED } ac_kv;
 typedef enum { AC_PAD_NAN, AC_PAD_HUGE, AC_PAD_ZERO } ac_pad;
 typedef enum {
     AC_LAYOUT_ANY,
@@ -63,6 +64,11 @@ typedef struct {
     /* These change only how the tensors are stored. */
     int layout, batching, pad;
     int64_t page;
+    /* These change only which rank has what. */
+    int64_t dp, tp, ring, ulysses, stripe;
+    int order, kv;
+    /* Not a key. In one rank's shard of a case, the size of a mask's or a bias's last axis. */
+    int64_t all_keys;
 } ac_case;
 
 /* Some keys with their values: a case in the making, or a pattern to match cases against. */
@@ -92,7 +98,7 @@ bool ac_case_parse(ac_case *c, const char *id, GError **error);
 /* The caller frees it. */
 char *ac_case_id(const ac_case *c);
 
-/* The case without the keys that change only storage, which all share its golden. */
+/* The case without the keys that change only storage or sharding, which all share its golden. */
 ac_case ac_case_unstored(const ac_case *c);
 
 static inline int64_t ac_case_queries(const ac_case *c, int64_t b) {

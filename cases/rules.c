@@ -1,6 +1,6 @@
 #include "cases/rules.h"
 
-#include "cases/slot.h"
+#include "cases/mesh.h"
 
 #include <inttypes.h>
 
@@ -55,6 +55,38 @@ static const char *broken_rule(const ac_case *c) {
     return NULL;
 }
 
+static bool divides(int64_t parts, const char *key, int64_t count, const char *what,
+                    GError **error) {
+    return count % parts == 0 ||
+           ac_fail(error, AC_EXIT_USAGE, "%s=%" PRId64 " does not divide the %" PRId64 " %s", key,
+                   parts, count, what);
+}
+
+static bool check_mesh(const ac_case *c, GError **error) {
+    const int64_t context = ac_mesh_context(c), ranks = c->dp * c->tp * context;
+    const struct {
+        bool broken;
+        const char *text;
+    } rules[] = {
+        {ranks > AC_MAX_RANKS, "a case is limited to 1024 ranks"},
+        {context == 1 && (c->order || c->kv), "order and kv need ring or ulysses"},
+        {c->stripe > 1 && c->order != AC_ORDER_STRIPED, "stripe needs order=striped"},
+        {ranks > 1 && c->page, "a paged cache cannot be sharded"},
+        {ranks > 1 && c->layout == AC_LAYOUT_BROADCAST, "layout=broadcast cannot be sharded"},
+        {c->kv && c->layout == AC_LAYOUT_QKV, "layout=qkv cannot have replicated KV"},
+        {ranks > 1 && MAX(c->sq, c->skv) > 1 << 24, "a sharded case is limited to 2^24 tokens"},
+        {ac_mesh_pads(c) && c->b / c->dp > AC_MAX_SEQUENCES,
+         "a rank is limited to 64 sequences, unless the ranks divide their lengths"},
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
+        if (rules[i].broken)
+            return ac_fail(error, AC_EXIT_USAGE, "%s", rules[i].text);
+    return divides(c->dp, "dp", c->b, "sequences", error) &&
+           divides(c->tp, "tp", c->hq, "query heads", error) &&
+           divides(c->ulysses, "ulysses", c->hq / c->tp,
+                   c->tp > 1 ? "query heads of a tp shard" : "query heads", error);
+}
+
 bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
     if (!ac_keys_has(keys, "b"))
         c->b = MAX(MAX(c->qlens.count, c->kvlens.count), 1);
@@ -68,6 +100,8 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         return false;
     if (broken_rule(c))
         return ac_fail(error, AC_EXIT_USAGE, "%s", broken_rule(c));
+    if (!check_mesh(c, error))
+        return false;
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
         const ac_shape shape = ac_slot_shape(c, slot);
         const int64_t *n = shape.n;

@@ -75,6 +75,8 @@ ac_shape ac_slot_shape(const ac_case *c, ac_slot slot) {
     ac_shape shape;
     for (int axis = 0; axis < 4; axis++)
         shape.n[axis] = ac_axis_is_full(broadcast, axis) ? sizes[slots[slot].axes[axis]] : 1;
+    if (c->all_keys && slots[slot].axes[3] == SKV && ac_axis_is_full(broadcast, 3))
+        shape.n[3] = c->all_keys;
     return shape;
 }
 
@@ -118,6 +120,12 @@ ac_dtype ac_slot_dtype(const ac_case *c, ac_slot slot) {
 
 ac_tokens ac_slot_tokens(ac_slot slot) {
     if (slots[slot].feature != ALWAYS)
+        return AC_NO_TOKENS;
+    return slots[slot].axes[2] == SQ ? AC_QUERY_TOKENS : AC_KEY_TOKENS;
+}
+
+ac_tokens ac_slot_rows(const ac_case *c, ac_slot slot) {
+    if (slots[slot].axes[2] == ONE || !ac_axis_is_full(MAX(broadcast_of(c, slot), 1), 2))
         return AC_NO_TOKENS;
     return slots[slot].axes[2] == SQ ? AC_QUERY_TOKENS : AC_KEY_TOKENS;
 }

@@ -55,6 +55,8 @@ const char *ac_slot_axis(ac_slot slot, int axis);
 /* Whether it has a row for each query, or for each key, and so has padding past their lengths. */
 typedef enum { AC_NO_TOKENS, AC_QUERY_TOKENS, AC_KEY_TOKENS } ac_tokens;
 ac_tokens ac_slot_tokens(ac_slot slot);
+/* What its rows stand for, be it padded or not, as a mask is not. */
+ac_tokens ac_slot_rows(const ac_case *c, ac_slot slot);
 
 /* How many rows of batch entry b are not padding. */
 int64_t ac_slot_length(const ac_case *c, ac_slot slot, int64_t b);

@@ -60,6 +60,11 @@ static void note_element(ac_measure *m, size_t at, double z) {
     m->over += fabs(z) > AC_MAX_Z;
 }
 
+static void note_rank(ac_measure *m, int rank) {
+    if (rank >= 0)
+        m->bad_ranks[rank / 8] |= (uint8_t)(1 << rank % 8);
+}
+
 /* With `got` NULL, measures all zeros. */
 static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_slot slot,
                     const float *got) {
@@ -79,6 +84,8 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
             /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
             if (got || isfinite(expected[at]))
                 note_element(m, at, z);
+            if (got && !(fabs(z) <= AC_MAX_Z) && ac_mesh_ranks(c) > 1)
+                note_rank(m, ac_mesh_owner(c, slot, at, &(ac_shape){{0}}));
             /* Elements that must be exact would only dilute the rest. */
             if (isnan(z) || sigma[at] == AC_SIGMA_EXACT)
                 continue;

@@ -2,6 +2,7 @@
  * z = (got - expected) / sigma. docs/budget.md explains them. */
 #pragma once
 
+#include "cases/mesh.h"
 #include "reference/truth.h"
 
 #define AC_MAX_Z 8.0
@@ -24,6 +25,7 @@ typedef struct {
     double gain_t;
     size_t worst; /* the first non-finite element, or else the one with the largest |z| */
     double got, expected, sigma;
+    uint8_t bad_ranks[AC_MAX_RANKS / 8]; /* a bit for each that owns an element which fails */
 } ac_measure;
 
 void ac_gates_measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_slot slot,

@@ -5,10 +5,11 @@
 GStrv ac_feature_names(uint64_t features) {
     /* In the order of their bits. */
     static const char *const names[] = {
-        "causal",       "window",  "diagonal",     "gqa",     "dv",          "strides",
-        "inner-stride", "fp8",     "output-dtype", "lengths", "packed",      "paged",
-        "segments",     "chunk",   "mask",         "bias",    "prebias",     "dbias",
-        "alibi",        "softcap", "sinks",        "dropout", "own-dropout", "descale"};
+        "causal",       "window",   "diagonal",     "gqa",          "dv",          "strides",
+        "inner-stride", "fp8",      "output-dtype", "lengths",      "packed",      "paged",
+        "segments",     "chunk",    "mask",         "bias",         "prebias",     "dbias",
+        "alibi",        "softcap",  "sinks",        "dropout",      "own-dropout", "descale",
+        "positions",    "supplied", "per-rank",     "self-sharding"};
     g_autoptr(GStrvBuilder) list = g_strv_builder_new();
     for (size_t bit = 0; bit < G_N_ELEMENTS(names); bit++)
         if (features >> bit & 1)
@@ -22,10 +23,13 @@ static int64_t diagonal_of(const ac_case *c, int64_t b) {
     return c->align == AC_ALIGN_BR && matters ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
 }
 
-static uint64_t features_of(const ac_case *c, const ac_problem *p, uint64_t declared) {
+/* They are the same on every rank. */
+static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t declared) {
+    const ac_case *c = &shard->c;
+    const bool whole = shard->rank == AC_WHOLE;
     bool shifted = false;
-    for (int64_t b = 0; b < MIN(c->b, AC_MAX_SEQUENCES); b++)
-        shifted |= diagonal_of(c, b) != 0;
+    for (int64_t b = 0; b < MIN(shard->whole->b, AC_MAX_SEQUENCES); b++)
+        shifted |= diagonal_of(shard->whole, b) != 0;
     const struct {
         uint64_t feature;
         bool needed;
@@ -56,6 +60,8 @@ static uint64_t features_of(const ac_case *c, const ac_problem *p, uint64_t decl
         {AC_FEATURE_DROPOUT, c->dropout > 0},
         {AC_FEATURE_OWN_DROPOUT, c->dropout > 0 && declared & AC_FEATURE_OWN_DROPOUT},
         {AC_FEATURE_DESCALE, c->descale},
+        {AC_FEATURE_PER_RANK, !whole},
+        {AC_FEATURE_SELF_SHARDING, whole && declared & AC_FEATURE_SELF_SHARDING},
     };
     uint64_t features = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
@@ -63,7 +69,8 @@ static uint64_t features_of(const ac_case *c, const ac_problem *p, uint64_t decl
     return features;
 }
 
-static ac_problem problem_of(const ac_case *c, const ac_wire_hello *kernel) {
+static ac_problem problem_of(const ac_shard *shard, const ac_wire_hello *kernel) {
+    const ac_case *c = &shard->c;
     ac_problem p = {
         .size = sizeof p,
         .b = c->b,
@@ -82,8 +89,8 @@ static ac_problem problem_of(const ac_case *c, const ac_wire_hello *kernel) {
         .softcap = c->softcap,
         .dropout = c->dropout,
     };
-    p.features = features_of(c, &p, kernel->features);
-    p.diagonal = p.features & AC_FEATURE_LENGTHS ? 0 : diagonal_of(c, 0);
+    p.features = features_of(shard, &p, kernel->features);
+    p.diagonal = p.features & AC_FEATURE_LENGTHS ? 0 : diagonal_of(shard->whole, 0);
     p.seed = p.features & AC_FEATURE_OWN_DROPOUT ? (uint64_t)c->seed : 0;
     return p;
 }
@@ -124,6 +131,8 @@ static const struct {
     [AC_Q_STARTS] = FIELD(q_starts),
     [AC_KV_STARTS] = FIELD(kv_starts),
     [AC_PAGE_TABLE] = FIELD(page_table),
+    [AC_Q_POSITIONS] = FIELD(q_positions),
+    [AC_KV_POSITIONS] = FIELD(kv_positions),
 };
 
 _Static_assert((int)AC_ROLE_COUNT < AC_WIRE_TENSORS,
@@ -145,9 +154,9 @@ static ac_wire_tensor *add_tensor(ac_job *job, int role, ac_dtype dtype, ac_shap
 
 static void add_slot(ac_job *job, ac_slot slot) {
     const uint64_t features = job->wire.problem.features;
-    const ac_placement place = ac_storage_place(job->c, slot, features & AC_FEATURE_STRIDES);
-    ac_wire_tensor *t =
-        add_tensor(job, (int)slot, ac_slot_dtype(job->c, slot), ac_storage_shape(job->c, slot));
+    const ac_placement place = ac_storage_place(&job->shard.c, slot, features & AC_FEATURE_STRIDES);
+    ac_wire_tensor *t = add_tensor(job, (int)slot, ac_slot_dtype(&job->shard.c, slot),
+                                   ac_storage_shape(&job->shard.c, slot));
     memcpy(t->tensor.strides, place.strides, sizeof place.strides);
     /* Tensors that share a buffer are added one after another. */
     t->owner -= (int32_t)(slot - place.owner);
@@ -156,14 +165,33 @@ static void add_slot(ac_job *job, ac_slot slot) {
     t->written = slot >= AC_FIRST_OUTPUT || (slot == AC_KEEP && features & AC_FEATURE_OWN_DROPOUT);
 }
 
-static void add_table(ac_job *job, int role, int64_t rows, int64_t width) {
-    ac_wire_tensor *t = add_tensor(job, role, AC_INT32, (ac_shape){{rows, 1, 1, width}});
-    t->tensor.strides[0] = width;
+static void add_table(ac_job *job, int role, int64_t sequences, int64_t rows, int64_t width) {
+    ac_wire_tensor *t = add_tensor(job, role, AC_INT32, (ac_shape){{sequences, 1, rows, width}});
+    t->tensor.strides[0] = rows * width;
+    t->tensor.strides[2] = rows > 1;
     t->tensor.strides[3] = 1;
+    t->pass = AC_WIRE_QUERY;
 }
 
-void ac_job_init(ac_job *job, const ac_case *c, const ac_wire_hello *kernel) {
-    *job = (ac_job){.c = c, .wire = {.magic = AC_WIRE_MAGIC, .problem = problem_of(c, kernel)}};
+static ac_mesh mesh_of(const ac_case *c, int rank) {
+    return (ac_mesh){sizeof(ac_mesh),
+                     MAX(rank, 0),
+                     (int32_t)c->dp,
+                     (int32_t)c->tp,
+                     (int32_t)c->ring,
+                     (int32_t)c->ulysses,
+                     (ac_order)c->order,
+                     (int32_t)c->stripe,
+                     c->kv == AC_KV_REPLICATED,
+                     c->sq,
+                     c->skv};
+}
+
+void ac_job_init(ac_job *job, const ac_case *whole, int rank, const ac_wire_hello *kernel) {
+    *job = (ac_job){.wire = {.magic = AC_WIRE_MAGIC, .mesh = mesh_of(whole, rank)}};
+    ac_shard_init(&job->shard, whole, rank);
+    job->wire.problem = problem_of(&job->shard, kernel);
+    const ac_case *c = &job->shard.c;
     const ac_problem *p = &job->wire.problem;
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
         const bool asked = slot == AC_DBIAS || slot == AC_DPREBIAS
@@ -173,23 +201,32 @@ void ac_job_init(ac_job *job, const ac_case *c, const ac_wire_hello *kernel) {
             add_slot(job, slot);
     }
     for (int role = AC_Q_LENGTHS; p->features & AC_FEATURE_LENGTHS && role <= AC_DIAGONALS; role++)
-        add_table(job, role, c->b, 1);
+        add_table(job, role, c->b, 1, 1);
     if (c->batching)
-        add_table(job, AC_Q_STARTS, c->b + 1, 1);
+        add_table(job, AC_Q_STARTS, c->b + 1, 1, 1);
     if (c->batching && !c->page)
-        add_table(job, AC_KV_STARTS, c->b + 1, 1);
+        add_table(job, AC_KV_STARTS, c->b + 1, 1, 1);
     if (c->page)
-        add_table(job, AC_PAGE_TABLE, c->b, ac_storage_blocks(c));
+        add_table(job, AC_PAGE_TABLE, c->b, 1, ac_storage_blocks(c));
+    if (rank != AC_WHOLE) {
+        add_table(job, AC_Q_POSITIONS, c->b, c->sq, 1);
+        add_table(job, AC_KV_POSITIONS, c->b, c->skv, 1);
+    }
 }
 
-static int64_t table_entry(const ac_case *c, int role, int64_t b, int64_t x) {
+static int64_t table_entry(const ac_shard *shard, int role, int64_t b, int64_t x) {
+    const ac_case *c = &shard->c;
     switch (role) {
     case AC_Q_LENGTHS:
         return ac_case_queries(c, b);
     case AC_KV_LENGTHS:
         return ac_case_keys(c, b);
     case AC_DIAGONALS:
-        return diagonal_of(c, b);
+        return diagonal_of(shard->whole, shard->first_sequence + b);
+    case AC_Q_POSITIONS:
+        return ac_shard_position(shard, AC_QUERY_TOKENS, b, x);
+    case AC_KV_POSITIONS:
+        return ac_shard_position(shard, AC_KEY_TOKENS, b, x);
     case AC_PAGE_TABLE:
         return ac_storage_page(c, b, x);
     default:
@@ -197,10 +234,11 @@ static int64_t table_entry(const ac_case *c, int role, int64_t b, int64_t x) {
     }
 }
 
-static void *pack_table(const ac_case *c, int role, const ac_tensor *t) {
-    int32_t *entries = g_new(int32_t, (size_t)(t->shape[0] * t->shape[3]));
-    for (int64_t at = 0; at < t->shape[0] * t->shape[3]; at++)
-        entries[at] = (int32_t)table_entry(c, role, at / t->shape[3], at % t->shape[3]);
+static void *pack_table(const ac_shard *shard, int role, const ac_tensor *t) {
+    const int64_t each = t->shape[2] * t->shape[3];
+    int32_t *entries = g_new(int32_t, (size_t)(t->shape[0] * each));
+    for (int64_t at = 0; at < t->shape[0] * each; at++)
+        entries[at] = (int32_t)table_entry(shard, role, at / each, at % each);
     return entries;
 }
 
@@ -247,31 +285,34 @@ void *ac_job_pack(const ac_job *job, int index, const ac_inputs *inputs) {
     const ac_wire_tensor *t = &job->wire.tensors[index];
     const int role = job->roles[index];
     if (role >= AC_SLOT_COUNT)
-        return pack_table(job->c, role, &t->tensor);
+        return pack_table(&job->shard, role, &t->tensor);
     const size_t bytes = ac_wire_tensor_bytes(t), width = (size_t)t->element_bytes;
     char *elements = g_malloc(bytes);
     uint32_t padding = t->poison;
     /* A max swallows NaN, but not a large number. This one's products stay finite. */
     const float huge = (float)MIN(ac_dtype_format(t->tensor.dtype)->max, 0x1p40);
-    if (job->c->pad != AC_PAD_NAN)
-        ac_dtype_encode(t->tensor.dtype, job->c->pad == AC_PAD_HUGE ? &huge : &(float){0}, 1,
+    if (job->shard.c.pad != AC_PAD_NAN)
+        ac_dtype_encode(t->tensor.dtype, job->shard.c.pad == AC_PAD_HUGE ? &huge : &(float){0}, 1,
                         &padding);
     for (size_t at = 0; job->wire.problem.features & AC_FEATURE_LENGTHS && at < bytes; at += width)
         memcpy(elements + at, &padding, width);
-    transfer context = transfer_of(t, inputs->tensors.at[role], elements);
-    for_each_row(job->c, (ac_slot)role, pack_row, &context);
+    float *whole = inputs->tensors.at[role];
+    g_autofree float *part =
+        job->shard.rank == AC_WHOLE ? NULL : ac_shard_take(&job->shard, (ac_slot)role, whole);
+    transfer context = transfer_of(t, part ? part : whole, elements);
+    for_each_row(&job->shard.c, (ac_slot)role, pack_row, &context);
     return elements;
 }
 
 float *ac_job_unpack(const ac_job *job, int index, const void *elements) {
     const ac_wire_tensor *t = &job->wire.tensors[index];
     const ac_slot slot = (ac_slot)job->roles[index];
-    const size_t count = ac_slot_count(job->c, slot);
+    const size_t count = ac_slot_count(&job->shard.c, slot);
     transfer context = transfer_of(t, g_new0(float, count), elements);
     /* The gradient of a broadcast head is the sum of those of its copies. */
-    const bool copies = t->tensor.shape[1] != ac_slot_shape(job->c, slot).n[1];
+    const bool copies = t->tensor.shape[1] != ac_slot_shape(&job->shard.c, slot).n[1];
     g_autofree float *row = context.row = copies ? g_new(float, (size_t)context.width) : NULL;
-    for_each_row(job->c, slot, unpack_row, &context);
+    for_each_row(&job->shard.c, slot, unpack_row, &context);
     for (size_t at = 0; row && at < count; at++)
         context.values[at] = (float)ac_dtype_round(context.dtype, context.values[at]);
     return context.values;

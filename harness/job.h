@@ -1,7 +1,7 @@
 /* A case as a kernel is shown it: the problem of kernel.h, and how each tensor lies in memory. */
 #pragma once
 
-#include "cases/inputs.h"
+#include "harness/shard.h"
 #include "harness/wire.h"
 
 /* Beyond the case's own slots, a kernel gets tables that say where each sequence is. */
@@ -12,18 +12,22 @@ enum {
     AC_Q_STARTS,
     AC_KV_STARTS,
     AC_PAGE_TABLE,
+    AC_Q_POSITIONS,
+    AC_KV_POSITIONS,
     AC_ROLE_COUNT
 };
 
 typedef struct {
-    const ac_case *c;
+    ac_shard shard;
     ac_wire_job wire;
     int roles[AC_WIRE_TENSORS]; /* of each of the wire's tensors: a slot, or one of the above */
 } ac_job;
 
-void ac_job_init(ac_job *job, const ac_case *c, const ac_wire_hello *kernel);
+/* For one rank's shard of the case, or for AC_WHOLE. */
+void ac_job_init(ac_job *job, const ac_case *whole, int rank, const ac_wire_hello *kernel);
 
-/* The elements of tensor `index` as they travel, in a new array; and the way back. */
+/* The elements of tensor `index` as they travel, in a new array, from the whole case's inputs;
+ * and the way back, to the shard's part of an output. */
 void *ac_job_pack(const ac_job *job, int index, const ac_inputs *inputs);
 float *ac_job_unpack(const ac_job *job, int index, const void *elements);
 

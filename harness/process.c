@@ -7,9 +7,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static void isolate(gpointer unused G_GNUC_UNUSED) {
+/* A launcher gets a signal that lets it clean up after itself. */
+static void isolate(gpointer when_orphaned) {
     setsid();
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    prctl(PR_SET_PDEATHSIG, GPOINTER_TO_INT(when_orphaned));
+}
+
+static int *unconnected(int count) {
+    return memset(g_new(int, (size_t)count), -1, (size_t)count * sizeof(int));
 }
 
 bool ac_process_start(ac_process *p, char **argv, GError **error) {
@@ -18,15 +23,31 @@ bool ac_process_start(ac_process *p, char **argv, GError **error) {
         return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a worker: %s", g_strerror(errno));
     g_autoptr(GError) trouble = NULL;
     const bool started =
-        g_spawn_async_with_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, isolate, NULL, &p->pid,
-                               ends[1], ends[1], -1, &trouble);
+        g_spawn_async_with_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, isolate,
+                               GINT_TO_POINTER(SIGKILL), &p->pid, ends[1], ends[1], -1, &trouble);
     close(ends[1]);
-    p->socket = ends[0];
-    if (started)
-        return true;
-    close(ends[0]);
-    p->pid = 0;
-    return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a worker: %s", trouble->message);
+    if (!started) {
+        close(ends[0]);
+        p->pid = 0;
+        return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a worker: %s", trouble->message);
+    }
+    p->count = 1;
+    p->streams = g_memdup2(ends, sizeof *ends);
+    return true;
+}
+
+bool ac_process_launch(ac_process *p, char **argv, char **environment, int count, GError **error) {
+    g_autoptr(GError) trouble = NULL;
+    if (!g_spawn_async_with_fds(
+            NULL, argv, environment, G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate,
+            GINT_TO_POINTER(SIGTERM), &p->pid, -1, STDERR_FILENO, -1, &trouble)) {
+        p->pid = 0;
+        return ac_fail(error, AC_EXIT_UNTESTED, "cannot start ranks: %s", trouble->message);
+    }
+    p->count = count;
+    p->streams = unconnected(count);
+    p->keepers = unconnected(count);
+    return true;
 }
 
 void ac_process_allow(ac_process *p, double seconds) {
@@ -39,17 +60,21 @@ static bool has_ended(const ac_process *p) {
     return waitid(P_PID, (id_t)p->pid, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-void ac_process_stop(ac_process *p, double seconds) {
-    if (!p->pid)
-        return;
-    close(p->socket);
+static bool ends_within(ac_process *p, double seconds) {
     ac_process_allow(p, seconds);
     while (!has_ended(p) && g_get_monotonic_time() < p->deadline)
         g_usleep(500);
-    kill(-p->pid, SIGKILL);
-    int status = 0;
-    TEMP_FAILURE_RETRY(waitpid(p->pid, &status, 0));
-    p->pid = 0;
+    return has_ended(p);
+}
+
+static void hang_up(int **sockets, int count) {
+    for (int n = 0; *sockets && n < count; n++)
+        if ((*sockets)[n] >= 0)
+            close((*sockets)[n]);
+    g_clear_pointer(sockets, g_free);
+}
+
+static void describe_ending(ac_process *p, int status) {
     if (WIFSIGNALED(status))
         g_snprintf(p->ending, sizeof p->ending, "crashed with signal %d (%s)", WTERMSIG(status),
                    g_strsignal(WTERMSIG(status)));
@@ -57,34 +82,111 @@ void ac_process_stop(ac_process *p, double seconds) {
         g_snprintf(p->ending, sizeof p->ending, "exited with status %d", WEXITSTATUS(status));
 }
 
-static ac_io exchange(ac_process *p, char *data, size_t bytes, bool sending) {
+void ac_process_stop(ac_process *p, double seconds) {
+    if (!p->pid)
+        return;
+    const bool launched = p->keepers;
+    hang_up(&p->streams, p->count);
+    ends_within(p, seconds);
+    hang_up(&p->keepers, p->count);
+    if (launched && !ends_within(p, 3)) {
+        kill(p->pid, SIGTERM);
+        ends_within(p, 5);
+    }
+    kill(-p->pid, SIGKILL);
+    int status = 0;
+    TEMP_FAILURE_RETRY(waitpid(p->pid, &status, 0));
+    p->pid = 0;
+    if (!launched || p->culprit < 0)
+        describe_ending(p, status);
+}
+
+/* Waits for a keeper to speak or hang up. One that gives a status is believed first: the launcher
+ * kills the other keepers, which then say nothing. */
+static bool hear_keepers(ac_process *p, int milliseconds) {
+    g_autofree struct pollfd *lines = g_new(struct pollfd, (size_t)p->count);
+    for (int n = 0; n < p->count; n++)
+        lines[n] = (struct pollfd){p->keepers[n], POLLIN, 0};
+    if (poll(lines, (nfds_t)p->count, milliseconds) <= 0)
+        return false;
+    for (int n = 0, status = 0; n < p->count; n++) {
+        if (!lines[n].revents)
+            continue;
+        p->culprit = n;
+        g_strlcpy(p->ending, "was killed, or its host was lost", sizeof p->ending);
+        if (recv(lines[n].fd, &status, sizeof status, MSG_WAITALL) == sizeof status) {
+            describe_ending(p, status);
+            break;
+        }
+    }
+    return true;
+}
+
+bool ac_process_lost_rank(ac_process *p) {
+    return p->keepers && hear_keepers(p, 200);
+}
+
+static ac_io give_up(ac_process *p, ac_io why) {
+    p->culprit = -1;
+    const bool launched = p->keepers;
+    if (why == AC_IO_DIED && launched)
+        hear_keepers(p, has_ended(p) ? 0 : 5000);
+    ac_process_stop(p, why == AC_IO_DIED && !launched ? 5 : 0);
+    return why;
+}
+
+/* A child of a worker can hold its socket open, so the worker's death is looked for as well. */
+static ac_io await(ac_process *p, struct pollfd *wanted, int count) {
+    const int lines = count + (p->keepers ? p->count : 0);
+    g_autofree struct pollfd *all = g_new(struct pollfd, (size_t)lines);
+    for (int n = 0; n < lines; n++)
+        all[n] = n < count ? wanted[n] : (struct pollfd){p->keepers[n - count], POLLIN, 0};
+    for (bool ended = false;; ended = has_ended(p)) {
+        if (p->interrupted && *p->interrupted)
+            return give_up(p, AC_IO_INTERRUPTED);
+        const int ready = poll(all, (nfds_t)lines, ended ? 0 : 20);
+        memcpy(wanted, all, (size_t)count * sizeof *all);
+        for (int n = 0; ready > 0 && n < count; n++)
+            if (all[n].revents)
+                return AC_IO_OK;
+        if (ready > 0 || ended)
+            return give_up(p, AC_IO_DIED);
+        if (g_get_monotonic_time() > p->deadline)
+            return give_up(p, AC_IO_TIMED_OUT);
+    }
+}
+
+ac_io ac_process_wait(ac_process *p, const int *descriptors, int count, int *ready) {
+    g_autofree struct pollfd *wanted = g_new(struct pollfd, (size_t)count);
+    for (int n = 0; n < count; n++)
+        wanted[n] = (struct pollfd){descriptors[n], POLLIN, 0};
+    const ac_io io = await(p, wanted, count);
+    for (*ready = 0; !io && !wanted[*ready].revents;)
+        ++*ready;
+    return io;
+}
+
+static ac_io exchange(ac_process *p, int socket, char *data, size_t bytes, bool sending) {
     ac_io result = AC_IO_OK;
-    /* A child of the worker can hold the socket open, so its death is looked for as well. */
-    for (bool ended = false; bytes && !result;) {
-        const ssize_t count = sending ? send(p->socket, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL)
-                                      : recv(p->socket, data, bytes, MSG_DONTWAIT);
+    while (bytes && !result) {
+        const ssize_t count = sending ? send(socket, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL)
+                                      : recv(socket, data, bytes, MSG_DONTWAIT);
         if (count > 0) {
             data += count;
             bytes -= (size_t)count;
-        } else if (count == 0 || (errno != EAGAIN && errno != EINTR) || ended) {
-            result = AC_IO_DIED;
-        } else if (p->interrupted && *p->interrupted) {
-            result = AC_IO_INTERRUPTED;
-        } else if (g_get_monotonic_time() > p->deadline) {
-            result = AC_IO_TIMED_OUT;
-        } else if (!poll(&(struct pollfd){p->socket, sending ? POLLOUT : POLLIN, 0}, 1, 20)) {
-            ended = has_ended(p);
+        } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+            result = give_up(p, AC_IO_DIED);
+        } else {
+            result = await(p, &(struct pollfd){socket, sending ? POLLOUT : POLLIN, 0}, 1);
         }
     }
-    if (result)
-        ac_process_stop(p, result == AC_IO_DIED ? 5 : 0);
     return result;
 }
 
-ac_io ac_process_send(ac_process *p, const void *data, size_t bytes) {
-    return exchange(p, (char *)data, bytes, true);
+ac_io ac_process_send(ac_process *p, int worker, const void *data, size_t bytes) {
+    return exchange(p, p->streams[worker], (char *)data, bytes, true);
 }
 
-ac_io ac_process_receive(ac_process *p, void *data, size_t bytes) {
-    return exchange(p, data, bytes, false);
+ac_io ac_process_receive(ac_process *p, int worker, void *data, size_t bytes) {
+    return exchange(p, p->streams[worker], data, bytes, false);
 }

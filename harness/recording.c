@@ -47,15 +47,35 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
                      ac_json_real(k->empty_lse));
 }
 
-static json_t *worst_element(const ac_case *c, ac_slot slot, const ac_measure *m) {
-    const ac_shape at = ac_shape_index(ac_slot_file_shape(c, slot), m->worst);
+static json_t *index_of(ac_shape at, ac_slot slot) {
     json_t *index = json_array();
     for (int axis = 0; axis < ac_slot_rank(slot); axis++)
         json_array_append_new(index, json_integer(at.n[axis]));
+    return index;
+}
+
+/* Where a sharded case's worst element is, and which ranks have elements that fail. */
+static json_t *owners(const ac_case *c, ac_slot slot, const ac_measure *m) {
+    ac_shape local;
+    const int rank = ac_mesh_ranks(c) > 1 ? ac_mesh_owner(c, slot, m->worst, &local) : -1;
+    if (rank < 0)
+        return NULL;
+    json_t *bad = json_array();
+    for (int other = 0; other < ac_mesh_ranks(c); other++)
+        if (m->bad_ranks[other / 8] >> other % 8 & 1)
+            json_array_append_new(bad, json_integer(other));
+    return json_pack("{si sI sI so so}", "rank", rank, "ring",
+                     (json_int_t)(rank / c->ulysses % c->ring), "ulysses",
+                     (json_int_t)(rank % c->ulysses), "index", index_of(local, slot),
+                     "failing_ranks", bad);
+}
+
+static json_t *worst_element(const ac_case *c, ac_slot slot, const ac_measure *m) {
+    json_t *index = index_of(ac_shape_index(ac_slot_file_shape(c, slot), m->worst), slot);
     const double z = m->got == m->expected ? 0 : (m->got - m->expected) / m->sigma;
-    return json_pack("{so so so so so}", "index", index, "got", ac_json_real(m->got), "expected",
-                     ac_json_real(m->expected), "sigma", ac_json_real(m->sigma), "z",
-                     ac_json_real(z));
+    return json_pack("{so so* so so so so}", "index", index, "owner", owners(c, slot, m), "got",
+                     ac_json_real(m->got), "expected", ac_json_real(m->expected), "sigma",
+                     ac_json_real(m->sigma), "z", ac_json_real(z));
 }
 
 static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slot slot) {

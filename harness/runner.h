@@ -1,28 +1,24 @@
-/* Runs a kernel on cases, in a worker that is reused, and replaced when the kernel misbehaves. */
+/* Runs a kernel on cases, in workers that are reused, and replaced when the kernel misbehaves. */
 #pragma once
 
-#include "harness/process.h"
-#include "harness/verdict.h"
-#include "harness/wire.h"
+#include "harness/attempt.h"
+#include "harness/ranks.h"
 
 typedef struct {
     /* The runner frees these: the worker's command, and the kernel's file and options in it. */
     GStrv argv, options;
     char *source;
+    /* What is added to that command to run a local kernel on ranks: `--`, the strategy's file and
+     * its options. NULL if it was not built. */
+    GStrv strategy;
+    ac_ranks_setup setup;
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
-    ac_process process;
-    ac_wire_hello kernel;
+    ac_wire_hello kernel; /* what it says of itself, alone */
+    ac_crew crew;         /* the workers that are running now, if any */
 } ac_runner;
 
-/* What a kernel did with a case. */
-typedef struct {
-    ac_tensors outputs;
-    char path[AC_WIRE_TEXT];
-    double seconds[AC_PASS_COUNT];
-} ac_execution;
-
-/* Starts the worker, and learns what the kernel says of itself. */
+/* Starts a worker, and learns what the kernel says of itself. */
 bool ac_runner_start(ac_runner *runner, GError **error);
 void ac_runner_clear(ac_runner *runner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)

@@ -1,10 +1,10 @@
 /* What the judge and a worker say to each other, over the worker's standard input and output.
  *
  *   worker: ac_wire_hello
- *   judge:  ac_wire_job                   worker: ac_wire_plan
- *   if the kernel accepted, and the job is not only a query:
- *   judge:  each input's elements         worker: for each pass, ac_wire_pass, then, if that is
- *                                                 AC_PASS_DONE, the elements that the pass wrote
+ *   judge:  ac_wire_job, then each table's elements
+ *   worker: ac_wire_plan
+ *   judge:  an int32, which says whether to go on; if so, each other input's elements
+ *   worker: for each pass, ac_wire_pass, then, if that is AC_PASS_DONE, the elements that it wrote
  *
  * Elements travel densely, in logical order and their own dtype. Everything is on the one byte
  * stream, since launchers such as mpirun pass on neither descriptors nor shared memory. */
@@ -16,7 +16,24 @@
 #define AC_WIRE_MAGIC UINT32_C(0xA77C4E01)
 
 /* A report has room for a traceback. */
-enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 32 };
+enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 36 };
+
+/* The pass of a tensor that `query` sees. */
+enum { AC_WIRE_QUERY = -1 };
+
+/* Under a launcher, each rank first makes two connections that begin with this. */
+typedef struct {
+    uint32_t magic;
+    int32_t rank;
+    uint64_t secret;
+    int32_t is_keeper, free_port;
+} ac_wire_join;
+
+/* The answer to the keeper, once all ranks have joined. The master is rank 0. */
+typedef struct {
+    char master_host[64];
+    int32_t master_port, local_rank;
+} ac_wire_welcome;
 
 typedef enum { AC_HELLO_READY, AC_HELLO_BAD_OPTION, AC_HELLO_UNAVAILABLE } ac_hello_status;
 
@@ -46,7 +63,7 @@ typedef struct {
 typedef struct {
     uint32_t magic;
     ac_problem problem; /* with no pointers */
-    int32_t query_only;
+    ac_mesh mesh;
     int32_t tensor_count;
     ac_wire_tensor tensors[AC_WIRE_TENSORS];
 } ac_wire_job;

@@ -18,6 +18,24 @@ faults = static_library('fault-catalogue',
   'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
   include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
 shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
+listers = [executable('list-faults', 'faults/list.c',
+  link_with: faults, include_directories: public, dependencies: cpu)]
+
+mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
+if mpi.found()
+  strategy_sources = files('sharded/arrays.c', 'sharded/attend.c', 'sharded/local.c',
+    'sharded/ring.c', 'sharded/strategy.c', 'sharded/ulysses.c')
+  with_mpi = declare_dependency(include_directories: [public, 'sharded'], dependencies: [libm, mpi])
+  shared_module('sharded', 'sharded/plugin.c', strategy_sources, dependencies: with_mpi,
+    kwargs: plugin)
+  sharding_faults = static_library('sharding-faults', 'faults/sharding.c', strategy_sources,
+    dependencies: with_mpi, gnu_symbol_visibility: 'hidden')
+  shared_module('sharded-faults', 'faults/sharding_plugin.c', link_with: sharding_faults,
+    dependencies: with_mpi, kwargs: plugin)
+  listers += executable('list-sharding-faults', 'faults/sharding_list.c',
+    link_with: sharding_faults, dependencies: with_mpi)
+  shared_module('example-mpi', 'example/example_mpi.c', dependencies: with_mpi, kwargs: plugin)
+endif
+
 custom_target(output: 'faults.tsv', capture: true, build_by_default: true, kwargs: in_kernels,
-  command: executable('list-faults', 'faults/list.c',
-    link_with: faults, include_directories: public, dependencies: cpu))
+  command: ['sh', '-ec', 'for lister; do "$lister"; done', 'sh', listers])

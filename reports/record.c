@@ -36,7 +36,10 @@ char *ac_record_words(const json_t *record, const char *key) {
     size_t index = 0;
     const json_t *word = NULL;
     json_array_foreach (json_object_get(record, key), index, word)
-        g_string_append_printf(text, "%s%s", index ? ", " : "", json_string_value(word));
+        if (json_is_string(word))
+            g_string_append_printf(text, "%s%s", index ? ", " : "", json_string_value(word));
+        else
+            g_string_append_printf(text, "%s%.0f", index ? ", " : "", json_number_value(word));
     return g_string_free(text, FALSE);
 }
 
@@ -61,14 +64,10 @@ static void describe_failure(const char *name, const json_t *tensor, GString *te
     const char *gate = ac_record_text(tensor, "failed_gate");
     const json_t *worst = json_object_get(tensor, "worst");
     const double count = ac_record_real(tensor, "elements"), got = ac_record_real(worst, "got");
-    g_string_append(text, name);
-    size_t axis = 0;
-    const json_t *index = NULL;
-    json_array_foreach (json_object_get(worst, "index"), axis, index)
-        g_string_append_printf(text, "%s%.0f", axis ? ", " : "[", json_number_value(index));
-    g_string_append_printf(text, "]: got %.9g (%a), expected %.9g, sigma %.3g, z = %.3g; ", got,
-                           got, ac_record_real(worst, "expected"), ac_record_real(worst, "sigma"),
-                           ac_record_real(worst, "z"));
+    g_autofree char *index = ac_record_words(worst, "index");
+    g_string_append_printf(text, "%s[%s]: got %.9g (%a), expected %.9g, sigma %.3g, z = %.3g; ",
+                           name, index, got, got, ac_record_real(worst, "expected"),
+                           ac_record_real(worst, "sigma"), ac_record_real(worst, "z"));
     if (!strcmp(gate, "non-finite"))
         g_string_append_printf(text, "%.0f of %.0f are NaN, infinite or never written\n",
                                ac_record_real(tensor, "nonfinite"), count);
@@ -80,6 +79,15 @@ static void describe_failure(const char *name, const json_t *tensor, GString *te
     else
         g_string_append_printf(text, "no one element is over, but all are too %s\n",
                                ac_record_real(tensor, "gain") < 0 ? "small" : "large");
+}
+
+static void describe_owner(const char *name, const json_t *owner, GString *text) {
+    g_autofree char *index = ac_record_words(owner, "index");
+    g_autofree char *ranks = ac_record_words(owner, "failing_ranks");
+    g_string_append_printf(text, "  that is %s[%s] on rank %.0f (ring %.0f, Ulysses %.0f)%s%s\n",
+                           name, index, ac_record_real(owner, "rank"),
+                           ac_record_real(owner, "ring"), ac_record_real(owner, "ulysses"),
+                           *ranks ? "; ranks with such elements: " : "", ranks);
 }
 
 static void describe_figures(const char *name, const json_t *tensor, GString *text) {
@@ -122,9 +130,13 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
         g_string_append_printf(text, "%s%s\n", indent, *line);
     const char *name = NULL;
     json_t *tensor = NULL;
-    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor) {
+        const json_t *owner = json_object_get(json_object_get(tensor, "worst"), "owner");
         if (*ac_record_text(tensor, "failed_gate"))
             describe_failure(name, tensor, g_string_append(text, indent));
+        if (*ac_record_text(tensor, "failed_gate") && owner)
+            describe_owner(name, owner, g_string_append(text, indent));
+    }
     json_object_foreach (json_object_get(record, "tensors"), name, tensor)
         describe_figures(name, tensor, g_string_append(text, indent));
     describe_passes(record, indent, text);

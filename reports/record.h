@@ -24,7 +24,7 @@ json_t *ac_json_real(double x);
 const char *ac_record_text(const json_t *record, const char *key);
 double ac_record_real(const json_t *record, const char *key);
 
-/* A member that is a list of words, joined by commas. The caller frees it. */
+/* A member that is a list of words or counts, joined by commas. The caller frees it. */
 char *ac_record_words(const json_t *record, const char *key);
 
 /* The largest that a figure is in any of its tensors, or NaN. */

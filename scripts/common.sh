@@ -36,7 +36,7 @@ build() {
   local folder=$1 again=()
   shift
   need gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
-    libmpfr-dev libopenblas-dev librandom123-dev libxxhash-dev libyaml-dev
+    libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev libxxhash-dev libyaml-dev openmpi-bin
   echo "building in $folder/" >&2
   [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
   quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder"

@@ -65,7 +65,8 @@ char *ac_bundle_find_suite(const char *spec, GError **error) {
 
 char *ac_bundle_find_kernel(const char *spec, GError **error) {
     if (g_str_has_prefix(spec, "fault:"))
-        return ac_bundle_path("kernels/", "faults", ".so");
+        return ac_bundle_path("kernels/",
+                              g_str_has_prefix(spec, AC_SHARDING_FAULT) ? "cpu" : "faults", ".so");
     if (is_path(spec))
         return g_canonicalize_filename(spec, NULL);
     for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++)

@@ -14,6 +14,9 @@ extern const ac_bundled_kernel ac_bundled_kernels[];
 /* The path of a bundled file, whose name is the three parts joined. */
 char *ac_bundle_path(const char *folder, const char *name, const char *extension);
 
+/* How a fault's name begins if it is in the sharded strategy, and not in the cpu kernel. */
+#define AC_SHARDING_FAULT "fault:shard-"
+
 /* The planted faults, each as the strings below; or NULL. */
 enum { AC_FAULT_NAME, AC_FAULT_KIND, AC_FAULT_DESCRIPTION, AC_FAULT_HINT };
 GPtrArray *ac_bundle_faults(GError **error);

@@ -12,6 +12,15 @@ void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
                   "An option for the kernel; can be repeated"),
         AC_OPTION("python", FILENAME, &launch->python, "PATH",
                   "The interpreter for a Python kernel ($ATTNCHECK_PYTHON, or python3)"),
+        AC_OPTION(
+            "strategy", FILENAME, &launch->strategy, "NAME",
+            "How a sharded case's keys reach a local kernel: ring (the default) or all-gather"),
+        AC_OPTION("merge", FILENAME, &launch->merge, "TYPE",
+                  "What that strategy sums in: fp32 (the default), or 16 for the input dtype"),
+        AC_OPTION("launcher", FILENAME, &launch->launcher, "COMMAND",
+                  "What starts ranks, such as 'srun' or 'mpirun --host a,b' (mpirun on this host)"),
+        AC_OPTION("listen", FILENAME, &launch->listen, "ADDRESS",
+                  "This host, as the launcher's ranks can reach it (its name)"),
         {0}};
     g_option_context_add_main_entries(options, entries, NULL);
 }
@@ -20,14 +29,24 @@ void ac_launch_clear(ac_launch *launch) {
     g_free(launch->spec);
     g_strfreev(launch->options);
     g_free(launch->python);
+    g_free(launch->strategy);
+    g_free(launch->merge);
+    g_free(launch->launcher);
+    g_free(launch->listen);
 }
 
 void ac_launch_describe(const ac_launch *launch, GString *line) {
     ac_append_shell_word(g_string_append(line, " --kernel"), launch->spec);
     for (char **option = launch->options; option && *option; option++)
         ac_append_shell_word(g_string_append(line, " --opt"), *option);
-    if (launch->python)
-        ac_append_shell_word(g_string_append(line, " --python"), launch->python);
+    const char *flags[][2] = {{" --python", launch->python},
+                              {" --strategy", launch->strategy},
+                              {" --merge", launch->merge},
+                              {" --launcher", launch->launcher},
+                              {" --listen", launch->listen}};
+    for (size_t i = 0; i < G_N_ELEMENTS(flags); i++)
+        if (flags[i][1])
+            ac_append_shell_word(g_string_append(line, flags[i][0]), flags[i][1]);
 }
 
 static bool add_python(const ac_launch *launch, GStrvBuilder *argv, GError **error) {
@@ -42,6 +61,38 @@ static bool add_python(const ac_launch *launch, GStrvBuilder *argv, GError **err
     return true;
 }
 
+static bool add_choice(GStrvBuilder *argv, const char *key, const char *value,
+                       const char *const *choices, GError **error) {
+    int index = 0;
+    if (value && !ac_parse_choice(value, choices, &index, error))
+        return ac_fail_in(error, "--%s", key);
+    g_autofree char *option = g_strconcat(key, "=", choices[index], NULL);
+    g_strv_builder_add(argv, option);
+    return true;
+}
+
+static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **error) {
+    runner->setup.keeper = ac_bundle_path("", "attncheck-rank", "");
+    runner->setup.host = g_strdup(launch->listen);
+    if (launch->launcher &&
+        !g_shell_parse_argv(launch->launcher, NULL, &runner->setup.launcher, error))
+        return ac_fail_in(error, "--launcher");
+    const bool faulty = g_str_has_prefix(launch->spec, AC_SHARDING_FAULT);
+    g_autofree char *path =
+        ac_bundle_path("kernels/", faulty ? "sharded-faults" : "sharded", ".so");
+    g_autofree char *fault =
+        g_strconcat("fault=", launch->spec + (faulty ? strlen("fault:") : 0), NULL);
+    g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
+    g_strv_builder_add_many(argv, "--", path, faulty ? fault : NULL, NULL);
+    if (!add_choice(argv, "strategy", launch->strategy,
+                    (const char *[]){"ring", "all-gather", NULL}, error) ||
+        !add_choice(argv, "merge", launch->merge, (const char *[]){"fp32", "16", NULL}, error))
+        return false;
+    if (g_file_test(path, G_FILE_TEST_EXISTS))
+        runner->strategy = g_strv_builder_end(argv);
+    return true;
+}
+
 static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) {
     g_autofree char *source = ac_bundle_find_kernel(launch->spec, error);
     if (!source)
@@ -53,12 +104,16 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
     runner->source = python ? g_strndup(source, (size_t)(colon - source)) : g_strdup(source);
 
     g_autoptr(GStrvBuilder) options = g_strv_builder_new();
-    if (g_str_has_prefix(launch->spec, "fault:")) {
+    if (g_str_has_prefix(launch->spec, "fault:") &&
+        !g_str_has_prefix(launch->spec, AC_SHARDING_FAULT)) {
         g_autofree char *choice = g_strconcat("fault=", strchr(launch->spec, ':') + 1, NULL);
         g_strv_builder_add(options, choice);
     }
-    if (launch->options)
-        g_strv_builder_addv(options, (const char **)launch->options);
+    for (char **option = launch->options; option && *option; option++) {
+        if (!strchr(*option, '='))
+            return ac_fail(error, AC_EXIT_USAGE, "--opt %s: an option is key=value", *option);
+        g_strv_builder_add(options, *option);
+    }
     runner->options = g_strv_builder_end(options);
 
     g_autoptr(GStrvBuilder) argv = g_strv_builder_new();
@@ -74,6 +129,6 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
 }
 
 bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error) {
-    return prepare(launch, runner, error) &&
+    return prepare(launch, runner, error) && prepare_ranks(launch, runner, error) &&
            (ac_runner_start(runner, error) || ac_fail_in(error, "%s", launch->spec));
 }

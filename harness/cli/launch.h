@@ -6,10 +6,10 @@
 typedef struct {
     char *spec;    /* a bundled name, the path of a .so, or file.py:name */
     GStrv options; /* key=value; may be NULL */
-    char *python;
+    char *python, *strategy, *merge, *launcher, *listen;
 } ac_launch;
 
-/* --kernel, --opt and --python. */
+/* --kernel, --opt, --python, and those for ranks. */
 void ac_launch_add_options(ac_launch *launch, GOptionContext *options);
 void ac_launch_clear(ac_launch *launch);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_launch, ac_launch_clear)

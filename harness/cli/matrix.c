@@ -57,6 +57,10 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
         g_auto(ac_tensors) outputs = {0};
         g_auto(ac_verdict) own = {0};
         ac_verdict *verdict = i == PLAIN ? &plain : i == EAGER ? &yardstick : &own;
+        if (!ac_subject_concerns(m->subjects->pdata[i], c)) {
+            g_string_append_c(m->csv, ',');
+            continue;
+        }
         if (i != EAGER &&
             !ac_subject_try(m->subjects->pdata[i], m->cache, &inputs, &outputs, verdict, error))
             return false;

@@ -171,7 +171,7 @@ ac_exit ac_command_run(ac_cli *cli, GError **error) {
     /* A kernel that will not load still gets a report, in place of an earlier run's. */
     if (!ac_judging_begin(&r.judging, cli, r.launch.spec, r.kernel, total, error))
         return AC_EXIT_USAGE;
-    r.runner.process.interrupted = r.judging.interrupted;
+    r.runner.crew.process.interrupted = r.judging.interrupted;
 
     if (r.judging.stream)
         run_stream(&r, &trouble);

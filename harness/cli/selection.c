@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "cases/draw.h"
+#include "cases/mesh.h"
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 
@@ -122,6 +123,11 @@ static bool draw(const ac_selection *s, ac_runner *runner, sieve *v, GError **er
     return true;
 }
 
+static int by_ranks(gconstpointer left, gconstpointer right) {
+    const ac_suite_entry *a = left, *b = right;
+    return ac_mesh_ranks(&a->c) - ac_mesh_ranks(&b->c);
+}
+
 GArray *ac_selection_resolve(const ac_selection *s, ac_runner *runner, GError **error) {
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GArray) filters = g_array_new(FALSE, FALSE, sizeof(ac_keys));
@@ -143,6 +149,8 @@ GArray *ac_selection_resolve(const ac_selection *s, ac_runner *runner, GError **
     }
     if (s->random && !draw(s, runner, &v, error))
         return NULL;
+    /* So that ranks are started once for each count. The sort is stable. */
+    g_array_sort(chosen, by_ranks);
     if (chosen->len)
         return g_steal_pointer(&chosen);
     ac_fail(error, AC_EXIT_UNTESTED, "the filters leave none of the %u cases", all->len);

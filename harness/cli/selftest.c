@@ -42,7 +42,7 @@ static bool examine(selftest *t, ac_subject *subject, const GArray *cases, GErro
         for (guint n = 0; n < cases->len && !failure; n++) {
             const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
             g_autofree char *id = ac_case_id(c);
-            if (fits_hint(id, words) != likely)
+            if (fits_hint(id, words) != likely || !ac_subject_concerns(subject, c))
                 continue;
             ac_cli_progress(tried++, cases->len, subject->name);
             if (!try_case(t, subject, c, id, &passes, &failure, error))
@@ -85,12 +85,13 @@ ac_exit ac_command_selftest(ac_cli *cli, GError **error) {
         return AC_EXIT_USAGE;
     }
 
-    /* By default faults must not survive core, and correct kernels must pass the shorter smoke. */
+    /* By default faults must not survive core and sharded, and correct kernels must pass the
+     * shorter smoke. */
     const bool chosen = selection.suites || selection.cases || selection.random;
     if (!chosen)
-        selection.suites = g_strsplit("core", " ", 1);
+        selection.suites = g_strsplit(full ? "core" : "core sharded", " ", -1);
     g_autoptr(GArray) cases = ac_selection_resolve(&selection, NULL, error);
-    g_autoptr(GPtrArray) faulty = cases ? ac_subjects_faulty(names, error) : NULL;
+    g_autoptr(GPtrArray) faulty = cases ? ac_subjects_faulty(names, cases, error) : NULL;
     g_autoptr(GPtrArray) correct = ac_subjects_correct();
     if (!faulty)
         return AC_EXIT_USAGE;

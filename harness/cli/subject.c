@@ -1,5 +1,7 @@
 #include "harness/cli/subject.h"
 
+#include "cases/mesh.h"
+#include "cases/suite.h"
 #include "harness/cli/bundle.h"
 #include "harness/cli/launch.h"
 #include "harness/conduct.h"
@@ -19,7 +21,19 @@ static ac_subject *add_subject(GPtrArray *subjects, char *name) {
     return subject;
 }
 
-GPtrArray *ac_subjects_faulty(char **names, GError **error) {
+bool ac_subject_concerns(const ac_subject *subject, const ac_case *c) {
+    return !subject->hint ||
+           (g_str_has_prefix(subject->name, AC_SHARDING_FAULT) != FALSE) == (ac_mesh_ranks(c) > 1);
+}
+
+static bool concerns_any(const ac_subject *subject, const GArray *cases) {
+    for (guint n = 0; n < cases->len; n++)
+        if (ac_subject_concerns(subject, &g_array_index(cases, ac_suite_entry, n).c))
+            return true;
+    return false;
+}
+
+GPtrArray *ac_subjects_faulty(char **names, const GArray *cases, GError **error) {
     g_autoptr(GPtrArray) faults = ac_bundle_faults(error);
     g_autoptr(GPtrArray) subjects = g_ptr_array_new_with_free_func(subject_free);
     for (guint n = 0; faults && n < (names ? g_strv_length(names) : 1); n++) {
@@ -33,6 +47,8 @@ GPtrArray *ac_subjects_faulty(char **names, GError **error) {
             subject->hint = g_strdup(fault[AC_FAULT_HINT]);
             /* Only this one is rushed, so that a busy machine cannot "catch" another. */
             subject->runner.timeout = strcmp(fault[AC_FAULT_NAME], "hang") ? 0 : 2;
+            if (!names && !concerns_any(subject, cases))
+                g_ptr_array_remove(subjects, subject);
         }
         if (names && subjects->len == before) {
             ac_fail(error, AC_EXIT_USAGE,

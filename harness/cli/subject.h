@@ -10,9 +10,13 @@ typedef struct {
     ac_runner runner;
 } ac_subject;
 
-/* Arrays of ac_subject, not yet started. `names` picks some of the faults; NULL takes all. */
-GPtrArray *ac_subjects_faulty(char **names, GError **error);
+/* Arrays of ac_subject, not yet started. `names` picks some of the faults; NULL takes all that
+ * some of the cases concern. */
+GPtrArray *ac_subjects_faulty(char **names, const GArray *cases, GError **error);
 GPtrArray *ac_subjects_correct(void);
+
+/* Faults of sharding are for sharded cases, and other faults for the others. */
+bool ac_subject_concerns(const ac_subject *subject, const ac_case *c);
 
 /* Starts it if need be, and runs and judges one case. Clear both results in any event. */
 bool ac_subject_try(ac_subject *subject, ac_cache *cache, const ac_inputs *inputs,

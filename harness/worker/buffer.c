@@ -9,7 +9,7 @@
 #include <unistd.h>
 
 /* Poison at each end; poison beside a row that is far from the rest; no access beyond the ends. */
-enum { END_GUARD = 1 << 15, ROW_GUARD = 1 << 10, FENCE = 1 << 24 };
+enum { END_GUARD = AC_GUARD_BYTES, ROW_GUARD = 1 << 10, FENCE = 1 << 24 };
 
 static ac_shape shape_of(const ac_wire_tensor *spec) {
     const int64_t *n = spec->tensor.shape;

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 void ac_plugin_text(char *field, const char *text) {
     snprintf(field, AC_WIRE_TEXT, "%s", text ? text : "");
@@ -33,21 +34,47 @@ static const char *configure(ac_kernel *kernel, char *text) {
     return kernel->configure(kernel, &(ac_option){text, equals + 1});
 }
 
+static const char *wrap(ac_kernel *kernel, const char *path) {
+    /* MPI's own plugins look for its symbols. */
+    void *library = dlopen(path, RTLD_NOW | RTLD_GLOBAL);
+    void (*entry)(ac_kernel *) = NULL;
+    if (!library || !(*(void **)&entry = dlsym(library, "attncheck_wrap")))
+        return dlerror();
+    entry(kernel);
+    return NULL;
+}
+
+/* Takes options up to `--` or their end. */
+static const char *start(ac_kernel *kernel, char ***options, ac_wire_hello *hello) {
+    for (; **options && strcmp(**options, "--") != 0; ++*options) {
+        const char *complaint = configure(kernel, **options);
+        if (complaint) {
+            hello->status = AC_HELLO_BAD_OPTION;
+            return complaint;
+        }
+    }
+    if (kernel->features & AC_FEATURE_PER_RANK && !getenv("ATTNCHECK_RANKS")) {
+        kernel->close = NULL;
+        return NULL;
+    }
+    return kernel->open ? kernel->open(kernel) : NULL;
+}
+
 void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
                     ac_wire_hello *hello) {
     *kernel = (ac_kernel){0};
     hello->status = AC_HELLO_UNAVAILABLE;
     const char *trouble = load(kernel, source);
-    for (; !trouble && *options; options++) {
-        const char *complaint = configure(kernel, *options);
-        if (complaint) {
-            hello->status = AC_HELLO_BAD_OPTION;
-            snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, complaint);
-            return;
-        }
+    trouble = trouble ? trouble : start(kernel, &options, hello);
+    if (!trouble && *options) {
+        trouble = wrap(kernel, options[1]);
+        options += 2;
+        trouble = trouble ? trouble : start(kernel, &options, hello);
     }
-    if (!trouble && kernel->open)
-        trouble = kernel->open(kernel);
+    if (hello->status == AC_HELLO_BAD_OPTION) {
+        snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, trouble);
+        return;
+    }
     if (!trouble && !kernel->forward)
         trouble = "its table has no forward function";
     if (!trouble && (unsigned)kernel->lse_base > AC_LSE_BASE2)

@@ -9,7 +9,8 @@ typedef const char *ac_loader(ac_kernel *kernel, const char *source);
 /* The loader for the path of a shared library. */
 ac_loader ac_plugin_load;
 
-/* `options` are key=value, NULL-terminated, and are split in place. `hello` says how it went. */
+/* `options` are key=value, NULL-terminated, and are split in place. They may go on with `--`, the
+ * path of a sharded strategy to wrap the kernel in, and its options. `hello` says how it went. */
 void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
                     ac_wire_hello *hello);
 

@@ -25,6 +25,7 @@ typedef struct {
     char *dense;                        /* room for all of the tensors, end to end */
     /* What the kernel is shown. They are copies, in case it writes to them. */
     ac_problem problem;
+    ac_mesh mesh;
     ac_tensor views[AC_WIRE_TENSORS];
 } task;
 
@@ -56,9 +57,11 @@ static const ac_buffer *buffer_of(const task *t, int index) {
     return &t->buffers[t->job.tensors[index].owner];
 }
 
-/* With pass -1, the problem without data. */
 static const ac_problem *show(task *t, int pass) {
     t->problem = t->job.problem;
+    t->mesh = t->job.mesh;
+    if (t->problem.features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING))
+        t->problem.mesh = &t->mesh;
     for (int i = 0; i < t->job.tensor_count; i++) {
         const ac_wire_tensor *spec = &t->job.tensors[i];
         t->views[i] = spec->tensor;
@@ -80,7 +83,8 @@ static bool query(const worker *w, task *t) {
                                    .forward_class = AC_CLASS_FLASH,
                                    .backward_class = AC_CLASS_FLASH}};
     const char *refusal =
-        w->kernel.query ? w->kernel.query(w->kernel.state, show(t, -1), &reply.plan) : NULL;
+        w->kernel.query ? w->kernel.query(w->kernel.state, show(t, AC_WIRE_QUERY), &reply.plan)
+                        : NULL;
     reply.accepted = !refusal;
     ac_plugin_text(reply.message, refusal ? refusal : reply.plan.path);
     reply.plan.path = NULL;
@@ -96,26 +100,31 @@ static bool query(const worker *w, task *t) {
                          .element_bytes = 1,
                          .poison = 0xFF};
     send(w, &reply, sizeof reply);
-    return reply.accepted && !t->job.query_only;
+    int32_t go = 0;
+    return receive(w, &go, sizeof go) && go;
 }
 
-static bool allocate(task *t) {
+/* For the tables that `query` sees, or for the other tensors. */
+static bool allocate(task *t, bool tables) {
     size_t bytes = 1;
     for (int i = 0; i < t->count; i++) {
+        if ((t->job.tensors[i].pass == AC_WIRE_QUERY) != tables)
+            continue;
         bytes += i < t->job.tensor_count ? ac_wire_tensor_bytes(&t->job.tensors[i]) : 0;
         if (t->job.tensors[i].owner == i &&
             !ac_buffer_init(&t->buffers[i], t->job.tensors, t->count, i))
             return false;
     }
+    free(t->dense);
     t->dense = malloc(bytes);
     return t->dense;
 }
 
 /* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
-static bool load_inputs(const worker *w, task *t) {
-    const bool allocated = allocate(t);
+static bool load_inputs(const worker *w, task *t, bool tables) {
+    const bool allocated = allocate(t, tables);
     for (int i = 0; i < t->job.tensor_count; i++) {
-        if (t->job.tensors[i].written)
+        if (t->job.tensors[i].written || (t->job.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
         size_t bytes = ac_wire_tensor_bytes(&t->job.tensors[i]);
         char spill[4096];
@@ -169,12 +178,14 @@ static bool run_pass(const worker *w, task *t, int pass) {
 
 static void serve(const worker *w, task *t) {
     fesetenv(&w->environment);
-    if (!query(w, t))
-        return;
-    if (!load_inputs(w, t))
+    t->count = t->job.tensor_count;
+    if (!load_inputs(w, t, true))
+        _exit(1);
+    const bool go = query(w, t);
+    if (go && !load_inputs(w, t, false))
         send(w, &(ac_wire_pass){.magic = AC_WIRE_MAGIC, .status = AC_PASS_NO_MEMORY},
              sizeof(ac_wire_pass));
-    else if (run_pass(w, t, 0) && t->job.problem.grad)
+    else if (go && run_pass(w, t, 0) && t->job.problem.grad)
         run_pass(w, t, 1);
     for (int i = 0; i < t->count; i++)
         ac_buffer_clear(&t->buffers[i]);

@@ -35,11 +35,16 @@ typedef enum {
 /* The axes are always [batch, head, sequence, dim]. Strides count elements, not bytes. */
 typedef struct {
     size_t size;
-    void *data; /* NULL during `query`; aligned to 256 bytes unless it shares a buffer */
+    /* Aligned to 256 bytes unless it shares a buffer. During `query` it is NULL, except in the
+     * tables of lengths, starts, pages and positions. */
+    void *data;
     ac_dtype dtype;
     int64_t shape[4];
     int64_t strides[4];
 } ac_tensor;
+
+/* At least this much memory is mapped before a tensor's first element, and after its last. */
+#define AC_GUARD_BYTES 32768
 
 /* Features: what a kernel knows how to read in a problem. */
 #define AC_FEATURE_CAUSAL (UINT64_C(1) << 0)
@@ -69,6 +74,28 @@ typedef struct {
 #define AC_FEATURE_DROPOUT (UINT64_C(1) << 21)
 #define AC_FEATURE_OWN_DROPOUT (UINT64_C(1) << 22)
 #define AC_FEATURE_DESCALE (UINT64_C(1) << 23)
+#define AC_FEATURE_POSITIONS (UINT64_C(1) << 24)
+/* `backward` may be given the O and LSE of more keys than it has, with no `forward` before it. A
+ * ring needs that of its local kernel. */
+#define AC_FEATURE_SUPPLIED (UINT64_C(1) << 25)
+/* Two ways for a kernel to take sharded cases itself. One that declares neither is run inside the
+ * bundled strategy. docs/sharding.md describes all three. */
+#define AC_FEATURE_PER_RANK (UINT64_C(1) << 26)
+#define AC_FEATURE_SELF_SHARDING (UINT64_C(1) << 27)
+
+typedef enum { AC_ORDER_CONTIGUOUS, AC_ORDER_ZIGZAG, AC_ORDER_STRIPED } ac_order;
+
+/* rank = ((dp index * tp + tp index) * ring + ring index) * ulysses + Ulysses index. Sequences are
+ * dealt over dp, heads over tp, and tokens over ring * ulysses, in the given order. */
+typedef struct {
+    size_t size;
+    int32_t rank; /* 0 for a self-sharding kernel */
+    int32_t dp, tp, ring, ulysses;
+    ac_order order;
+    int32_t stripe;        /* its width */
+    int32_t replicated_kv; /* every rank has all of the keys */
+    int64_t sq, skv;       /* of the whole problem */
+} ac_mesh;
 
 typedef struct {
     size_t size;
@@ -128,6 +155,15 @@ typedef struct {
     uint64_t seed;
     /* DESCALE: fp32 [b, hkv, 1, 1], broadcast as a bias is. The real q is q * q_descale. */
     const ac_tensor *q_descale, *k_descale, *v_descale;
+    /* POSITIONS or PER_RANK: int32 [b, 1, sq, 1] and [b, 1, skv, 1], rising along a sequence, and
+     * -1 in padding. They take the place of i and j in the causal mask, window, chunk and ALiBi. */
+    const ac_tensor *q_positions, *kv_positions;
+    /* SELF_SHARDING: the tensors are whole, and the kernel spreads the work over this mesh.
+     * PER_RANK: the problem's sizes and tensors are one rank's. The last axis of mask, bias,
+     * prebias and keep is still all mesh->skv keys, and the diagonal is the whole sequence's. Where
+     * ranks share an input, each writes its own part of the gradient, and attncheck adds them up.
+     * A per-rank kernel is first loaded alone, without `open`, to read this table. */
+    const ac_mesh *mesh;
 } ac_problem;
 
 /* What a pass may round to the input dtype. Each class includes those above it in this list. */

@@ -1,10 +1,27 @@
 /* From Q and K to a tile of masked logits, for both passes. */
 #include "cpu.h"
 
+static int64_t position_of(const cpu_head *head, const ac_tensor *positions, int64_t row) {
+    return positions ? ac_load_int(positions, head->b, 0, row, 0) : row;
+}
+
+/* The first key that is at the position or after it. */
+static int64_t first_key_from(const cpu_head *head, int64_t position) {
+    int64_t low = 0, high = head->skv;
+    while (low < high) {
+        const int64_t middle = (low + high) / 2;
+        if (position_of(head, head->problem->kv_positions, middle) < position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 cpu_span cpu_keys(const cpu_head *head, int64_t i) {
     const ac_problem *p = head->problem;
-    const int64_t position = i + head->diagonal;
-    cpu_span span = {0, head->skv};
+    const int64_t position = position_of(head, p->q_positions, i) + head->diagonal;
+    cpu_span span = {0, p->kv_positions ? INT64_MAX : head->skv};
     if (p->causal)
         span.end = cpu_min(span.end, position + 1);
     if (p->window_right >= 0)
@@ -15,6 +32,8 @@ cpu_span cpu_keys(const cpu_head *head, int64_t i) {
         const int64_t first = position - (position % p->chunk + p->chunk) % p->chunk;
         span = (cpu_span){cpu_max(span.begin, first), cpu_min(span.end, first + p->chunk)};
     }
+    if (p->kv_positions)
+        span = (cpu_span){first_key_from(head, span.begin), first_key_from(head, span.end)};
     return span;
 }
 
@@ -65,7 +84,9 @@ void cpu_bias(const cpu_head *head, cpu_tile *tile) {
     for (int64_t r = 0; r < tile->rows; r++)
         for (int64_t x = 0; x < tile->cols; x++)
             tile->s[r * tile->cols + x] -=
-                slope * fabsf((float)(tile->i + r + head->diagonal - tile->j - x));
+                slope *
+                fabsf((float)(position_of(head, p->q_positions, tile->i + r) + head->diagonal -
+                              position_of(head, p->kv_positions, tile->j + x)));
 }
 
 static bool is_allowed(const cpu_head *head, int64_t i, int64_t j) {

@@ -113,7 +113,7 @@ const ac_kernel *attncheck_kernel(void) {
         .version = "1",
         .device = "CPU",
         .features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |
-                    AC_FEATURE_DV | AC_FEATURE_STRIDES,
+                    AC_FEATURE_DV | AC_FEATURE_STRIDES | AC_FEATURE_SUPPLIED,
         .deterministic = 1,
         .lse_base = AC_LSE_NATURAL,
         .empty_lse = -INFINITY,

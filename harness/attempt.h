@@ -1,0 +1,24 @@
+/* One case on its way through workers that are running: the judge's side of wire.h. */
+#pragma once
+
+#include "harness/process.h"
+#include "harness/verdict.h"
+#include "harness/wire.h"
+
+typedef struct {
+    ac_process process;
+    int ranks; /* 0 for one worker that takes whole tensors */
+    ac_wire_hello kernel;
+} ac_crew;
+
+/* What a kernel did with a case. */
+typedef struct {
+    ac_tensors outputs;
+    char path[AC_WIRE_TEXT];
+    double seconds[AC_PASS_COUNT]; /* of the slowest rank */
+} ac_execution;
+
+/* With no inputs, it ends after the query. If the kernel misbehaves, the crew is stopped. Returns
+ * false if the user interrupted it. */
+bool ac_attempt(ac_crew *crew, const ac_case *c, const ac_inputs *inputs, double seconds,
+                ac_execution *execution, ac_verdict *verdict);

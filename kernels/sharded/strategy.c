@@ -1,0 +1,144 @@
+/* The strategy as a kernel: its table, its plan, and a pass from end to end. */
+#include "sharded.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void run(sh_job *job) {
+    const ac_mesh *mesh = job->problem->mesh;
+    const sh_stages *stages = &job->strategy->stages;
+    const int group = mesh->rank / mesh->ulysses;
+    MPI_Comm_split(MPI_COMM_WORLD, group, mesh->rank, &job->ulysses);
+    MPI_Comm_split(MPI_COMM_WORLD, group / mesh->ring * mesh->ulysses + mesh->rank % mesh->ulysses,
+                   mesh->rank, &job->ring);
+    stages->load(job);
+    for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
+        if (sh_tensor(job->problem, role))
+            sh_scatter_heads(job, role);
+    for (int64_t row = 0; job->pass == SH_FORWARD && row < sh_count(&job->at[SH_LSE]); row++)
+        job->at[SH_LSE].x[row] = -INFINITY;
+    sh_circulate(job);
+    stages->sink(job);
+    for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
+        if (job->at[role].x && sh_is_output(role, job->pass))
+            sh_gather_heads(job, role);
+    sh_store(job);
+    for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
+        free(job->at[role].x);
+    MPI_Comm_free(&job->ulysses);
+    MPI_Comm_free(&job->ring);
+}
+
+static const char *forward(void *state, const ac_problem *problem) {
+    sh_job job = {.strategy = state, .problem = problem, .pass = SH_FORWARD};
+    run(&job);
+    return job.error;
+}
+
+static const char *backward(void *state, const ac_problem *problem) {
+    sh_job job = {.strategy = state, .problem = problem, .pass = SH_BACKWARD};
+    run(&job);
+    return job.error;
+}
+
+/* Parts that are each rounded once and then added in fp32 err as much as two partial sums do,
+ * however many they are. In 16 bits, every call that adds to an element is a partial sum. */
+static void add_partials(const sh_job *job, ac_plan *plan) {
+    const ac_problem *p = job->problem;
+    const ac_mesh *mesh = p->mesh;
+    const int32_t runs = mesh->order == AC_ORDER_ZIGZAG && mesh->ring > 1 ? 2 : 1;
+    const int32_t calls = (mesh->replicated_kv ? 1 : mesh->ring) * runs;
+    const int32_t partials = job->strategy->merge_16 && calls > 2 ? calls : 2;
+    const bool copies = sh_share(job, SH_K) * mesh->ulysses != p->hkv;
+    if (p->q->dtype == AC_FP32 && !p->dbias && !p->dprebias)
+        return;
+    if (sh_merges(job) && !sh_merges_wide(job))
+        plan->forward_partials += partials;
+    if (mesh->ring > 1 || copies || p->dbias || p->dprebias)
+        plan->backward_partials += partials;
+}
+
+static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {
+    sh_strategy *strategy = state;
+    sh_job job = {.strategy = strategy, .problem = problem, .pass = SH_QUERY};
+    const ac_mesh *mesh = problem->mesh;
+    /* Every rank declines these alike, so none is left waiting. */
+    if (sh_merges(&job) && !strategy->local.lse_base)
+        return "a ring or a sink needs a local kernel that returns LSE";
+    const int64_t widest = problem->bias || problem->prebias || problem->mask || problem->keep
+                               ? mesh->skv + problem->d + problem->dv
+                               : problem->d + problem->dv;
+    if ((double)(problem->b * problem->hq * (problem->sq + problem->skv)) * (double)widest >
+        INT_MAX)
+        return "a shard would not fit in one MPI message";
+    run(&job);
+    *plan = job.plan;
+    plan->size = sizeof *plan;
+    add_partials(&job, plan);
+    snprintf(strategy->text, sizeof strategy->text, "%s, merged in %s",
+             mesh->replicated_kv    ? "replicated KV"
+             : mesh->ring == 1      ? "no ring"
+             : strategy->all_gather ? "all-gather"
+                                    : "ring",
+             strategy->merge_16 ? "16 bits" : "fp32");
+    plan->path = strategy->text;
+    return job.error;
+}
+
+const char *sh_configure(ac_kernel *table, const ac_option *option) {
+    sh_strategy *strategy = table->state;
+    if (!strcmp(option->key, "strategy"))
+        strategy->all_gather = !strcmp(option->value, "all-gather");
+    else if (!strcmp(option->key, "merge"))
+        strategy->merge_16 = !strcmp(option->value, "16");
+    else
+        return "the options are strategy and merge";
+    return NULL;
+}
+
+/* The local kernel may have started MPI itself. */
+static const char *start(ac_kernel *table) {
+    (void)table;
+    int started = 0, granted = 0;
+    MPI_Initialized(&started);
+    if (!started)
+        MPI_Init_thread(NULL, NULL, MPI_THREAD_FUNNELED, &granted);
+    int rank = 0, ranks = 0;
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    const char *given = getenv("RANK"), *count = getenv("WORLD_SIZE");
+    return given && count && strtol(given, NULL, 10) == rank && strtol(count, NULL, 10) == ranks
+               ? NULL
+               : "MPI does not see the ranks that the launcher started; srun may need --mpi=pmix";
+}
+
+static void finish(void *state) {
+    const ac_kernel *local = &((const sh_strategy *)state)->local;
+    if (local->close)
+        local->close(local->state);
+    int finished = 0;
+    MPI_Finalized(&finished);
+    if (!finished)
+        MPI_Finalize();
+}
+
+void sh_wrap(ac_kernel *table, sh_strategy *strategy) {
+    *strategy = (sh_strategy){
+        .local = *table, .stages = {sh_load, sh_head, sh_rotate, sh_attend, sh_merge, sh_sink}};
+    /* The local kernel gets one sequence at a time, contiguous and with no sink. */
+    table->features |= AC_FEATURE_PER_RANK | AC_FEATURE_DIAGONAL | AC_FEATURE_STRIDES |
+                       AC_FEATURE_INNER_STRIDE | AC_FEATURE_LENGTHS | AC_FEATURE_PACKED |
+                       AC_FEATURE_SINKS;
+    table->features &= ~(AC_FEATURE_FP8 | AC_FEATURE_DESCALE | AC_FEATURE_OWN_DROPOUT |
+                         (table->features & AC_FEATURE_OWN_DROPOUT ? AC_FEATURE_DROPOUT : 0));
+    table->lse_base = table->lse_base ? AC_LSE_NATURAL : AC_LSE_NONE;
+    table->empty_lse = -INFINITY;
+    table->state = strategy;
+    table->configure = sh_configure;
+    table->open = start;
+    table->close = finish;
+    table->query = query;
+    table->forward = forward;
+    table->backward = table->backward ? backward : NULL;
+}
