@@ -2,7 +2,8 @@
 
 #include "harness/job.h"
 
-enum { START_SECONDS = 120 };
+/* For loading; and more for the first case, before which a compiler may have to warm up. */
+enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240 };
 
 static bool interrupted(GError **error) {
     return ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
@@ -111,7 +112,9 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
         return true;
     if (!muster(runner, ranks, error))
         return false;
-    const double seconds = runner->timeout ? runner->timeout : default_timeout(c);
+    const double seconds = runner->timeout
+                               ? runner->timeout
+                               : default_timeout(c) + (runner->warm ? 0 : FIRST_CASE_SECONDS);
     return !declares(&runner->crew.kernel, c, ranks, verdict) ||
            ac_attempt(&runner->crew, c, inputs, seconds, execution, verdict) || interrupted(error);
 }
@@ -125,5 +128,7 @@ bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
 
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
                        ac_verdict *verdict, GError **error) {
-    return try_case(runner, &inputs->c, inputs, execution, verdict, error);
+    const bool ok = try_case(runner, &inputs->c, inputs, execution, verdict, error);
+    runner->warm |= verdict->status != AC_SKIPPED;
+    return ok;
 }

@@ -15,6 +15,7 @@ typedef struct {
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
     ac_wire_hello kernel; /* what it says of itself, alone */
+    bool warm;            /* it has run a case */
     ac_crew crew;         /* the workers that are running now, if any */
 } ac_runner;
 

@@ -6,7 +6,7 @@ Each verdict is made by the attncheck command, in a process of its own. See docs
 from ._calls import Inconclusive, Reference, assert_attention, capture, reference
 from ._kernel import Decline, Kernel, Plan, kernel
 from ._native import VERSION as __version__
-from ._problem import Layout, Problem
+from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
 from ._suite import suite
 
@@ -15,6 +15,7 @@ __all__ = [
     "Inconclusive",
     "Kernel",
     "Layout",
+    "Mesh",
     "Plan",
     "Problem",
     "Reference",

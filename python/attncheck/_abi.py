@@ -32,11 +32,13 @@ DTYPES = {
 # Each in the order of its values or bits.
 CLASSES = ("exact", "flash", "prescaled", "eager")
 HABITS = ("flush16", "tf32", "bf16-products", "short-sum", "deferred")
+ORDERS = ("contiguous", "zigzag", "striped")
 LSE_BASES = (None, "e", "2")
 FEATURES = (
     *("causal", "window", "diagonal", "gqa", "dv", "strides", "inner-stride", "fp8"),
     *("output-dtype", "lengths", "packed", "paged", "segments", "chunk", "mask", "bias"),
     *("prebias", "dbias", "alibi", "softcap", "sinks", "dropout", "own-dropout", "descale"),
+    *("positions", "supplied", "per-rank", "self-sharding"),
 )
 
 
@@ -50,6 +52,16 @@ class Tensor(Structure):
         ("data", c_void_p),
         ("dtype", c_int),
         *_each(c_int64 * 4, "shape strides"),
+    ]
+
+
+class Mesh(Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        *_each(c_int32, "rank dp tp ring ulysses"),
+        ("order", c_int),
+        *_each(c_int32, "stripe replicated_kv"),
+        *_each(c_int64, "sq skv"),
     ]
 
 
@@ -72,7 +84,8 @@ class Problem(Structure):
         ("dropout", c_double),
         ("keep", POINTER(Tensor)),
         ("seed", c_uint64),
-        *_each(POINTER(Tensor), "q_descale k_descale v_descale"),
+        *_each(POINTER(Tensor), "q_descale k_descale v_descale q_positions kv_positions"),
+        ("mesh", POINTER(Mesh)),
     ]
 
 

@@ -17,12 +17,12 @@ AXES = {
     "page_table": (0, 3),
     **dict.fromkeys(("slopes", "sink", "dsink"), (1,)),
     **dict.fromkeys(("q_lengths", "kv_lengths", "diagonals", "q_starts", "kv_starts"), (0,)),
-    **dict.fromkeys(("q_segments", "kv_segments"), (0, 2)),
+    **dict.fromkeys(("q_segments", "kv_segments", "q_positions", "kv_positions"), (0, 2)),
     **dict.fromkeys(("q_descale", "k_descale", "v_descale"), (0, 1)),
 }
 TOKENS = ("q", "k", "v", "o", "do", "dq", "dk", "dv")
 RENAMED = {"dout": "do", "dvalue": "dv"}
-# How much of the poison at each end of a tensor is copied with it.
+# How much of the poison at each end of a tensor is copied with it: half of AC_GUARD_BYTES.
 GUARD = 1 << 14
 
 

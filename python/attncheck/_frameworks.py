@@ -1,5 +1,6 @@
 """Moves tensors between the worker's buffers and NumPy, PyTorch or JAX, and differentiates."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -124,7 +125,9 @@ class Torch(Strided):
         if self.device.type == "cuda":
             if not torch.cuda.is_available():
                 raise Decline(f"{self.version} finds no GPU")
-            torch.cuda.set_device(self.device.index or 0)
+            # Unless the device is numbered, the ranks of a host take its GPUs in turn.
+            own = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
+            torch.cuda.set_device(own if self.device.index is None else self.device.index)
             self.device_name = torch.cuda.get_device_name()
 
     def share(self, x: Any) -> Array:

@@ -9,10 +9,11 @@ from . import _abi
 from ._buffers import Buffer, buffers_of
 from ._frameworks import Arrays, Framework, Pullback
 from ._kernel import Decline, Kernel, Plan, dtype_name
-from ._problem import Array, Problem
+from ._problem import Array, Mesh, Problem
 
 GRADIENTS = ("dq", "dk", "dv", "dbias", "dprebias", "dsink")
 TABLES = ("diagonals", "q_lengths", "kv_lengths", "q_segments", "kv_segments", "mask")
+POSITIONS = ("q_positions", "kv_positions")
 SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed"
 
 
@@ -34,6 +35,12 @@ def named(result: Any, names: list[str]) -> Arrays:
     return dict(zip(names, values, strict=True))
 
 
+def mesh_of(raw: _abi.Mesh) -> Mesh:
+    values = {name: getattr(raw, name) for name in Mesh.__dataclass_fields__}
+    values["order"], values["replicated_kv"] = _abi.ORDERS[raw.order], bool(raw.replicated_kv)
+    return Mesh(**values)
+
+
 class Passes:
     def __init__(self, kernel: Kernel, framework: Framework) -> None:
         self.kernel, self.framework = kernel, framework
@@ -50,6 +57,7 @@ class Passes:
             features=frozenset(f for bit, f in enumerate(_abi.FEATURES) if raw.features >> bit & 1),
             device=self.kernel.device,
             options=self.kernel.options,
+            mesh=mesh_of(raw.mesh.contents) if raw.mesh else None,
             layouts={name: buffer.layout for name, buffer in buffers.items()},
         )
 
@@ -78,7 +86,9 @@ class Passes:
         inputs = {name: b for name, b in buffers.items() if b.address and name not in outputs}
         arrays = self.framework.load(inputs)
         extras = {name: x for name, x in arrays.items() if name in Problem.__dataclass_fields__}
-        tables = {name: np.array(inputs[name].bits()) for name in TABLES if name in inputs}
+        tables = {
+            name: np.array(inputs[name].bits()) for name in TABLES + POSITIONS if name in inputs
+        }
         if "mask" in tables:
             tables["mask"] = tables["mask"] != 0
         problem = self.describe(raw, buffers)

@@ -22,6 +22,22 @@ class Layout:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Mesh:
+    """ac_mesh of kernel.h."""
+
+    rank: int
+    dp: int
+    tp: int
+    ring: int
+    ulysses: int
+    order: str
+    stripe: int
+    replicated_kv: bool
+    sq: int  # of the whole problem
+    skv: int
+
+
+@dataclass(frozen=True, kw_only=True)
 class Problem:
     """ac_problem of kernel.h, which explains each field.
 
@@ -50,6 +66,7 @@ class Problem:
     device: str
     options: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(repr=False)  # of each input and output, by name
+    mesh: Mesh | None = None  # for a per-rank or self-sharding kernel
 
     mask: Array = None  # these three are [b, hq, sq, skv], where any axis may have size 1
     bias: Array = None
@@ -65,6 +82,8 @@ class Problem:
     page_table: Array = None  # [b, pages]
     q_segments: Array = None  # [b, sq]
     kv_segments: Array = None  # [b, skv]
+    q_positions: Array = None  # [b, sq]
+    kv_positions: Array = None  # [b, skv]
     q_descale: Array = None  # [b, hkv] or [1, 1]
     k_descale: Array = None
     v_descale: Array = None
@@ -80,8 +99,11 @@ class Problem:
         """
         if not self.features & MASKS:
             return None
+        if "per-rank" in self.features:
+            raise ValueError("a rank has only its own keys; make the mask from the positions")
         tables = self._tables
-        i, j = np.arange(self.sq)[:, None], np.arange(self.skv)
+        i = tables.get("q_positions", np.arange(self.sq)).reshape(-1, 1, self.sq, 1)
+        j = tables.get("kv_positions", np.arange(self.skv)).reshape(-1, 1, 1, self.skv)
         p = i + np.reshape(tables.get("diagonals", self.diagonal), (-1, 1, 1, 1))
         keep = np.ones(np.broadcast_shapes(p.shape, j.shape), bool)
         left, right = self.window

@@ -114,12 +114,14 @@ def suite(
     known_failures: FileName | None = None,
     timeout: float | None = None,
     python: FileName | None = None,
+    arguments: Iterable[str] = (),
 ) -> Callable[[Kernel | FileName], Any]:
     """Decorates a kernel, making it a pytest test for each case of a suite.
 
     The result must have a name that begins with `test`. In place of a kernel it takes whatever
-    `--kernel` does. The arguments are the flags of `attncheck run`, and the paths of suites,
-    kernels and known failures are relative to the file that calls this.
+    `--kernel` does. The other parameters are flags of `attncheck run`, and `arguments` is for the
+    rest, as in ["--merge=16"]. The paths of suites, kernels and known failures are relative to the
+    file that calls this.
     """
     caller = Path(sys._getframe(1).f_globals.get("__file__", "-")).absolute().parent
 
@@ -133,6 +135,8 @@ def suite(
     settings += flags("known-failures", [str(caller / known_failures)] if known_failures else [])
     settings += flags("timeout", [str(timeout)] if timeout else [])
     settings += flags("python", [os.path.expanduser(python)] if python else [])
+
+    settings += arguments
 
     def decorate(kernel: Kernel | FileName) -> Any:
         if not isinstance(kernel, Kernel | str | os.PathLike):

@@ -93,13 +93,16 @@ class Table:
 
     def open(self, pointer: Any) -> None:
         kernel, table = self.kernel, pointer.contents
+        is_rank = "ATTNCHECK_RANKS" in os.environ
         device, framework = kernel.device, FRAMEWORKS[kernel.framework](kernel.device)
-        if "open" in kernel.hooks:
+        if "open" in kernel.hooks and (is_rank or "per-rank" not in kernel.features):
             kernel.hooks["open"](kernel)
         kernel.settle()
         if kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework)
+        if "supplied" in kernel.features and not (kernel.lse and "backward" in kernel.hooks):
+            raise Decline("to declare supplied, it must return LSE and have a backward function")
         table.name = self.text("name", kernel.name)
         versions = filter(None, (kernel.version, framework.version))
         table.version = self.text("version", ", ".join(versions))
@@ -141,6 +144,8 @@ class Table:
             raise BadResult(f"it declined too late, which only `query` may: {error}") from None
 
     def backward(self, _: Any, problem: Any) -> None:
+        if self.held:
+            raise self.held
         self.passes.backward(problem.contents)
 
 

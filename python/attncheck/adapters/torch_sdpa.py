@@ -13,8 +13,8 @@ from torch.nn.functional import scaled_dot_product_attention
 import attncheck
 from attncheck import Decline, Kernel, Layout, Plan, Problem
 
-FEATURES = "causal window diagonal chunk segments mask bias gqa dv strides inner-stride"
-EXPLICIT = {"window", "diagonal", "chunk", "segments", "mask", "bias"}
+FEATURES = "causal window diagonal positions chunk segments mask bias gqa dv strides inner-stride"
+EXPLICIT = {"window", "diagonal", "positions", "chunk", "segments", "mask", "bias"}
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 NAMES = {
     "MATH": "math",
@@ -152,4 +152,5 @@ def expose_lse(kernel: Kernel) -> None:
     """On a CPU, calls the two operators that SDPA would, since it does not return their LSE."""
     if kernel.device.startswith("cpu"):
         kernel.function, kernel.lse, kernel.empty_lse = cpu_forward, "e", 0
+        kernel.features = [*kernel.features, "supplied"]
         kernel.backward(cpu_backward)
