@@ -113,9 +113,10 @@ static bool take_plan(attempt *a, int worker, const ac_plan *plan) {
 /* The harness adds up some gradients that the kernel has rounded: for each head, or each rank. */
 static void add_own_partials(const attempt *a) {
     int *partials = &a->verdict->accuracy.partials[AC_BACKWARD];
-    const int64_t own = a->c->layout == AC_LAYOUT_BROADCAST               ? a->c->hq
-                        : a->crew->ranks && ac_shard_sums_gradients(a->c) ? 2
-                                                                          : 0;
+    int64_t own = a->c->layout == AC_LAYOUT_BROADCAST ? a->c->hq : 0;
+    /* Parts that are added in fp32 err as two partial sums do, unless they are subnormal. */
+    if (a->crew->ranks && ac_shard_sums_gradients(a->c))
+        own = a->c->dtype == AC_FP16 ? a->count : 2;
     *partials = (int)MIN(*partials + own, AC_MAX_PARTIALS);
 }
 

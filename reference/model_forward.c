@@ -96,6 +96,8 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
 
         alike_terms += peers > 0;
         lost += p < 0x1p-22 ? MIN(p, 0x1p-24) : 0; /* too small to move an fp32 sum */
+        /* Light terms need only agree to within the sum's last bit to round the same way. */
+        lost += !peers && p >= 0x1p-22 && x > 0 && fabs(p - t->p[at - 1]) < 0x1p-24 ? 0x1p-25 : 0;
         mean_score +=
             p * (t->raw2 ? sqrt(t->raw2[at]) * ac_tile_factor(t->slope, at) : fabs(t->s[at]));
     }
@@ -105,6 +107,8 @@ static void forward_row(ac_model *m, const ac_tile *t, int64_t r, const ac_score
     merge_errors(m, t, r);
     if (rounding->eager)
         measure_grid(m, t, r);
+    /* After a heavy key the sum is at its full size, so equal terms each err by up to a whole u. */
+    alike_terms *= 1 + 2 / MAX(m->f->softmax[t->query + r].total, 1);
     query->sum_bias = ac_sum_bias(m, query->kept, alike_terms) + lost;
     query->var_norm = AC_R32 * (query->kept / 2 + 4 * lse * lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + var_total;

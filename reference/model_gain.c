@@ -26,8 +26,10 @@ static void add_query(means *sums, const ac_model *m, ac_slot slot, int64_t row,
     const ac_rounding *rounding = &m->rounding[pass];
     const ac_model_query *query = &m->queries[row];
     /* A row that rounding blurs, such as one masked by the lowest float, counts for nothing. */
+    const double plain = m->store[slot].r + rounding->rp;
+    /* In dV all rows add into the same elements, so a little noise does not keep one out. */
     const double weight =
-        1 / (m->store[slot].r + rounding->rp + query->var_norm + query->sum_a[pass]);
+        1 / ((slot == AC_DV ? MAX(plain, 1e-4) : plain) + query->var_norm + query->sum_a[pass]);
     /* Noise in the scores raises the mean of their exponentials. A large LSE is coarse, and a merge
      * that is too small to move it is lost. */
     const double bias = MIN(query->sum_a[pass], 1) +

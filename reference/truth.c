@@ -19,8 +19,14 @@ static void visit(void *visitor, const ac_tile *t, ac_side side) {
 static float *sigma_of(const budget *b, ac_slot slot) {
     const size_t count = ac_slot_count(b->model.c, slot);
     float *sigma = g_new(float, count);
+    const ac_format *format = ac_dtype_format(ac_slot_dtype(b->model.c, slot));
     for (size_t at = 0; at < count; at++) {
-        const double larger = MAX(sqrt(b->model.variance[slot][at]), b->twins.worst[slot][at]);
+        /* Equal elements are all stored with the same error, which can be 1.7 times its mean. */
+        const double x = b->model.f->out[slot].total[at];
+        const double stored =
+            fabs(x) < format->max ? 0.8 * fabs(ac_format_quantise(format, x) - x) : 0;
+        const double larger =
+            MAX(sqrt(b->model.variance[slot][at]), MAX(b->twins.worst[slot][at], stored));
         sigma[at] = (float)CLAMP(larger, AC_SIGMA_EXACT, FLT_MAX);
     }
     return sigma;

@@ -258,9 +258,12 @@ void sh_call_local(sh_job *job, const sh_call *call) {
     local l = {.job = job, .call = call};
     if (!describe(&l))
         return;
-    if (job->pass == SH_FORWARD && sh_merges_wide(job) && job->problem->q->dtype != AC_FP32) {
-        l.tensors[SH_O].dtype = AC_FP32;
-        l.problem.features |= AC_FEATURE_OUTPUT_DTYPE;
+    /* A partial O is not yet in the case's own output dtype. */
+    if (job->pass != SH_BACKWARD && sh_merges(job)) {
+        const ac_dtype input = job->problem->q->dtype;
+        l.tensors[SH_O].dtype = sh_merges_wide(job) ? AC_FP32 : input;
+        l.problem.features &= ~AC_FEATURE_OUTPUT_DTYPE;
+        l.problem.features |= l.tensors[SH_O].dtype != input ? AC_FEATURE_OUTPUT_DTYPE : 0;
     }
     ac_plan plan = {
         .size = sizeof plan, .forward_class = AC_CLASS_FLASH, .backward_class = AC_CLASS_FLASH};

@@ -43,20 +43,23 @@ static const char *backward(void *state, const ac_problem *problem) {
 }
 
 /* Parts that are each rounded once and then added in fp32 err as much as two partial sums do,
- * however many they are. In 16 bits, every call that adds to an element is a partial sum. */
+ * however many they are. In 16 bits, every call that adds to an element is a partial sum. So it is
+ * for fp16's subnormals, whose errors do not shrink with the parts. */
 static void add_partials(const sh_job *job, ac_plan *plan) {
     const ac_problem *p = job->problem;
     const ac_mesh *mesh = p->mesh;
     const int32_t runs = mesh->order == AC_ORDER_ZIGZAG && mesh->ring > 1 ? 2 : 1;
     const int32_t calls = (mesh->replicated_kv ? 1 : mesh->ring) * runs;
-    const int32_t partials = job->strategy->merge_16 && calls > 2 ? calls : 2;
     const bool copies = sh_share(job, SH_K) * mesh->ulysses != p->hkv;
+    const bool each = job->strategy->merge_16 || p->q->dtype == AC_FP16;
+    const int32_t partials = each && calls > 2 ? calls : 2;
     if (p->q->dtype == AC_FP32 && !p->dbias && !p->dprebias)
         return;
     if (sh_merges(job) && !sh_merges_wide(job))
         plan->forward_partials += partials;
     if (mesh->ring > 1 || copies || p->dbias || p->dprebias)
-        plan->backward_partials += partials;
+        plan->backward_partials +=
+            partials + (copies && p->q->dtype == AC_FP16 ? mesh->ulysses : 0);
 }
 
 static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {

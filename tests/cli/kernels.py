@@ -1,6 +1,7 @@
 """Python kernels for the tests, in NumPy."""
 
 import ctypes
+import json
 import os
 import sys
 import time
@@ -40,7 +41,8 @@ def plain(q, k, v, p):
 @plain.backward
 def gradients(q, k, v, o, lse, do, p):
     group = p.hq // p.hkv
-    w = weights(q, k, p)[0]
+    w, own = weights(q, k, p)
+    w = w * np.exp(own - np.nan_to_num(lse))[..., None]
     q32, o32, do32 = (x.astype(np.float32) for x in (q, o, do))
     k32, v32 = (np.repeat(x.astype(np.float32), group, axis=1) for x in (k, v))
     ds = w * (do32 @ v32.swapaxes(2, 3) - (do32 * o32).sum(-1, keepdims=True))
@@ -60,6 +62,29 @@ def gradients(q, k, v, o, lse, do, p):
 def tokens_first(q, k, v, p):
     print("strides", *(step // 2 for step in q.strides), np.may_share_memory(q, k))
     return attend(*(x.swapaxes(1, 2) for x in (q, k, v)), p)[0].swapaxes(1, 2)
+
+
+@attncheck.kernel("numpy", features=FEATURES + " positions supplied", lse="e", empty_lse=0)
+def resumable(q, k, v, p):
+    o, lse = attend(q, k, v, p)
+    return o, np.nan_to_num(lse, neginf=0)
+
+
+resumable.backward(gradients)
+
+
+@attncheck.kernel("numpy", features="per-rank lengths packed")
+def shows_shard(q, k, v, p):
+    names = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR")
+    shown = {
+        "positions": " ".join(map(str, p.q_positions.flat)),
+        "first": float(q.flat[0]),
+        "elements": q.size,
+        "environment": [os.environ[name] for name in names],
+    }
+    with open(f"rank{p.mesh.rank}.json", "w") as file:
+        json.dump(shown, file)
+    return q
 
 
 KEPT = []

@@ -195,6 +195,7 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
             "dtype=fp16,hq=2,sq=368,skv=16,d=1,sinks=1,fill=sumloss,seed=566",
         ),
         ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
+        ("", "dtype=fp32,b=2,sq=48,skv=79,d=1,align=br,fill=dominant,seed=23"),
         (
             "eager=1",
             "dtype=bf16,b=2,hq=2,sq=16,skv=264,d=64,causal=1,align=br,softcap=50,sinks=1,fill=negative,seed=872",
@@ -213,6 +214,20 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
 def test_shared_errors_of_features_stay_well_inside_the_gates(tool, options, case):
     outcome = tool.run("cpu", "--case", case, *(f"--opt={option}" for option in options.split()))
     assert all(t["max_z"] < 5 and t["rms"] < 1.2 for t in outcome.tensors.values())
+
+
+# A plain loop has no other noise to hide these.
+@pytest.mark.parametrize(
+    "case",
+    [
+        "dtype=fp16,hq=2,sq=288,d=1,grad=0,fill=dominant,seed=989",
+        "dtype=bf16,b=3,sq=255,d=32,dv=49,fill=probe,seed=398",
+        "dtype=fp32,hq=3,hkv=1,sq=225,d=32,scale=1,causal=1,fill=runs,seed=266",
+        "dtype=fp16,b=2,hq=2,hkv=1,sq=387,d=1,fill=overflow,seed=616",
+    ],
+)
+def test_shared_errors_of_class_exact_pass(tool, case):
+    assert tool.run("example", "--case", case).cases[0]["status"] == "passed"
 
 
 @pytest.mark.parametrize(

@@ -135,7 +135,7 @@ def test_a_bad_option_is_named(tool, option, status, text):
     ("spec", "status", "text"),
     [
         (f"{KERNELS}", 2, "kernels.py:name"),
-        (f"{KERNELS}:absent", 3, "its kernels are: plain, tokens_first, unruly"),
+        (f"{KERNELS}:absent", 3, "its kernels are: plain, tokens_first, resumable"),
         (f"{KERNELS}:undecorated", 3, "not decorated"),
         ("absent.py:f", 3, "there is no file"),
         ("broken.py:f", 3, "unknown feature 'casual'"),

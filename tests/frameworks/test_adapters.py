@@ -72,6 +72,27 @@ def test_without_a_gpu_nothing_is_tested(tool, kernel):
     assert re.search("finds no GPU|no device 'cuda'", outcome.err)
 
 
+def test_flash_runs_inside_the_ring(tool):
+    meshes = (
+        "--filter=ring=2,ulysses=1,dp=1",
+        "--group=meshes",
+        "--group=windows",
+        "--group=cross",
+    )
+    outcome = tool.run("torch:flash", "--opt=blocks=1", "--suite=sharded", *meshes)
+    assert outcome.out.endswith("9 passed, 0 failed, 0 skipped\n")
+
+
+@pytest.mark.parametrize("example", ["torch_distributed", "jax_shard_map"])
+def test_the_sharded_examples_pass(tool, example):
+    case = "--case=dtype=bf16,b=2,hq=8,hkv=2,sq=99,skv=130,d=16,causal=1,align=br,ring=2,"
+    meshes = ["ulysses=4", "dp=2,tp=2"] if "jax" in example else ["ulysses=2,order=zigzag", "dp=2"]
+    outcome = tool.run(
+        f"{ROOT}/python/examples/{example}.py:attention", *(case + m for m in meshes)
+    )
+    assert outcome.out.endswith("2 passed, 0 failed, 0 skipped\n")
+
+
 def test_the_triton_example_passes_in_the_interpreter(tool):
     tool.env["TRITON_INTERPRET"] = "1"
     kernel = f"{ROOT}/python/examples/triton_attention.py:attention"

@@ -1,5 +1,6 @@
 /* The cpu kernel with bad conduct, for the harness's tests. --opt do=WHAT chooses it; it strikes on
- * problems with sq = 13, so that the cases around show whether the run went on. */
+ * problems with sq = 13, so that the cases around show whether the run went on. Among ranks, it
+ * strikes on rank 1. */
 #include "cpu.h"
 
 #include <fenv.h>
@@ -14,6 +15,11 @@ static bool does(const char *name) {
     return !strcmp(what, name);
 }
 
+static bool strikes(const ac_problem *p) {
+    const char *rank = getenv("RANK");
+    return p->sq == 13 && (!rank || !strcmp(rank, "1"));
+}
+
 static const char *configure(ac_kernel *self, const ac_option *option) {
     if (strcmp(option->key, "do") != 0)
         return cpu_configure(self, option);
@@ -26,6 +32,8 @@ static const char *configure(ac_kernel *self, const ac_option *option) {
         self->features = 0;
     if (does("no-strides"))
         self->features &= ~AC_FEATURE_STRIDES;
+    if (does("not-supplied"))
+        self->features &= ~(AC_FEATURE_SUPPLIED | AC_FEATURE_POSITIONS);
     if (does("no-dbias"))
         self->features &= ~AC_FEATURE_DBIAS;
     if (does("no-mask-report"))
@@ -53,7 +61,7 @@ static const char *query(void *state, const ac_problem *p, ac_plan *plan) {
         plan->forward_class = plan->backward_class = AC_CLASS_EXACT;
     if (does("narrow") && p->d > 32)
         return "d is over 32";
-    if (p->sq != 13)
+    if (!strikes(p))
         return NULL;
     if (does("crash-in-query"))
         abort();
@@ -74,6 +82,8 @@ static void change_lse(const ac_problem *p) {
 static void misbehave(void *state, const ac_problem *p) {
     if (does("crash"))
         raise(SIGILL);
+    if (does("stop"))
+        raise(SIGSTOP);
     if (does("exit"))
         exit(0);
     if (does("hang") || does("hang-with-child")) {
@@ -113,9 +123,9 @@ static void misbehave(void *state, const ac_problem *p) {
 static const char *forward(void *state, const ac_problem *p) {
     if (does("no-features") && p->q->strides[2] != p->d)
         return "it was given strides";
-    if (p->sq == 13 && does("error"))
+    if (strikes(p) && does("error"))
         return "out of registers";
-    if (p->sq == 13 && does("write-nothing"))
+    if (strikes(p) && does("write-nothing"))
         return NULL;
     ac_problem seen = *p;
     seen.diagonal += does("mask-off-by-one");
@@ -124,16 +134,16 @@ static const char *forward(void *state, const ac_problem *p) {
     cpu_forward(state, &seen);
     if (does("other-lse") || does("undeclared-lse"))
         change_lse(p);
-    if (p->sq == 13)
+    if (strikes(p))
         misbehave(state, p);
     return NULL;
 }
 
 static const char *backward(void *state, const ac_problem *p) {
     cpu_backward(state, p);
-    if (p->sq == 13 && does("crash-in-backward"))
+    if (strikes(p) && does("crash-in-backward"))
         abort();
-    if (p->sq == 13 && does("change-o-in-backward"))
+    if (strikes(p) && does("change-o-in-backward"))
         ac_store(p->o, 0, 0, 0, 0, 99);
     for (int64_t n = 0; does("zero-dq") && n < p->b * p->hq * p->sq * p->d; n++)
         ac_store(p->dq, n / p->d / p->sq / p->hq, n / p->d / p->sq % p->hq, n / p->d % p->sq,
