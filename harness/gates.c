@@ -75,7 +75,7 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
     const double *expected = truth->value[slot];
     const float *sigma = truth->sigma[slot];
     *m = (ac_measure){.has_gain = (slot == AC_O || slot == AC_DV) && unit > 0x1p-24};
-    double squares = 0, live = 0;
+    double squares = 0, live = 0, errors = 0, truths = 0;
     slope_sums sums = {0};
     for (size_t at = 0, count = ac_shape_count(shape); at < count;) {
         double a = 0, w = 0;
@@ -91,6 +91,8 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
                 continue;
             const double x = expected[at] / sigma[at];
             squares += z * z;
+            errors += z * sigma[at] * z * sigma[at];
+            truths += expected[at] * expected[at];
             live++;
             a += z * x;
             w += x * x;
@@ -99,6 +101,7 @@ static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_s
             (slope_sums){sums.a + a, sums.w + w, sums.aa + a * a, sums.aw + a * w, sums.ww + w * w};
     }
     m->rms = sqrt(squares / MAX(live, 1));
+    m->relative_error = errors ? sqrt(errors / truths) : 0;
     m->rms_limit = MAX(1.5, 1 + 3 / sqrt(MAX(MIN(live, truth->live_rows[slot]), 1)));
     if (m->has_gain)
         measure_gain(m, &sums, truth->slack[slot], unit, live);

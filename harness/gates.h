@@ -20,6 +20,7 @@ typedef struct {
     bool has_gain;
     size_t nonfinite, over; /* how many elements fail the first gate, and the second */
     double max_z, rms, rms_limit;
+    double relative_error; /* of the whole tensor, in the 2-norm; it decides nothing */
 
     double gain, gain_limit; /* in units of roundoff; the limit includes what rounding explains */
     double gain_t;

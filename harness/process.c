@@ -1,6 +1,7 @@
 #include "harness/process.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -38,9 +39,14 @@ bool ac_process_start(ac_process *p, char **argv, GError **error) {
 
 bool ac_process_launch(ac_process *p, char **argv, char **environment, int count, GError **error) {
     g_autoptr(GError) trouble = NULL;
-    if (!g_spawn_async_with_fds(
-            NULL, argv, environment, G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate,
-            GINT_TO_POINTER(SIGTERM), &p->pid, -1, STDERR_FILENO, -1, &trouble)) {
+    /* GLib closes the descriptor that it is given, so that cannot be standard error itself. */
+    const int output = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
+    const bool started = g_spawn_async_with_fds(
+        NULL, argv, environment, G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate,
+        GINT_TO_POINTER(SIGTERM), &p->pid, -1, output, -1, &trouble);
+    if (output >= 0)
+        close(output);
+    if (!started) {
         p->pid = 0;
         return ac_fail(error, AC_EXIT_UNTESTED, "cannot start ranks: %s", trouble->message);
     }

@@ -86,6 +86,7 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slo
         (json_int_t)ac_slot_count(c, slot), "nonfinite", (json_int_t)m->nonfinite, "over",
         (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit", AC_MAX_Z, "rms",
         ac_json_real(m->rms), "rms_limit", m->rms_limit, "worst", worst_element(c, slot, m));
+    json_object_set_new(tensor, "relative_error", ac_json_real(m->relative_error));
     if (m->has_gain)
         json_object_update_new(tensor, json_pack("{so so so}", "gain", ac_json_real(m->gain),
                                                  "gain_limit", ac_json_real(m->gain_limit),

@@ -186,8 +186,8 @@ class Jax(Framework):
         self.on_host = self.device.platform == "cpu"
 
     def send(self, x: Any) -> Array:
-        # JAX may share a NumPy array's memory.
-        return self.jax.device_put(x.copy(), self.device)
+        # JAX may share a NumPy array's memory. An array that names no device is free to be sharded.
+        return self.jax.device_put(x.copy())
 
     def load(self, buffers: Mapping[str, Buffer]) -> Arrays:
         return {

@@ -51,12 +51,11 @@ def test_merging_in_16_bits_errs_more_and_declares_it(tool):
     def run(merge):
         case = "dtype=bf16,sq=256,d=32,fill=uniform,ring=8"
         (record,) = tool.run("cpu", "--case", case, "--merge", merge, "--reruns", "0").cases
-        worst = record["tensors"]["o"]["worst"]
         partials = [each["partials"] for each in record["passes"].values()]
-        return abs(worst["got"] - worst["expected"]), partials
+        return record["tensors"]["o"]["relative_error"], partials
 
     (wide, few), (narrow, many) = run("fp32"), run("16")
-    assert narrow > 2 * wide and (few, many) == ([0, 2], [8, 8])
+    assert 1e-3 < wide < 3e-3 and narrow > 1.5 * wide and (few, many) == ([0, 2], [8, 8])
 
 
 def test_sharded_cases_share_the_unsharded_golden(tool, tmp_path):
