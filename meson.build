@@ -64,7 +64,8 @@ executable('attncheck',
   c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
   dependencies: core, kwargs: bundled)
 
-worker_sources = files('harness/worker/buffer.c', 'harness/worker/plugin.c', 'harness/worker/serve.c')
+worker_sources = files('harness/worker/buffer.c', 'harness/worker/mirror.c',
+  'harness/worker/plugin.c', 'harness/worker/serve.c')
 worker = bundled + {'include_directories': internal, 'dependencies': [libm, dependency('dl')]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
 executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)

@@ -38,13 +38,13 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     static const char *const bases[] = {NULL, "e", "2"};
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
-    return json_pack("{so so so so so so so sb sb sb ss? so}", "spec", ac_json_text(spec), "name",
-                     ac_json_text(k->name), "version", ac_json_text(k->version), "device",
-                     ac_json_text(k->device), "sha256", file_sha256(runner->source), "options",
-                     text_list(runner->options), "features", text_list(features), "deterministic",
-                     k->deterministic, "batch_invariant", k->batch_invariant, "backward",
-                     k->has_backward, "lse_base", bases[k->lse_base], "empty_lse",
-                     ac_json_real(k->empty_lse));
+    return json_pack("{sb so so so so so so so sb sb sb ss? so}", "emulated", k->emulated, "spec",
+                     ac_json_text(spec), "name", ac_json_text(k->name), "version",
+                     ac_json_text(k->version), "device", ac_json_text(k->device), "sha256",
+                     file_sha256(runner->source), "options", text_list(runner->options), "features",
+                     text_list(features), "deterministic", k->deterministic, "batch_invariant",
+                     k->batch_invariant, "backward", k->has_backward, "lse_base",
+                     bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse));
 }
 
 static json_t *index_of(ac_shape at, ac_slot slot) {

@@ -18,6 +18,9 @@
 /* A report has room for a traceback. */
 enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 36 };
 
+/* How much is mapped on each side of a row that is far from the rest. */
+enum { AC_ROW_GUARD = 1 << 10 };
+
 /* The pass of a tensor that `query` sees. */
 enum { AC_WIRE_QUERY = -1 };
 
@@ -42,7 +45,7 @@ typedef struct {
     ac_hello_status status;
     char message[AC_WIRE_REPORT], name[AC_WIRE_TEXT], version[AC_WIRE_TEXT], device[AC_WIRE_TEXT];
     uint64_t features;
-    int32_t deterministic, batch_invariant, recovers, has_backward;
+    int32_t deterministic, batch_invariant, recovers, emulated, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
 } ac_wire_hello;

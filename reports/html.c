@@ -37,7 +37,7 @@ void ac_format_html(const json_t *results, GString *text) {
                           : !json_is_true(json_object_get(results, "complete")) ? "incomplete"
                           : ac_summary_count(summary, "passed")                 ? "passed"
                                                                                 : "nothing tested";
-    const char *title = ac_record_text(results, "title");
+    g_autofree char *title = ac_summary_title(results);
     g_autoptr(GString) overview = g_string_new(NULL);
     ac_summary_describe(results, overview);
     g_string_append_printf(text,

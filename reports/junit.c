@@ -35,13 +35,13 @@ void ac_format_junit(const json_t *results, GString *text) {
     const json_t *records = json_object_get(results, "cases");
     /* A CI page that reads only this file must not show a run that was cut short as green. */
     const size_t errors = !json_is_true(json_object_get(results, "complete"));
+    g_autofree char *title = ac_summary_title(results);
     g_string_append(text, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     ac_append_markup(text,
                      "  <testsuite name=\"%s\" tests=\"%zu\" failures=\"%zu\" errors=\"%zu\" "
                      "skipped=\"%zu\">\n",
-                     ac_record_text(results, "title"), json_array_size(records) + errors,
-                     ac_summary_count(summary, "failed"), errors,
-                     ac_summary_count(summary, "skipped"));
+                     title, json_array_size(records) + errors, ac_summary_count(summary, "failed"),
+                     errors, ac_summary_count(summary, "skipped"));
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (records, index, record)

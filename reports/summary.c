@@ -63,6 +63,15 @@ size_t ac_summary_count(const json_t *summary, const char *status) {
     return (size_t)json_integer_value(json_object_get(summary, status));
 }
 
+static bool is_emulated(const json_t *results) {
+    return json_is_true(json_object_get(json_object_get(results, "kernel"), "emulated"));
+}
+
+char *ac_summary_title(const json_t *results) {
+    return g_strconcat(ac_record_text(results, "title"), is_emulated(results) ? " (emulated)" : "",
+                       NULL);
+}
+
 static void describe_tally(const json_t *summary, const char *key, const char *heading,
                            GString *text) {
     json_t *counts = json_object_get(summary, key), *count = NULL;
@@ -81,6 +90,12 @@ void ac_summary_describe(const json_t *results, GString *text) {
     json_t *count = NULL;
     json_object_foreach (json_object_get(summary, "skips"), reason, count)
         g_string_append_printf(text, "skipped %.0f: %s\n", json_number_value(count), reason);
+    const json_t *kernel = json_object_get(results, "kernel");
+    if (is_emulated(results))
+        g_string_append_printf(text, "EMULATED, not run on hardware: %s\n",
+                               ac_record_text(kernel, "device"));
+    else if (*ac_record_text(kernel, "device"))
+        g_string_append_printf(text, "device: %s\n", ac_record_text(kernel, "device"));
     describe_tally(summary, "paths", "paths taken: ", text);
     describe_tally(summary, "declared", "judged as: ", text);
     describe_tally(summary, "tightest", "tightest class met: ", text);

@@ -35,7 +35,7 @@ quietly() {
 build() {
   local folder=$1 again=()
   shift
-  need gcc libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
+  need gcc g++ libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
     libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev libxxhash-dev libyaml-dev openmpi-bin
   echo "building in $folder/" >&2
   [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)

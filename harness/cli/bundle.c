@@ -1,20 +1,28 @@
 #include "harness/cli/bundle.h"
 
 const ac_bundled_kernel ac_bundled_kernels[] = {
-    {"example", "a plain loop, to copy when you write a plugin", NULL},
-    {"cpu", "tiled online softmax that rounds as FlashAttention does", NULL},
-    {"torch:flash", "PyTorch's SDPA, flash backend", "torch_sdpa.py:flash"},
-    {"torch:math", "PyTorch's SDPA, math backend", "torch_sdpa.py:math"},
+    {"example", "a plain loop, to copy when you write a plugin", NULL, NULL},
+    {"cpu", "tiled online softmax that rounds as FlashAttention does", NULL, NULL},
+    {"cuda", "tiled attention on an NVIDIA GPU", .needs = "the CUDA toolkit"},
+    {"hip", "the same source on an AMD GPU", .needs = "hipcc"},
+    {"cuda-emu", "cuda, emulated on the CPU", .needs = "g++"},
+    {"hip-emu", "hip, emulated on the CPU", .needs = "g++"},
+    {"torch:flash", "PyTorch's SDPA, flash backend", .adapter = "torch_sdpa.py:flash"},
+    {"torch:math", "PyTorch's SDPA, math backend", .adapter = "torch_sdpa.py:math"},
     {"torch:efficient", "PyTorch's SDPA, memory-efficient backend (GPU)",
-     "torch_sdpa.py:efficient"},
-    {"torch:cudnn", "PyTorch's SDPA, cuDNN backend (GPU)", "torch_sdpa.py:cudnn"},
-    {"torch:auto", "PyTorch's SDPA, with the backend that it chooses", "torch_sdpa.py:auto"},
-    {"torch:flex", "PyTorch's FlexAttention", "torch_flex.py:flex"},
-    {"torch:eager", "matmul, softmax and matmul, as models write them", "torch_eager.py:eager"},
-    {"jax:nn", "jax.nn.dot_product_attention", "jax_nn.py:nn"},
-    {"jax:splash", "JAX's splash attention for TPUs; interpreted on a CPU", "jax_splash.py:splash"},
-    {"jax:pallas", "JAX's Pallas attention for GPUs; interpreted on a CPU", "jax_pallas.py:pallas"},
-    {"onnxruntime", "ONNX Runtime's Attention operator", "onnx_attention.py:attention"},
+     .adapter = "torch_sdpa.py:efficient"},
+    {"torch:cudnn", "PyTorch's SDPA, cuDNN backend (GPU)", .adapter = "torch_sdpa.py:cudnn"},
+    {"torch:auto", "PyTorch's SDPA, with the backend that it chooses",
+     .adapter = "torch_sdpa.py:auto"},
+    {"torch:flex", "PyTorch's FlexAttention", .adapter = "torch_flex.py:flex"},
+    {"torch:eager", "matmul, softmax and matmul, as models write them",
+     .adapter = "torch_eager.py:eager"},
+    {"jax:nn", "jax.nn.dot_product_attention", .adapter = "jax_nn.py:nn"},
+    {"jax:splash", "JAX's splash attention for TPUs; interpreted on a CPU",
+     .adapter = "jax_splash.py:splash"},
+    {"jax:pallas", "JAX's Pallas attention for GPUs; interpreted on a CPU",
+     .adapter = "jax_pallas.py:pallas"},
+    {"onnxruntime", "ONNX Runtime's Attention operator", .adapter = "onnx_attention.py:attention"},
     {0},
 };
 
@@ -69,10 +77,18 @@ char *ac_bundle_find_kernel(const char *spec, GError **error) {
                               g_str_has_prefix(spec, AC_SHARDING_FAULT) ? "cpu" : "faults", ".so");
     if (is_path(spec))
         return g_canonicalize_filename(spec, NULL);
-    for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++)
-        if (!strcmp(spec, k->name))
-            return k->adapter ? ac_bundle_path(AC_PYTHON_PACKAGE, "adapters/", k->adapter)
-                              : ac_bundle_path("kernels/", spec, ".so");
+    for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++) {
+        if (strcmp(spec, k->name) != 0)
+            continue;
+        if (k->adapter)
+            return ac_bundle_path(AC_PYTHON_PACKAGE, "adapters/", k->adapter);
+        g_autofree char *path = ac_bundle_path(k->needs ? "kernels/gpu/" : "kernels/", spec, ".so");
+        if (!k->needs || g_file_test(path, G_FILE_TEST_EXISTS))
+            return g_steal_pointer(&path);
+        ac_fail(error, AC_EXIT_UNTESTED, "%s was not built: install %s, and build attncheck again",
+                spec, k->needs);
+        return NULL;
+    }
     ac_fail(error, AC_EXIT_USAGE,
             "no kernel is called '%s'; give the path of a .so or file.py:name, or see `attncheck "
             "kernels`",

@@ -6,6 +6,7 @@
 typedef struct {
     const char *name, *description;
     const char *adapter; /* file.py:name in the Python package; NULL for a plugin */
+    const char *needs;   /* to be built, if it may not have been */
 } ac_bundled_kernel;
 
 /* Ends with a NULL name. */

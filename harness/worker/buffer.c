@@ -8,8 +8,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Poison at each end; poison beside a row that is far from the rest; no access beyond the ends. */
-enum { END_GUARD = AC_GUARD_BYTES, ROW_GUARD = 1 << 10, FENCE = 1 << 24 };
+/* Poison at each end; no access beyond the ends. */
+enum { END_GUARD = AC_GUARD_BYTES, FENCE = 1 << 24 };
 
 static ac_shape shape_of(const ac_wire_tensor *spec) {
     const int64_t *n = spec->tensor.shape;
@@ -59,7 +59,7 @@ static bool find_extents(ac_buffer *buffer) {
             ((width - 1) * (size_t)spec->tensor.strides[3] + 1) * (size_t)spec->element_bytes;
         for (size_t first = 0; spec->owner == buffer->owner && first < count; first += width) {
             const size_t at = position(spec, first);
-            add_extent(buffer, at - ROW_GUARD, at + span + ROW_GUARD, page);
+            add_extent(buffer, at - AC_ROW_GUARD, at + span + AC_ROW_GUARD, page);
             last = at + span > last ? at + span : last;
         }
     }

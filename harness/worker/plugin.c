@@ -60,12 +60,14 @@ static const char *start(ac_kernel *kernel, char ***options, ac_wire_hello *hell
     return kernel->open ? kernel->open(kernel) : NULL;
 }
 
-void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
-                    ac_wire_hello *hello) {
+void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const char *source,
+                    char **options, ac_wire_hello *hello) {
     *kernel = (ac_kernel){0};
     hello->status = AC_HELLO_UNAVAILABLE;
     const char *trouble = load(kernel, source);
     trouble = trouble ? trouble : start(kernel, &options, hello);
+    if (!trouble && kernel->runtime)
+        ac_mirror_wrap(kernel, mirror);
     if (!trouble && *options) {
         trouble = wrap(kernel, options[1]);
         options += 2;
@@ -91,6 +93,7 @@ void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char
     hello->deterministic = kernel->deterministic;
     hello->batch_invariant = kernel->batch_invariant;
     hello->recovers = kernel->recovers;
+    hello->emulated = kernel->emulated;
     hello->has_backward = kernel->backward != NULL;
     hello->lse_base = kernel->lse_base;
     hello->empty_lse = kernel->empty_lse;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/wire.h"
+#include "harness/worker/mirror.h"
 
 /* Fills in a table that is all zero, or says why it cannot. */
 typedef const char *ac_loader(ac_kernel *kernel, const char *source);
@@ -10,9 +11,10 @@ typedef const char *ac_loader(ac_kernel *kernel, const char *source);
 ac_loader ac_plugin_load;
 
 /* `options` are key=value, NULL-terminated, and are split in place. They may go on with `--`, the
- * path of a sharded strategy to wrap the kernel in, and its options. `hello` says how it went. */
-void ac_plugin_open(ac_kernel *kernel, ac_loader *load, const char *source, char **options,
-                    ac_wire_hello *hello);
+ * path of a sharded strategy to wrap the kernel in, and its options. A device's kernel is
+ * given `mirror`. `hello` says how it went. */
+void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const char *source,
+                    char **options, ac_wire_hello *hello);
 
 /* Copies a kernel's string, which may be NULL, into a message's field. */
 void ac_plugin_text(char *field, const char *text);

@@ -14,6 +14,7 @@ typedef struct {
     int in, out;
     pid_t pid;
     ac_kernel kernel;
+    ac_mirror mirror;
     fenv_t environment; /* as `open` left it */
 } worker;
 
@@ -150,7 +151,7 @@ static bool run_pass(const worker *w, task *t, int pass) {
     const ac_problem *problem = show(t, pass);
     const double start = now();
     const char *trouble = (pass ? w->kernel.backward : w->kernel.forward)(w->kernel.state, problem);
-    reply.seconds = now() - start;
+    reply.seconds = w->kernel.state == &w->mirror ? w->mirror.seconds : now() - start;
     fflush(NULL);
 
     size_t bytes = 0;
@@ -202,7 +203,7 @@ int ac_worker_serve(ac_loader *load, const char *source, char **options) {
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     ac_wire_hello hello = {.magic = AC_WIRE_MAGIC};
-    ac_plugin_open(&w.kernel, load, source, options, &hello);
+    ac_plugin_open(&w.kernel, &w.mirror, load, source, options, &hello);
     fegetenv(&w.environment);
     send(&w, &hello, sizeof hello);
     if (hello.status != AC_HELLO_READY)

@@ -200,7 +200,18 @@ typedef struct {
 
 typedef enum { AC_LSE_NONE, AC_LSE_NATURAL, AC_LSE_BASE2 } ac_lse_base;
 
-/* Each function returns NULL on success, and otherwise a sentence that says why not. */
+/* How the worker reaches a device's memory. device.h has one for CUDA and for HIP. Its functions,
+ * and the table's, return NULL on success, and otherwise a sentence that says why not. */
+typedef struct {
+    size_t size;
+    const char *(*allocate)(size_t bytes, void **memory); /* aligned to 256 bytes */
+    void (*release)(void *memory);
+    const char *(*copy)(void *to, const void *from, size_t bytes, int32_t to_device);
+    /* Before and after each pass. `finish` waits for its work, and gives the time that it took. */
+    const char *(*begin)(void);
+    const char *(*finish)(double *seconds);
+} ac_runtime;
+
 typedef struct ac_kernel {
     size_t size;
     const char *name, *version;
@@ -229,6 +240,12 @@ typedef struct ac_kernel {
 
     /* It is fit to go on after it returns an error. Otherwise its worker is then replaced. */
     int32_t recovers;
+    /* What runs is not the device itself. Reports say so. */
+    int32_t emulated;
+    /* Optional; `open` may set it. In `forward` and `backward`, every tensor's data and the
+     * workspace are then in the device's memory. The tables that `query` sees are still the host's.
+     */
+    const ac_runtime *runtime;
 } ac_kernel;
 
 /* The plugin's one exported symbol. */

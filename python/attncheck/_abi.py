@@ -127,5 +127,6 @@ Kernel._fields_ = [
     ("close", c_void_p),
     ("query", Query),
     *_each(Pass, "forward backward"),
-    ("recovers", c_int32),
+    *_each(c_int32, "recovers emulated"),
+    ("runtime", c_void_p),
 ]

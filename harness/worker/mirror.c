@@ -1,0 +1,189 @@
+#include "harness/worker/mirror.h"
+
+#include "base/shape.h"
+#include "harness/wire.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#define FIELD(name) offsetof(ac_problem, name)
+
+static const size_t fields[] = {
+    FIELD(q),           FIELD(k),           FIELD(v),         FIELD(o),         FIELD(lse),
+    FIELD(dout),        FIELD(dq),          FIELD(dk),        FIELD(dvalue),    FIELD(q_lengths),
+    FIELD(kv_lengths),  FIELD(diagonals),   FIELD(q_starts),  FIELD(kv_starts), FIELD(page_table),
+    FIELD(q_segments),  FIELD(kv_segments), FIELD(mask),      FIELD(bias),      FIELD(prebias),
+    FIELD(dbias),       FIELD(dprebias),    FIELD(slopes),    FIELD(sink),      FIELD(dsink),
+    FIELD(keep),        FIELD(q_descale),   FIELD(k_descale), FIELD(v_descale), FIELD(q_positions),
+    FIELD(kv_positions)};
+
+/* The workspace is one more tensor. */
+enum { WORKSPACE = sizeof fields / sizeof *fields, COUNT };
+
+/* A stretch of host memory, and its twin. Tensors whose guards touch share one. */
+typedef struct {
+    char *begin, *end;
+    char *twin;
+    const ac_tensor *sparse; /* if set, only the neighbourhoods of its rows are mapped */
+} region;
+
+typedef struct {
+    ac_problem problem;
+    ac_tensor host[COUNT], twins[COUNT];
+    region regions[COUNT];
+    int region_count;
+} reflection;
+
+static int64_t width_of(const ac_tensor *t) {
+    const ac_dtype dtype = t->dtype;
+    return dtype == AC_FP32 || dtype == AC_INT32 ? 4 : dtype == AC_FP16 || dtype == AC_BF16 ? 2 : 1;
+}
+
+static int64_t span_of(const ac_tensor *t) {
+    const int64_t *n = t->shape;
+    return (ac_offset(t, n[0] - 1, n[1] - 1, n[2] - 1, n[3] - 1) + 1) * width_of(t);
+}
+
+static void reflect_problem(reflection *r, const ac_problem *problem, size_t workspace_bytes) {
+    *r = (reflection){.problem = *problem};
+    for (int i = 0; i < WORKSPACE; i++) {
+        const ac_tensor **field = (const ac_tensor **)((char *)&r->problem + fields[i]);
+        if (*field) {
+            r->host[i] = r->twins[i] = **field;
+            *field = &r->twins[i];
+        }
+    }
+    if (workspace_bytes)
+        r->host[WORKSPACE] = (ac_tensor){sizeof(ac_tensor),
+                                         problem->workspace,
+                                         AC_BOOL,
+                                         {1, 1, 1, (int64_t)workspace_bytes},
+                                         {0, 0, 0, 1}};
+}
+
+static void add_region(reflection *r, const ac_tensor *t) {
+    const int64_t *n = t->shape, span = span_of(t);
+    /* It begins on a boundary, so that the twin keeps each tensor's alignment. */
+    char *begin = (char *)t->data - AC_GUARD_BYTES;
+    region own = {begin + -(uintptr_t)begin % 256, (char *)t->data + span + AC_GUARD_BYTES, NULL,
+                  span > INT32_MAX && span / 256 > n[0] * n[1] * n[2] * n[3] ? t : NULL};
+    for (int i = r->region_count - 1; i >= 0; i--) {
+        const region other = r->regions[i];
+        if (other.begin >= own.end || own.begin >= other.end)
+            continue;
+        own.begin = other.begin < own.begin ? other.begin : own.begin;
+        own.end = other.end > own.end ? other.end : own.end;
+        r->regions[i] = r->regions[--r->region_count];
+    }
+    r->regions[r->region_count++] = own;
+}
+
+static const char *copy_part(const ac_runtime *runtime, const region *r, char *begin, char *end,
+                             bool to_device) {
+    char *twin = r->twin + (begin - r->begin);
+    return runtime->copy(to_device ? twin : begin, to_device ? begin : twin, (size_t)(end - begin),
+                         to_device);
+}
+
+static const char *copy_region(const ac_runtime *runtime, const region *r, bool to_device) {
+    const ac_tensor *t = r->sparse;
+    if (!t)
+        return copy_part(runtime, r, r->begin, r->end, to_device);
+    const ac_shape rows = {{t->shape[0], t->shape[1], t->shape[2], 1}};
+    const int64_t bytes = ((t->shape[3] - 1) * t->strides[3] + 1) * width_of(t);
+    const char *trouble = NULL;
+    for (size_t row = 0; !trouble && row < ac_shape_count(rows); row++) {
+        const ac_shape at = ac_shape_index(rows, row);
+        char *first = (char *)t->data + ac_offset(t, at.n[0], at.n[1], at.n[2], 0) * width_of(t);
+        trouble =
+            copy_part(runtime, r, first - AC_ROW_GUARD, first + bytes + AC_ROW_GUARD, to_device);
+    }
+    return trouble;
+}
+
+static const char *send_to_device(const ac_runtime *runtime, reflection *r) {
+    for (int i = 0; i < COUNT; i++)
+        if (r->host[i].data)
+            add_region(r, &r->host[i]);
+    const char *trouble = NULL;
+    for (region *each = r->regions; !trouble && each < r->regions + r->region_count; each++) {
+        trouble = runtime->allocate((size_t)(each->end - each->begin), (void **)&each->twin);
+        if (trouble) {
+            each->twin = NULL;
+            break;
+        }
+        trouble = copy_region(runtime, each, true);
+        for (int i = 0; i < COUNT; i++)
+            if ((char *)r->host[i].data >= each->begin && (char *)r->host[i].data < each->end)
+                r->twins[i].data = each->twin + ((char *)r->host[i].data - each->begin);
+    }
+    r->problem.workspace = r->twins[WORKSPACE].data;
+    return trouble;
+}
+
+static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backward) {
+    const ac_kernel *kernel = &mirror->device;
+    const ac_runtime *runtime = kernel->runtime;
+    reflection r;
+    reflect_problem(&r, problem, mirror->workspace_bytes);
+    const char *trouble = send_to_device(runtime, &r);
+    trouble = trouble ? trouble : runtime->begin();
+    if (!trouble)
+        trouble = (backward ? kernel->backward : kernel->forward)(kernel->state, &r.problem);
+    trouble = trouble ? trouble : runtime->finish(&mirror->seconds);
+    for (int i = 0; !trouble && i < r.region_count; i++)
+        trouble = copy_region(runtime, &r.regions[i], false);
+    for (int i = 0; i < r.region_count; i++)
+        if (r.regions[i].twin)
+            runtime->release(r.regions[i].twin);
+    return trouble;
+}
+
+static const char *forward(void *state, const ac_problem *problem) {
+    return run(state, problem, false);
+}
+
+static const char *backward(void *state, const ac_problem *problem) {
+    return run(state, problem, true);
+}
+
+/* A problem that the device has no room for is skipped, which only this can do. */
+static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {
+    ac_mirror *mirror = state;
+    const ac_kernel *kernel = &mirror->device;
+    const char *refusal = kernel->query ? kernel->query(kernel->state, problem, plan) : NULL;
+    if (refusal)
+        return refusal;
+    mirror->workspace_bytes = plan->workspace_bytes;
+    reflection r;
+    reflect_problem(&r, problem, plan->workspace_bytes);
+    size_t bytes = 0;
+    for (int i = 0; i < COUNT; i++)
+        bytes += r.host[i].size ? (size_t)span_of(&r.host[i]) + 2 * (size_t)AC_GUARD_BYTES : 0;
+    void *trial = NULL;
+    if (!kernel->runtime->allocate(bytes, &trial)) {
+        kernel->runtime->release(trial);
+        return NULL;
+    }
+    snprintf(mirror->message, sizeof mirror->message, "the device has no room for %zu MiB",
+             bytes >> 20);
+    return mirror->message;
+}
+
+static void finish(void *state) {
+    const ac_kernel *kernel = &((const ac_mirror *)state)->device;
+    if (kernel->close)
+        kernel->close(kernel->state);
+}
+
+void ac_mirror_wrap(ac_kernel *table, ac_mirror *mirror) {
+    *mirror = (ac_mirror){.device = *table};
+    table->state = mirror;
+    table->runtime = NULL;
+    /* A device's errors stick. */
+    table->recovers = 0;
+    table->close = finish;
+    table->query = query;
+    table->forward = table->forward ? forward : NULL;
+    table->backward = table->backward ? backward : NULL;
+}
