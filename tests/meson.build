@@ -5,3 +5,5 @@ executable('unit',
   dependencies: [core, criterion])
 
 shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin)
+shared_module('unruly-device', 'kernels/unruly_device.cpp', link_with: emulator,
+  kwargs: plugin + as_cpp)
