@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
+pytestmark = pytest.mark.heavy
+
 FINDINGS = Path(__file__).with_name("findings")
 # What is found must not depend on which matrix instructions this processor has.
 BASELINE = {

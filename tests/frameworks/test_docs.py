@@ -8,6 +8,8 @@ import sys
 import pytest
 from conftest import BUILD, ROOT
 
+pytestmark = pytest.mark.heavy
+
 EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*\n)*)", re.S)
 
 

@@ -6,6 +6,8 @@ import sys
 import pytest
 from conftest import ROOT
 
+pytestmark = pytest.mark.heavy
+
 
 @pytest.mark.parametrize("source", ["git", "wheel"])
 def test_a_new_environment_runs_smoke_on_pytorch(tool, source):

@@ -14,6 +14,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 from torch.nn.functional import scaled_dot_product_attention as sdpa
 
+pytestmark = pytest.mark.heavy
+
 
 def tensors(*shapes, dtype=torch.bfloat16):
     generator = torch.Generator().manual_seed(0)

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.heavy
+
 SOURCE = """
 import attncheck, torch
 from torch.nn.functional import scaled_dot_product_attention as sdpa
