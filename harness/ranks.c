@@ -113,6 +113,14 @@ static bool admit(ac_process *p, const reception *r) {
 static void welcome(const ac_process *p, const reception *r) {
     for (int rank = 0; rank < p->count; rank++) {
         ac_wire_welcome message = r->welcomes[0];
+        /* Then rank 0 is on this host, which each rank knows by the address that it called. */
+        struct sockaddr_storage own;
+        socklen_t size = sizeof own;
+        if ((g_str_has_prefix(message.master_host, "127.") ||
+             !strcmp(message.master_host, "::1")) &&
+            !getsockname(p->keepers[rank], (struct sockaddr *)&own, &size))
+            getnameinfo((struct sockaddr *)&own, size, message.master_host,
+                        sizeof message.master_host, NULL, 0, NI_NUMERICHOST);
         for (int other = 0; other < rank; other++)
             message.local_rank +=
                 !strcmp(r->welcomes[other].master_host, r->welcomes[rank].master_host);

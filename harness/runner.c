@@ -56,8 +56,13 @@ static bool muster(ac_runner *runner, int ranks, GError **error) {
     if (!(runner->kernel.features & AC_FEATURE_PER_RANK))
         g_strv_builder_addv(builder, (const char **)runner->strategy);
     g_auto(GStrv) argv = g_strv_builder_end(builder);
-    return ac_ranks_start(&crew->process, &runner->setup, argv, ranks, seconds, error) &&
-           greet(crew, seconds, error);
+    if (!ac_ranks_start(&crew->process, &runner->setup, argv, ranks, seconds, error) ||
+        !greet(crew, seconds, error))
+        return false;
+    /* Only now has it been opened, and found its device. */
+    if (runner->kernel.features & AC_FEATURE_PER_RANK)
+        runner->kernel = crew->kernel;
+    return true;
 }
 
 bool ac_runner_start(ac_runner *runner, GError **error) {

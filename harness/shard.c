@@ -60,6 +60,13 @@ static int64_t head_of(const ac_shard *shard, ac_slot slot, int64_t h) {
            (shard->whole->hq / ac_slot_shape(shard->whole, slot).n[1]);
 }
 
+static void add_row(float *whole, float *part, int64_t width, bool giving) {
+    float *to = giving ? whole : part;
+    const float *from = giving ? part : whole;
+    for (int64_t e = 0; e < width; e++)
+        to[e] += from[e];
+}
+
 static void transfer(const ac_shard *shard, ac_slot slot, float *part, float *whole, bool giving) {
     const ac_shape own = ac_slot_shape(&shard->c, slot), all = ac_slot_shape(shard->whole, slot);
     const ac_tokens side = ac_slot_rows(shard->whole, slot);
@@ -73,8 +80,7 @@ static void transfer(const ac_shard *shard, ac_slot slot, float *part, float *wh
                 if (row >= all.n[2])
                     continue;
                 float *x = whole + (head * all.n[2] + row) * all.n[3];
-                for (int64_t e = 0; e < own.n[3]; e++)
-                    *(giving ? x + e : part + e) += giving ? part[e] : x[e];
+                add_row(x, part, own.n[3], giving);
             }
         }
     }

@@ -75,6 +75,9 @@ static void init_backward(ac_model *m) {
             continue;
         m->shift[slot] = g_new0(double, ac_slot_count(c, slot));
         m->drift[slot] = g_new0(double, ac_slot_count(c, slot));
+        if ((slot == AC_DBIAS || slot == AC_DPREBIAS) && m->rounding[AC_BACKWARD].partials &&
+            ac_slot_count(c, slot) < ac_slot_count(c, AC_LSE) * (size_t)c->skv)
+            m->parts[slot] = g_new0(double, ac_slot_count(c, slot));
     }
     ac_alike_find(&m->same_ds[AC_PER_QUERY], m->f, AC_PER_QUERY, true, m->operands.unit);
     ac_alike_find(&m->same_ds[AC_PER_KEY], m->f, AC_PER_KEY, true, m->operands.unit);
@@ -111,6 +114,7 @@ void ac_model_clear(ac_model *m) {
         g_free(slot <= AC_DO ? m->square[slot] : m->variance[slot]);
         g_free(m->shift[slot]);
         g_free(m->drift[slot]);
+        g_free(m->parts[slot]);
     }
     for (int side = 0; side < 2; side++) {
         ac_alike_clear(&m->same_p[side]);

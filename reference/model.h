@@ -58,6 +58,8 @@ typedef struct {
     double *variance[AC_SLOT_COUNT]; /* 0 where the result is exactly zero or -inf */
     /* What `shift` and `drift` add up to in each element of dK, and of the gradients after it. */
     double *shift[AC_SLOT_COUNT], *drift[AC_SLOT_COUNT];
+    /* With partials, how large the parts of a broadcast bias's gradient can be in all. */
+    double *parts[AC_SLOT_COUNT];
 } ac_model;
 
 void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy);

@@ -48,6 +48,25 @@ static void row_shares(const ac_model *m, const ac_tile *t, int64_t r, ac_slot s
     }
 }
 
+/* For each element of the gradient, the largest sum of any stretch of this tile's terms. It is put
+ * at the first of them. */
+static double *spans_of(const ac_tile *t, ac_shape shape, const double *gradient) {
+    double *spans = g_new0(double, ac_tile_size(t));
+    const int64_t down = shape.n[2] > 1 ? 1 : t->rows, across = shape.n[3] > 1 ? 1 : t->cols;
+    for (int64_t r = 0; r < t->rows; r += down) {
+        for (int64_t x = 0; x < t->cols; x += across) {
+            double sum = 0, low = 0, high = 0;
+            for (int64_t n = 0; n < down * across; n++) {
+                sum += gradient[(r + n / across) * t->cols + x + n % across];
+                low = MIN(low, sum);
+                high = MAX(high, sum);
+            }
+            spans[r * t->cols + x] = high - low;
+        }
+    }
+    return spans;
+}
+
 void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
                             const ac_backward_noise *v) {
     const size_t size = ac_tile_size(t);
@@ -57,7 +76,11 @@ void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
         row_shares(m, t, r, slot, v, &out);
     const ac_shape shape = ac_slot_shape(m->c, slot);
     const double factor = slot == AC_DBIAS ? 1 : m->c->scale;
+    g_autofree double *spans =
+        m->parts[slot] ? spans_of(t, shape, slot == AC_DBIAS ? t->ds : t->dr) : NULL;
     g_mutex_lock(m->f->reducing);
+    if (spans)
+        ac_tile_reduce(t, shape, fabs(factor), spans, m->parts[slot]);
     ac_tile_reduce(t, shape, factor * factor, out.own, m->variance[slot]);
     ac_tile_reduce(t, shape, factor, out.shift, m->shift[slot]);
     ac_tile_reduce(t, shape, factor, out.drift, m->drift[slot]);
@@ -77,6 +100,9 @@ static void finish_sums(ac_model *m, ac_slot slot, double terms) {
 }
 
 void ac_model_finish_bias(ac_model *m, ac_slot slot) {
+    /* Parts are rounded to the bias's own dtype, and may be far larger than their total. */
+    for (size_t at = 0; m->parts[slot] && at < ac_slot_count(m->c, slot); at++)
+        m->variance[slot][at] += m->store[slot].r * ac_square(m->parts[slot][at]);
     finish_sums(m, slot, terms_of(m, slot));
 }
 

@@ -16,6 +16,7 @@ typedef struct {
     ac_judging judging;
     ac_runner runner;
     json_t *kernel;
+    int described_ranks;
 } run;
 
 static void run_clear(run *r) {
@@ -67,6 +68,12 @@ static bool run_inputs(run *r, const ac_inputs *inputs, ac_verdict *verdict, jso
         return false;
     g_autoptr(json_t) record = ac_recording_case(inputs, verdict, &execution);
     json_object_update(record, known);
+    /* A per-rank kernel says the rest about itself once its ranks have started. */
+    if (r->runner.kernel.features & AC_FEATURE_PER_RANK &&
+        r->runner.crew.ranks != r->described_ranks) {
+        json_object_update_new(r->kernel, ac_recording_kernel(&r->runner, r->launch.spec));
+        r->described_ranks = r->runner.crew.ranks;
+    }
     json_object_set(record, "kernel", r->kernel);
     if (r->judging.out && !g_strcmp0(verdict->cause, "numerics"))
         ok = keep_outputs(r, inputs, &outputs, verdict, record, error);

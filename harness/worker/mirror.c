@@ -147,6 +147,14 @@ static const char *backward(void *state, const ac_problem *problem) {
     return run(state, problem, true);
 }
 
+static bool has_room(const ac_runtime *runtime, size_t bytes) {
+    void *trial = NULL;
+    if (runtime->allocate(bytes, &trial))
+        return false;
+    runtime->release(trial);
+    return true;
+}
+
 /* A problem that the device has no room for is skipped, which only this can do. */
 static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {
     ac_mirror *mirror = state;
@@ -160,11 +168,9 @@ static const char *query(void *state, const ac_problem *problem, ac_plan *plan) 
     size_t bytes = 0;
     for (int i = 0; i < COUNT; i++)
         bytes += r.host[i].size ? (size_t)span_of(&r.host[i]) + 2 * (size_t)AC_GUARD_BYTES : 0;
-    void *trial = NULL;
-    if (!kernel->runtime->allocate(bytes, &trial)) {
-        kernel->runtime->release(trial);
+    /* A device that has no room even for a little is broken or leaking, which `forward` reports. */
+    if (has_room(kernel->runtime, bytes) || !has_room(kernel->runtime, 64 << 20))
         return NULL;
-    }
     snprintf(mirror->message, sizeof mirror->message, "the device has no room for %zu MiB",
              bytes >> 20);
     return mirror->message;

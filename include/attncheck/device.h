@@ -32,6 +32,7 @@ struct state {
     ac_device_properties properties;
     AC_GPU(Stream_t) stream;
     AC_GPU(Event_t) start, stop;
+    AC_GPU(Error_t) launch_error; /* the first of this pass */
     char description[400], message[400];
 };
 inline state the;
@@ -64,9 +65,17 @@ inline const char *begin() {
     return trouble ? trouble : failure("timing", AC_GPU(EventRecord)(the.start, the.stream));
 }
 
+/* In some runtimes, the next call that succeeds hides a launch's error. */
+inline void note_launch() {
+    const AC_GPU(Error_t) error = AC_GPU(GetLastError)();
+    the.launch_error = the.launch_error == AC_GPU(Success) ? error : the.launch_error;
+}
+
 /* It waits for the whole device, in case the kernel has used a stream of its own. */
 inline const char *finish(double *seconds) {
-    const char *trouble = failure("a launch failed", AC_GPU(GetLastError)());
+    note_launch();
+    const char *trouble = failure("a launch failed", the.launch_error);
+    the.launch_error = AC_GPU(Success);
     if (trouble)
         return trouble;
     (void)AC_GPU(EventRecord)(the.stop, the.stream);
@@ -161,6 +170,7 @@ void ac_device_launch(void (*kernel)(Arguments), dim3 grid, dim3 block, size_t s
         cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
     cudaLaunchKernel(kernel, grid, block, pointers, shared, ac_device_stream());
 #endif
+    ac_device_detail::note_launch();
 }
 
 #endif

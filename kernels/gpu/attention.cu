@@ -28,7 +28,11 @@ const char *configure(ac_kernel *self, const ac_option *option) {
 const char *open_device(ac_kernel *self) {
     const char *trouble = ac_device_open(self);
     bool available = false;
-#ifndef AC_HIP
+#ifdef AC_HIP
+    hipFuncAttributes code = {};
+    if (!trouble && hipFuncGetAttributes(&code, (const void *)forward_plain) != hipSuccess)
+        return "it was not built for this device; see the build option amd_targets";
+#else
     /* Code for an older target runs on a newer device, but has no such instruction. */
     cudaFuncAttributes code = {};
     if (!trouble && cudaFuncGetAttributes(&code, forward_mma<64>) != cudaSuccess)

@@ -64,6 +64,17 @@ static bool has_lengths(sh_role role) {
     return role <= SH_DQ || role == SH_K || role == SH_V || role >= SH_DK;
 }
 
+static void transfer_row(const ac_tensor *t, int64_t b, int64_t h, int64_t s, float *row,
+                         bool storing) {
+    for (int64_t e = 0; e < t->shape[3]; e++) {
+        if (storing)
+            ac_store(t, b, h, s, e, row[e]);
+        else
+            row[e] =
+                t->dtype >= AC_BOOL ? (float)ac_load_int(t, b, h, s, e) : ac_load(t, b, h, s, e);
+    }
+}
+
 static void transfer(const ac_problem *p, sh_role role, const sh_array *a, bool storing) {
     const ac_tensor *t = sh_tensor(p, role);
     const ac_tensor *lengths = sh_of_keys(role) ? p->kv_lengths : p->q_lengths;
@@ -73,16 +84,9 @@ static void transfer(const ac_problem *p, sh_role role, const sh_array *a, bool 
         const int64_t rows =
             lengths && has_lengths(role) ? ac_load_int(lengths, b, 0, 0, 0) : a->n[2];
         const int64_t entry = packed ? 0 : b, first = packed ? ac_load_int(starts, b, 0, 0, 0) : 0;
-        for (int64_t h = 0; h < a->n[1]; h++) {
-            for (int64_t s = 0; s < rows; s++) {
-                float *row = sh_row(a, b, h, s);
-                for (int64_t e = 0; storing && e < a->n[3]; e++)
-                    ac_store(t, entry, h, first + s, e, row[e]);
-                for (int64_t e = 0; !storing && e < a->n[3]; e++)
-                    row[e] = t->dtype >= AC_BOOL ? (float)ac_load_int(t, entry, h, first + s, e)
-                                                 : ac_load(t, entry, h, first + s, e);
-            }
-        }
+        for (int64_t h = 0; h < a->n[1]; h++)
+            for (int64_t s = 0; s < rows; s++)
+                transfer_row(t, entry, h, first + s, sh_row(a, b, h, s), storing);
     }
 }
 

@@ -9,7 +9,8 @@ typedef struct {
     const sh_call *call;
     ac_problem problem;
     ac_tensor tensors[SH_ROLE_COUNT];
-    char *memory;
+    char *memory, *shadow; /* of the tensors with their guards; and what that should be */
+    size_t bytes;
 } local;
 
 static int64_t position_of(const local *l, sh_role positions, int64_t n) {
@@ -133,7 +134,8 @@ static void allocate(local *l, size_t workspace_bytes) {
     size_t bytes = AC_GUARD_BYTES + room_for(workspace_bytes);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
         bytes += room_for(bytes_of(&l->tensors[role]));
-    l->memory = memset(sh_allocate((int64_t)bytes + 256, 1), 0xFF, bytes + 256);
+    l->bytes = bytes + 256;
+    l->memory = memset(sh_allocate((int64_t)l->bytes, 1), 0xFF, l->bytes);
     char *next = l->memory + AC_GUARD_BYTES + (256 - (uintptr_t)l->memory % 256);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
         if (!sh_tensor(&l->problem, role) || !l->job->at[role].x)
@@ -144,6 +146,23 @@ static void allocate(local *l, size_t workspace_bytes) {
             fill(l, role);
     }
     l->problem.workspace = workspace_bytes ? next : NULL;
+    l->shadow = memcpy(sh_allocate((int64_t)l->bytes, 1), l->memory, l->bytes);
+}
+
+static void allow(const local *l, const void *data, size_t bytes) {
+    if (data)
+        memcpy(l->shadow + ((const char *)data - l->memory), data, bytes);
+}
+
+/* The worker cannot see these buffers, so its checks are made here. */
+static const char *inspect(const local *l, sh_pass pass, size_t workspace_bytes) {
+    allow(l, l->problem.workspace, workspace_bytes);
+    for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
+        if (sh_is_output(role, pass))
+            allow(l, l->tensors[role].data, bytes_of(&l->tensors[role]));
+    return memcmp(l->memory, l->shadow, l->bytes) != 0
+               ? "the local kernel wrote out of bounds, or changed its input"
+               : NULL;
 }
 
 /* Only for a kernel whose LSE of an empty row is one that another row could have. */
@@ -214,21 +233,45 @@ static const char *recompute(const local *l) {
     return kernel->forward(kernel->state, &forward.problem);
 }
 
+static const char *run_backward(const local *l, size_t workspace_bytes) {
+    const ac_kernel *kernel = &l->job->strategy->local;
+    const char *error = NULL;
+    if (!(kernel->features & AC_FEATURE_SUPPLIED && kernel->lse_base) && !(error = recompute(l)))
+        error = inspect(l, SH_FORWARD, workspace_bytes);
+    return error ? error : kernel->backward(kernel->state, &l->problem);
+}
+
 static const char *execute(local *l, size_t workspace_bytes) {
     const ac_kernel *kernel = &l->job->strategy->local;
+    const sh_pass pass = l->job->pass;
     allocate(l, workspace_bytes);
-    const char *error = NULL;
-    if (l->job->pass == SH_FORWARD && !(error = kernel->forward(kernel->state, &l->problem)))
+    const char *error = pass == SH_FORWARD ? kernel->forward(kernel->state, &l->problem)
+                                           : run_backward(l, workspace_bytes);
+    error = error ? error : inspect(l, pass, workspace_bytes);
+    if (!error && pass == SH_FORWARD)
         take_forward(l);
-    if (l->job->pass == SH_BACKWARD) {
-        error = kernel->features & AC_FEATURE_SUPPLIED && kernel->lse_base ? NULL : recompute(l);
-        error = error ? error : kernel->backward(kernel->state, &l->problem);
-        for (sh_role role = 0; !error && role < SH_ROLE_COUNT; role++)
-            if (sh_tensor(&l->problem, role) && sh_is_output(role, SH_BACKWARD))
-                take_gradient(l, role);
-    }
+    for (sh_role role = 0; !error && pass == SH_BACKWARD && role < SH_ROLE_COUNT; role++)
+        if (sh_tensor(&l->problem, role) && sh_is_output(role, pass))
+            take_gradient(l, role);
     free(l->memory);
+    free(l->shadow);
     return error;
+}
+
+/* Of the tensors, `query` sees only the positions. */
+static const char *ask(local *l, ac_plan *plan) {
+    const ac_kernel *kernel = &l->job->strategy->local;
+    const sh_role tables[] = {SH_Q_POSITIONS, SH_KV_POSITIONS};
+    for (int n = 0; n < 2; n++) {
+        l->tensors[tables[n]].data = sh_allocate(l->tensors[tables[n]].shape[2], sizeof(int32_t));
+        fill(l, tables[n]);
+    }
+    const char *refusal = kernel->query ? kernel->query(kernel->state, &l->problem, plan) : NULL;
+    for (int n = 0; n < 2; n++) {
+        free(l->tensors[tables[n]].data);
+        l->tensors[tables[n]].data = NULL;
+    }
+    return refusal;
 }
 
 static int32_t larger(int32_t a, int32_t b) {
@@ -268,8 +311,7 @@ void sh_call_local(sh_job *job, const sh_call *call) {
     ac_plan plan = {
         .size = sizeof plan, .forward_class = AC_CLASS_FLASH, .backward_class = AC_CLASS_FLASH};
     const char *error = lacking(kernel, l.problem.features);
-    if (!error && kernel->query)
-        error = kernel->query(kernel->state, &l.problem, &plan);
+    error = error ? error : ask(&l, &plan);
     loosen(job, &plan);
     job->error = error || job->pass == SH_QUERY ? error : execute(&l, plan.workspace_bytes);
 }

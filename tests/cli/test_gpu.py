@@ -92,6 +92,14 @@ def test_misconduct_on_the_device_costs_one_case(tool, what, cause, text):
     assert outcome.cases[0]["passes"]["forward"]["seconds"] > 0
 
 
+def test_a_lost_device_is_a_failure_and_not_a_skip(tool):
+    assert "the device is lost" in unruly(tool, "lost-device", status=1).cases[0]["reason"]
+
+
+def test_a_per_rank_kernel_reports_its_device(tool):
+    assert "EMULATED, not run on hardware: emulator" in unruly(tool, "per-rank").out
+
+
 def test_shuffling_exposes_a_race_that_one_order_hides(tool):
     unruly(tool, "race")
     assert unruly(tool, "race", "--opt=shuffle=1", status=1).cases[1]["cause"] == "numerics"
@@ -171,6 +179,7 @@ def test_gpu_check_runs_from_the_bundle_on_its_own_libraries(tool):
     assert run(home / "scripts/gpu-check", "none").returncode == 3
     assert (tool.folder / "none/summary.txt").read_text().count("not tested") == 8
     (tool.folder / "few.yaml").write_text(f"groups: [{{name: few, cases: {EVERYTHING}}}]")
+    assert run(home / "scripts/gpu-check", "-kcuda", "-kcpu", "-sfew.yaml", "one").returncode == 3
     kernels = ["cuda", "hip-emu atomic=1", "fault:causal-no-diagonal", "cpu"]
     done = run(home / "scripts/gpu-check", *(f"-k{k}" for k in kernels), "-sfew.yaml", "out")
     assert done.returncode == 1 and len(list(tool.folder.glob("out/*/report.html"))) == 4

@@ -58,6 +58,24 @@ def test_merging_in_16_bits_errs_more_and_declares_it(tool):
     assert 1e-3 < wide < 3e-3 and narrow > 1.5 * wide and (few, many) == ([0, 2], [8, 8])
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        "dtype=fp32,biasdtype=bf16,bias=111k,fill=halves,ring=2",
+        "dtype=fp16,biasdtype=bf16,prebias=11qk,tp=2",
+        "dtype=bf16,bias=1h11,sinks=1,fill=halves,ring=2,order=striped",
+    ],
+)
+def test_parts_of_a_bias_gradient_may_cancel(tool, keys):
+    tensors = tool.run("cpu", "--case", f"hq=4,sq=50,d=16,{keys}").tensors
+    assert all(x["max_z"] < 5 for x in tensors.values())
+
+
+def test_a_local_kernel_sees_positions_in_query(tool):
+    case = "dtype=bf16,sq=16,d=8,causal=1,ring=2,order=striped"
+    assert "first key 1, last query 15" in tool.unruly("show-positions", "--case", case).err
+
+
 def test_sharded_cases_share_the_unsharded_golden(tool, tmp_path):
     case = "dtype=bf16,hq=2,sq=20,d=8"
     for mesh in ("", ",ring=2,order=zigzag", ",ulysses=2,kv=replicated"):
@@ -148,6 +166,8 @@ def test_a_failure_names_the_rank_and_its_position(tool):
         ("crash-in-backward", "crash", "on rank 1, backward crashed with signal 6"),
         ("exit", "crash", "on rank 1, forward exited with status 0"),
         ("error", "error", "on rank 1, forward returned an error: out of registers"),
+        ("write-past-end", "error", "on rank 1, forward returned an error: the local kernel wrote"),
+        ("change-o-in-backward", "error", "backward returned an error: the local kernel wrote"),
         ("hang-with-child", "hang", "forward did not return in 4 s"),
         ("stop", "hang", "forward did not return in 4 s"),
         ("decline", "declined", "13 is unlucky"),

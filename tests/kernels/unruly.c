@@ -59,6 +59,9 @@ static const char *query(void *state, const ac_problem *p, ac_plan *plan) {
         plan->habits = 0;
     if (does("claim-exact"))
         plan->forward_class = plan->backward_class = AC_CLASS_EXACT;
+    if (does("show-positions") && p->q_positions)
+        printf("first key %d, last query %d\n", ac_load_int(p->kv_positions, 0, 0, 0, 0),
+               ac_load_int(p->q_positions, 0, 0, p->sq - 1, 0));
     if (does("narrow") && p->d > 32)
         return "d is over 32";
     if (!strikes(p))

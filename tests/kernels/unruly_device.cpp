@@ -57,6 +57,13 @@ const char *misforward(void *state, const ac_problem *p) {
 extern "C" __attribute__((visibility("default"))) const ac_kernel *attncheck_kernel() {
     static ac_kernel table = *example_kernel();
     table.forward = misforward;
+    table.open = [](ac_kernel *self) {
+        const char *trouble = ac_device_open(self);
+        static ac_runtime broken = *self->runtime;
+        broken.allocate = [](size_t, void **) { return "the device is lost"; };
+        self->runtime = what == "lost-device" ? &broken : self->runtime;
+        return trouble;
+    };
     table.query = [](void *, const ac_problem *p, ac_plan *plan) -> const char * {
         plan->workspace_bytes = p->sq == 13 && what == "huge-workspace" ? SIZE_MAX / 8 : 100;
         return nullptr;
@@ -65,6 +72,7 @@ extern "C" __attribute__((visibility("default"))) const ac_kernel *attncheck_ker
         if (strcmp(option->key, "do") != 0)
             return ac_device_configure(self, option);
         what = option->value;
+        self->features |= what == "per-rank" ? AC_FEATURE_PER_RANK : 0;
         return nullptr;
     };
     return &table;

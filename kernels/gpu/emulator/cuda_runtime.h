@@ -39,4 +39,6 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
                             shared, warpSize);
 }
 
-#define __shfl_xor_sync(lanes, x, mask) emulator::shuffle_xor(x, mask, __LINE__)
+#define __shfl_xor_sync(lanes, x, mask)                                                  \
+    ([] { static_assert((unsigned)(lanes) == ~0U, "only whole warps are emulated"); }(), \
+     emulator::shuffle_xor(x, mask, __LINE__))

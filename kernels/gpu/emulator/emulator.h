@@ -64,8 +64,12 @@ unsigned lane();
 /* mma.sync.aligned.m16n8k16.row.col.f32, whose sums of 16 products are cut, not rounded. */
 void mma(ac_dtype dtype, float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]);
 
-inline float shuffle_xor(float x, int mask, int line) {
-    return exchange(&x, 1, line)[lane() ^ (unsigned)mask][0];
+template <typename Word> Word shuffle_xor(Word x, int mask, int line) {
+    static_assert(sizeof x == sizeof(float), "only 32-bit values are exchanged");
+    float bits;
+    memcpy(&bits, &x, sizeof x);
+    memcpy(&x, exchange(&bits, 1, line)[lane() ^ (unsigned)mask], sizeof x);
+    return x;
 }
 
 double now();

@@ -78,7 +78,7 @@ void wait_at(state what, int line) {
 void serve() {
     __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_size);
     for (;;) {
-        wait_at(finished, 0);
+        wait_at(finished, fibers[current].line);
         (*body)();
     }
 }
@@ -113,7 +113,7 @@ bool agree(unsigned first, unsigned count) {
     const fiber &a = fibers[first];
     for (unsigned n = first + 1; n < first + count; n++) {
         const fiber &b = fibers[n];
-        if (a.waiting == b.waiting && a.line == b.line)
+        if (a.waiting == b.waiting && (a.waiting == finished || a.line == b.line))
             continue;
         snprintf(diagnosis, sizeof diagnosis,
                  "divergent barrier in block %u: thread %u is %s %d, but thread %u is %s %d",
@@ -140,7 +140,7 @@ bool run_warp(unsigned first, unsigned count) {
 
 bool run_block(unsigned threads) {
     for (unsigned n = 0; n < threads; n++)
-        fibers[n].exchanges = 0;
+        fibers[n].exchanges = fibers[n].line = 0;
     do {
         for (const unsigned warp : turns((threads + lanes_in_warp - 1) / lanes_in_warp)) {
             const unsigned first = warp * lanes_in_warp;

@@ -7,6 +7,12 @@ constexpr int warpSize = 64;
 
 typedef emulator::properties hipDeviceProp_t;
 
+struct hipFuncAttributes {};
+
+inline hipError_t hipFuncGetAttributes(hipFuncAttributes *, const void *) {
+    return hipSuccess;
+}
+
 template <typename Arguments>
 void hipLaunchKernelGGL(void (*kernel)(Arguments), dim3 grid, dim3 block, size_t shared,
                         hipStream_t, Arguments arguments) {
