@@ -73,8 +73,7 @@ bool ac_yaml_load(ac_yaml *file, const char *path, GError **error) {
 }
 
 void ac_yaml_clear(ac_yaml *file) {
-    if (file->root)
-        yaml_document_delete(&file->document);
+    yaml_document_delete(&file->document);
     file->root = NULL;
 }
 

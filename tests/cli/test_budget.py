@@ -65,6 +65,7 @@ SHARED_ERRORS = {
 
 
 @pytest.mark.parametrize("name", SHARED_ERRORS)
+@pytest.mark.sweep
 def test_shared_errors_raise_no_false_alarm(tool, name):
     case, habits = SHARED_ERRORS[name]
     assert judge(tool, case, Kernel(**habits)).cases[0]["status"] == "passed"

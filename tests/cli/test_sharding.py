@@ -47,6 +47,7 @@ def test_each_strategy_passes_with_every_feature(tool, strategy, merge):
     assert outcome.cases[0]["path"].startswith(f"{strategy}, merged in {merge}")
 
 
+@pytest.mark.sweep
 def test_merging_in_16_bits_errs_more_and_declares_it(tool):
     def run(merge):
         case = "dtype=bf16,sq=256,d=32,fill=uniform,ring=8"
@@ -141,6 +142,8 @@ def test_a_local_kernels_own_lse_conventions_are_merged(tool):
     assert "lse" in tool.unruly("other-lse", "--case", case).tensors
 
 
+# Python cannot load a strategy that is built with ASan, and heavy tests use the plain build.
+@pytest.mark.heavy
 def test_a_python_kernel_runs_inside_the_ring(tool):
     # One key gives an LSE of 0, which this kernel also writes for a row with none.
     keys = ["fill=probe,window=0:4,ring=3,order=zigzag", "causal=1,ring=3,order=striped"]
@@ -272,6 +275,7 @@ def test_cpu_passes_the_sharded_suite(tool, flags):
     assert summary["skipped"] == 0
 
 
+@pytest.mark.sweep
 def test_every_fault_of_sharding_is_caught(tool):
     names = re.findall(r"^fault:(shard-\S+)", tool("kernels", "--faults").out, re.M)
     out = tool("selftest", *(f"--fault={name}" for name in names)).out
