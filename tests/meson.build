@@ -5,5 +5,7 @@ executable('unit',
   dependencies: [core, criterion])
 
 shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin)
-shared_module('unruly-device', 'kernels/unruly_device.cpp', link_with: emulator,
-  kwargs: plugin + as_cpp)
+if is_variable('emulator')
+  shared_module('unruly-device', 'kernels/unruly_device.cpp', link_with: emulator,
+    kwargs: plugin + as_cpp)
+endif

@@ -78,15 +78,24 @@ def test_the_example_passes_core_where_it_has_the_features(tool):
     assert all("does not declare" in reason for reason in summary["skips"])
 
 
+def local_faults(tool):
+    names = [line.split()[0] for line in tool("kernels", "--faults").out.splitlines()]
+    return [name for name in names if not name.startswith("fault:shard-")]
+
+
 @pytest.mark.sweep
-@pytest.mark.parametrize("args", [("--suite", "smoke"), pytest.param((), marks=pytest.mark.heavy)])
-def test_every_fault_is_caught_and_no_correct_kernel_is_rejected(tool, args):
-    faults = [line.split()[0] for line in tool("kernels", "--faults").out.splitlines()]
-    faults = [name for name in faults if not (args and name.startswith("fault:shard-"))]
-    out = tool("selftest", *args).out
+def test_smoke_catches_every_fault_and_rejects_no_correct_kernel(tool):
+    faults, out = local_faults(tool), tool("selftest", "--suite", "smoke").out
     assert re.findall(r"^caught +(\S+):", out, re.M) == faults and len(faults) >= 60
     assert "fault:output-truncated" in faults
     assert f"cpu defer=1: {len(cases_of(tool, 'smoke'))} cases" in out
+
+
+@pytest.mark.sweep
+@pytest.mark.heavy
+def test_core_catches_every_fault(tool):
+    flags = [name.replace("fault:", "--fault=") for name in local_faults(tool)]
+    assert tool("selftest", *flags).out.endswith(f"\n{len(flags)} passed, 0 failed\n")
 
 
 def test_selftest_fails_when_a_fault_survives(tool):
