@@ -1,11 +1,12 @@
 project('attncheck', 'c', version: '0.1.0', license: 'MIT', meson_version: '>=1.0',
-  default_options: ['c_std=c11', 'warning_level=3', 'optimization=3', 'debug=true'])
+  default_options: ['c_std=c11', 'warning_level=3', 'optimization=3', 'debug=true',
+    'pkgconfig.relocatable=true'])
 
 cc = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE', '-DAC_VERSION="@0@"'.format(meson.project_version()),
   # A fused multiply-add would give the fills other bits on other processors.
-  '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math',
+  '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd',
   '-Wshadow', '-Wmissing-prototypes', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
   language: 'c')
 
@@ -14,7 +15,8 @@ glib = dependency('glib-2.0', version: '>=2.70', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 libraries = [libm, glib, openblas,
   dependency('hdf5', method: 'pkg-config', include_type: 'system'),
-  dependency('jansson'), dependency('libxxhash'), dependency('mpfr'), dependency('yaml-0.1')]
+  dependency('jansson'), dependency('liblzf', include_type: 'system'), dependency('libxxhash'),
+  dependency('mpfr'), dependency('yaml-0.1')]
 cc.has_header('Random123/philox.h', required: true)
 
 public = include_directories('include')
@@ -22,45 +24,58 @@ internal = include_directories('.', 'include')
 
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
-  'base/digest.c', 'base/dtype.c', 'base/parallel.c',
+  'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/vector.c',
   'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/mesh.c',
-  'cases/random.c', 'cases/rules.c', 'cases/slot.c',
+  'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/slot.c',
   'reference/accuracy.c', 'reference/alike.c', 'reference/float64.c', 'reference/model.c',
   'reference/model_backward.c', 'reference/model_bias.c', 'reference/model_forward.c',
   'reference/model_gain.c', 'reference/model_scores.c',
   'reference/multiprecision.c', 'reference/scores.c', 'reference/spot_check.c',
   'reference/tile.c', 'reference/truth.c', 'reference/twins.c',
-  'golden/golden.c', 'golden/layout.c')
+  'golden/golden.c', 'golden/layout.c', 'golden/sampled.c')
 source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
   input: golden_sources,
   command: [files('scripts/source-digest'), '@OUTPUT@', '@DEPFILE@', '@SOURCE_ROOT@', '@INPUT@'])
 
+page_assets = custom_target(output: 'page_assets.h', capture: true,
+  input: ['reports/page.css', 'reports/page.js'], command: [files('scripts/embed'), '@INPUT@'])
+
 core = declare_dependency(include_directories: internal, dependencies: libraries,
-  link_with: static_library('attncheck-core', golden_sources, source_digest,
-    'base/error.c', 'base/text.c', 'base/yaml_file.c', 'cases/draw.c', 'cases/suite.c',
+  link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets,
+    'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
+    'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
-    'harness/attempt.c', 'harness/conduct.c', 'harness/dropout.c', 'harness/gates.c',
-    'harness/job.c', 'harness/known.c', 'harness/process.c', 'harness/ranks.c',
-    'harness/recording.c', 'harness/rivals.c', 'harness/runner.c', 'harness/shard.c',
-    'harness/storage.c', 'harness/verdict.c',
-    'reports/failures.c', 'reports/html.c', 'reports/junit.c', 'reports/record.c',
-    'reports/results.c', 'reports/summary.c',
+    'harness/attempt.c', 'harness/baseline.c', 'harness/conduct.c', 'harness/dropout.c',
+    'harness/gates.c', 'harness/job.c', 'harness/known.c', 'harness/machine.c',
+    'harness/measuring.c', 'harness/picture.c', 'harness/process.c', 'harness/qualification.c',
+    'harness/ranks.c', 'harness/recording.c', 'harness/rivals.c', 'harness/runner.c',
+    'harness/shard.c', 'harness/storage.c', 'harness/verdict.c',
+    'harness/explain/conventions.c', 'harness/explain/likeness.c', 'harness/explain/scale.c',
+    'reports/changes.c', 'reports/failures.c', 'reports/html.c', 'reports/junit.c',
+    'reports/markdown.c', 'reports/package.c', 'reports/record.c', 'reports/results.c',
+    'reports/statement.c', 'reports/summary.c', 'reports/times.c', 'reports/traits.c',
     include_directories: internal, dependencies: libraries))
 
 # The command finds what is bundled from where it is, and so does the Python package. In the build
-# folder the package is under the command; in a wheel, the command is under the package.
+# folder and an installation, the package is under the command; in a wheel, it is the other way up.
 wheel = get_option('wheel')
-package_folder = wheel ? import('python').find_installation(pure: false).get_install_dir() : ''
-package_folder = package_folder / 'attncheck'
-bundle_folder = package_folder / 'native'
-bundled = {'install': wheel, 'install_dir': bundle_folder}
+if wheel
+  package_folder = import('python').find_installation(pure: false).get_install_dir() / 'attncheck'
+  bundle_folder = package_folder / 'native'
+else
+  bundle_folder = get_option('libdir') / 'attncheck'
+  package_folder = bundle_folder / 'python/attncheck'
+endif
+bundled = {'install': true, 'install_dir': bundle_folder}
 
 executable('attncheck',
-  'harness/cli/bridge.c', 'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/cli.c',
-  'harness/cli/golden.c', 'harness/cli/judging.c', 'harness/cli/kernels.c',
-  'harness/cli/launch.c', 'harness/cli/list.c', 'harness/cli/main.c', 'harness/cli/matrix.c',
-  'harness/cli/run.c', 'harness/cli/selection.c', 'harness/cli/selftest.c',
-  'harness/cli/subject.c',
+  'harness/cli/bridge.c', 'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/claims.c',
+  'harness/cli/cli.c', 'harness/cli/diff.c', 'harness/cli/explain.c', 'harness/cli/golden.c',
+  'harness/cli/jobs.c', 'harness/cli/judging.c', 'harness/cli/kernels.c', 'harness/cli/launch.c',
+  'harness/cli/list.c', 'harness/cli/main.c', 'harness/cli/matrix.c', 'harness/cli/merge.c',
+  'harness/cli/qualify.c', 'harness/cli/run.c', 'harness/cli/selection.c',
+  'harness/cli/selftest.c', 'harness/cli/shrink.c', 'harness/cli/subject.c',
+  'harness/cli/suspects.c', 'harness/cli/trial.c', 'harness/cli/verify.c',
   c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
   dependencies: core, kwargs: bundled)
 
@@ -73,9 +88,26 @@ executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)
 shared_module('attncheck-worker', worker_sources, name_prefix: '', gnu_symbol_visibility: 'hidden',
   override_options: ['b_sanitize=none'], kwargs: worker)
 
+subdir('cases/profiles')
 subdir('cases/suites')
 subdir('kernels')
 subdir('python/attncheck')
+
+if not wheel
+  exports = meson.project_source_root() / 'harness/library.map'
+  libattncheck = shared_library('attncheck', 'harness/library.c', dependencies: core,
+    link_args: '-Wl,--version-script=' + exports, link_depends: exports, soversion: 1, install: true)
+  import('pkgconfig').generate(libattncheck, description: 'Judges attention kernels')
+  install_headers('include/attncheck/attncheck.h', 'include/attncheck/device.h',
+    'include/attncheck/kernel.h', subdir: 'attncheck')
+  install_man('docs/attncheck.1')
+  install_subdir('docs', install_dir: get_option('datadir') / 'doc/attncheck', strip_directory: true,
+    exclude_files: 'attncheck.1')
+  # Relative, so that the prefix can be moved.
+  way = run_command('realpath', '-ms', '--relative-to', get_option('prefix') / get_option('bindir'),
+    get_option('prefix') / bundle_folder, check: true).stdout().strip()
+  install_symlink('attncheck', pointing_to: way / 'attncheck', install_dir: get_option('bindir'))
+endif
 
 criterion = dependency('criterion', required: false, include_type: 'system')
 if criterion.found() and not wheel

@@ -1,5 +1,7 @@
 #include "base/dtype.h"
 
+#include "base/vector.h"
+
 #include <float.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are copied as low bytes first");
@@ -38,33 +40,46 @@ double ac_dtype_round(ac_dtype dtype, double x) {
 /* Times 2^(bias - 1023), a value of any format is a double with that format's own exponent and
  * fraction fields, subnormals included. Both directions rest on this. */
 
-void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits) {
-    const ac_format *f = &formats[dtype];
-    const double rebias = ldexp(1, f->bias - 1023);
+static inline uint64_t code_of(const ac_format *f, double rebias, float value) {
     const int width = f->exponent_bits + f->fraction_bits;
-    for (size_t i = 0; i < count; i++) {
-        const double x = values[i] * rebias + 0.0; /* in the fnuz forms, -0 is NaN */
-        uint64_t wide;
-        memcpy(&wide, &x, sizeof wide);
-        const uint64_t fields = wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1);
-        const uint64_t code = width ? wide >> 63 << width | fields : (uint64_t)(int64_t)values[i];
-        memcpy((char *)bits + i * (size_t)f->bytes, &code, (size_t)f->bytes);
+    const uint64_t wide = ac_bits_of(value * rebias + 0.0); /* in the fnuz forms, -0 is NaN */
+    return wide >> 63 << width | (wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1));
+}
+
+static inline float value_of(const ac_format *f, double rebias, uint64_t code) {
+    const int width = f->exponent_bits + f->fraction_bits;
+    const double x =
+        ac_double_of((code & ((UINT64_C(1) << width) - 1)) << (52 - f->fraction_bits)) * rebias;
+    const double beyond = code & ((UINT64_C(1) << f->fraction_bits) - 1) ? NAN : INFINITY;
+    const double size = x > f->max ? beyond : x;
+    return (float)(code >> width ? -size : size);
+}
+
+AC_VECTORISED void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits) {
+    const ac_format f = formats[dtype];
+    const double rebias = ac_double_of((uint64_t)f.bias << 52);
+    if (f.bytes == 2)
+        for (size_t i = 0; i < count; i++)
+            ((uint16_t *)bits)[i] = (uint16_t)code_of(&f, rebias, values[i]);
+    for (size_t i = 0; f.bytes != 2 && i < count; i++) {
+        const uint64_t code =
+            f.exponent_bits ? code_of(&f, rebias, values[i]) : (uint64_t)(int64_t)values[i];
+        if (f.bytes == 1)
+            ((uint8_t *)bits)[i] = (uint8_t)code;
+        else
+            ((uint32_t *)bits)[i] = (uint32_t)code;
     }
 }
 
-void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values) {
-    const ac_format *f = &formats[dtype];
-    const double rebias = ldexp(1, 1023 - f->bias);
-    const int width = f->exponent_bits + f->fraction_bits;
-    for (size_t i = 0; i < count; i++) {
-        uint64_t code = 0;
-        memcpy(&code, (const char *)bits + i * (size_t)f->bytes, (size_t)f->bytes);
-        const uint64_t wide = (code & ((UINT64_C(1) << width) - 1)) << (52 - f->fraction_bits);
-        double x;
-        memcpy(&x, &wide, sizeof x);
-        x *= rebias;
-        if (x > f->max)
-            x = code & ((UINT64_C(1) << f->fraction_bits) - 1) ? NAN : INFINITY;
-        values[i] = !width ? (float)(int32_t)code : (float)(code >> width ? -x : x);
+AC_VECTORISED void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values) {
+    const ac_format f = formats[dtype];
+    const double rebias = ac_double_of((uint64_t)(2046 - f.bias) << 52);
+    if (f.bytes == 2)
+        for (size_t i = 0; i < count; i++)
+            values[i] = value_of(&f, rebias, ((const uint16_t *)bits)[i]);
+    for (size_t i = 0; f.bytes != 2 && i < count; i++) {
+        const uint32_t code =
+            f.bytes == 1 ? ((const uint8_t *)bits)[i] : ((const uint32_t *)bits)[i];
+        values[i] = f.exponent_bits ? value_of(&f, rebias, code) : (float)(int32_t)code;
     }
 }

@@ -29,16 +29,26 @@ double ac_dtype_unit(ac_dtype dtype);
 /* The smallest normal number, below which the spacing stops shrinking. */
 double ac_dtype_min_normal(ac_dtype dtype);
 
-/* Rounds to nearest, ties to even, with subnormals, and with no largest value. */
-static inline double ac_format_quantise(const ac_format *format, double x) {
+static inline uint64_t ac_bits_of(double x) {
     uint64_t bits;
     memcpy(&bits, &x, sizeof bits);
-    const int64_t lowest = 1024 - format->bias, own = (int64_t)(bits >> 52 & 0x7FF);
-    const int64_t exponent = own < lowest ? lowest : own > 1900 ? 1900 : own;
+    return bits;
+}
+
+static inline double ac_double_of(uint64_t bits) {
+    double x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+/* Rounds to nearest, ties to even, with subnormals, and with no largest value. */
+static inline double ac_format_quantise(const ac_format *format, double x) {
+    const uint64_t exponent_field = UINT64_C(0x7FF) << 52;
+    const double lowest = ac_double_of((uint64_t)(1024 - format->bias) << 52);
+    const double own = ac_double_of(ac_bits_of(x) & exponent_field);
+    const double binade = own < lowest ? lowest : own > 0x1p877 ? 0x1p877 : own;
     /* Doubles near `magic` are spaced as the format is near x. */
-    bits = (uint64_t)(exponent + 52 - format->fraction_bits) << 52 | UINT64_C(1) << 51;
-    double magic;
-    memcpy(&magic, &bits, sizeof magic);
+    const double magic = binade * (double)(INT64_C(3) << (51 - format->fraction_bits));
     return x + magic - magic;
 }
 

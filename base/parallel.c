@@ -18,14 +18,18 @@ static gpointer drain(gpointer data) {
     return NULL;
 }
 
-void ac_parallel_for(int64_t count, void (*task)(void *, int64_t), void *context) {
+enum { MAX_THREADS = 64 };
+
+int ac_parallel_threads(void) {
     /* Unlike the machine's core count, the affinity mask respects a batch scheduler's share. */
     cpu_set_t allowed;
     const int cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : CPU_COUNT(&allowed);
-    /* Debian's OpenBLAS has buffers for a limited number of callers at once. */
-    GThread *helpers[32];
-    const int64_t helper_count = MIN(MIN(count, cores) - 1, (int64_t)G_N_ELEMENTS(helpers));
+    return MIN(cores, MAX_THREADS);
+}
 
+void ac_parallel_for(int64_t count, void (*task)(void *, int64_t), void *context) {
+    GThread *helpers[MAX_THREADS];
+    const int64_t helper_count = count > 1 ? MIN(count, ac_parallel_threads()) - 1 : 0;
     queue q = {.task = task, .context = context, .count = count};
     for (int64_t i = 0; i < helper_count; i++)
         helpers[i] = g_thread_new("attncheck", drain, &q);

@@ -3,5 +3,8 @@
 
 #include <stdint.h>
 
+/* Up to 64: Debian's OpenBLAS has buffers for no more callers at once. */
+int ac_parallel_threads(void);
+
 /* Calls task(context, i) for each i below count, and returns when all have. */
 void ac_parallel_for(int64_t count, void (*task)(void *context, int64_t index), void *context);

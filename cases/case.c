@@ -31,7 +31,8 @@ struct key {
 };
 
 static bool parse_count(const key *k, const char *text, void *value, GError **error) {
-    const bool none = k->min == 0 && !g_ascii_strcasecmp(text, "none");
+    const bool none = k->min == 0 &&
+                      (!g_ascii_strcasecmp(text, "none") || !g_ascii_strcasecmp(text, k->fallback));
     return ac_parse_integer(none ? "0" : text, k->min, k->max, value, error);
 }
 
@@ -212,6 +213,7 @@ static const key table[] = {
     {WORD(grad, flag_word), .fallback = "1"},
     {WORD(fill, ac_fill_name), .fallback = "normal"},
     {COUNT(seed, 0, UINT32_MAX), .fallback = "0"},
+    {COUNT(rows, 0, 1 << 16), .fallback = "all"},
     {WORD(layout, layout_word), .fallback = "any", .storage = true},
     {WORD(batching, batching_word), .fallback = "padded", .storage = true},
     {COUNT(page, 0, 1 << 16), .fallback = "none", .storage = true},
@@ -226,11 +228,6 @@ static const key table[] = {
 };
 
 enum { KEY_COUNT = G_N_ELEMENTS(table) };
-
-/* Keys that ids reserve for features to come. Only their defaults can be judged. */
-static const char *const reserved[][2] = {
-    {"rows", "all"},
-};
 
 static void *value_of(const ac_case *c, const key *k) {
     return (char *)c + k->offset;
@@ -281,10 +278,6 @@ bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error) {
 }
 
 bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **error) {
-    for (size_t i = 0; i < G_N_ELEMENTS(reserved); i++)
-        if (!g_ascii_strcasecmp(name, reserved[i][0]))
-            return !g_ascii_strcasecmp(value, reserved[i][1]) ||
-                   ac_fail(error, AC_EXIT_USAGE, "%s=%s is not supported yet", name, value);
     int index = 0;
     if (!find_key(name, &index, error))
         return false;

@@ -61,6 +61,7 @@ typedef struct {
     int grad;
     int fill;
     int64_t seed;
+    int64_t rows; /* how many queries are sampled; 0 is all */
     /* These change only how the tensors are stored. */
     int layout, batching, pad;
     int64_t page;

@@ -10,17 +10,32 @@ static ac_random stream(point at, int slot, int number) {
     return (ac_random){at->seed, (uint32_t)(at->fill << 16 | slot << 8 | number)};
 }
 
-static double normal(point at) {
-    return ac_random_normal(stream(at, at->slot, 0), at->b, at->h, at->s, at->e);
+/* Each fill sets x, a row of `width` elements. Another such row follows it, for scratch. */
+
+static void normal(point at, double *x) {
+    ac_random_normals(stream(at, at->slot, 0), at->b, at->h, at->s, (int)at->width, x);
 }
 
-static double uniform(point at) {
-    return ac_random_uniform(stream(at, at->slot, 0), at->b, at->h, at->s, at->e);
+static void uniform(point at, double *x) {
+    ac_random_uniforms(stream(at, at->slot, 0), at->b, at->h, at->s, (int)at->width, x);
 }
 
-/* An entry of a table of normal rows that each head has for itself. */
-static double table_entry(point at, int64_t row) {
-    return ac_random_normal(stream(at, at->slot, 1), at->b, at->h, row, at->e);
+/* A row of a table of normal rows that each head has for itself. */
+static void table_row(point at, int64_t row, double *x) {
+    ac_random_normals(stream(at, at->slot, 1), at->b, at->h, row, (int)at->width, x);
+}
+
+static void scaled_normal(point at, double mean, double deviation, double *x) {
+    normal(at, x);
+    for (int64_t e = 0; e < at->width; e++)
+        x[e] = mean + deviation * x[e];
+}
+
+/* x += factor * a row of the table */
+static void add_table_row(point at, int64_t row, double factor, double times, double *x) {
+    table_row(at, row, x + at->width);
+    for (int64_t e = 0; e < at->width; e++)
+        x[e] += factor * x[at->width + e] * times;
 }
 
 /* One uniform number for each position, the same for K and V, and the same for Q and dO. */
@@ -29,101 +44,121 @@ static double per_token(point at, int64_t position) {
     return ac_random_uniform(stream(at, side, 2), at->b, at->h, position, 0);
 }
 
-/* Normal inputs whose channel 0 adds `score` to each score of this key, at the default scale. */
-static double steered(point at, double score) {
-    if (at->e > 0 || (at->slot != AC_Q && at->slot != AC_K))
-        return normal(at);
-    return at->slot == AC_Q ? 16 : score * sqrt((double)at->width) / 16;
+/* Channel 0 adds `score` to each score of this key, at the default scale. */
+static void steer(point at, double score, double *x) {
+    if (at->slot == AC_Q || at->slot == AC_K)
+        x[0] = at->slot == AC_Q ? 16 : score * sqrt((double)at->width) / 16;
 }
 
-static double outliers(point at) {
-    const double chance = ac_random_uniform(stream(at, at->slot, 1), at->b, at->h, at->s, at->e);
-    return normal(at) * (chance < 1.0 / 512 ? 12 : 1);
+static void steered(point at, double score, double *x) {
+    normal(at, x);
+    steer(at, score, x);
 }
 
-static double offset(point at) {
-    return normal(at) + (at->slot == AC_K ? 2 : at->slot == AC_V ? 4 : 0);
+static void outliers(point at, double *x) {
+    double *chance = x + at->width;
+    normal(at, x);
+    ac_random_uniforms(stream(at, at->slot, 1), at->b, at->h, at->s, (int)at->width, chance);
+    for (int64_t e = 0; e < at->width; e++)
+        x[e] *= chance[e] < 1.0 / 512 ? 12 : 1;
 }
 
-static double negative(point at) {
-    return steered(at, -120);
+static void offset(point at, double *x) {
+    scaled_normal(at, at->slot == AC_K ? 2 : at->slot == AC_V ? 4 : 0, 1, x);
+}
+
+static void negative(point at, double *x) {
+    steered(at, -120, x);
 }
 
 /* Rows take turns at four levels. Those near -1e4 fall below the usual stand-ins for -inf. */
-static double overflow(point at) {
+static void overflow(point at, double *x) {
     static const double levels[] = {1.0 / 64, -1, 1, -1.0 / 64};
-    const bool level = at->slot == AC_Q && at->e == 0;
-    return level ? 256 * levels[at->s % 4] : steered(at, 11000.0 / 16);
+    steered(at, 11000.0 / 16, x);
+    if (at->slot == AC_Q)
+        x[0] = 256 * levels[at->s % 4];
 }
 
-static double rising(point at) {
-    return steered(at, 24.0 * (double)at->s / (double)at->length);
+static void rising(point at, double *x) {
+    steered(at, 24.0 * (double)at->s / (double)at->length, x);
 }
 
 /* The first key takes nearly all of the weight, and the rest make a long tail of small P. */
-static double dominant(point at) {
-    return steered(at, at->s == 0 ? 12 : 0);
+static void dominant(point at, double *x) {
+    steered(at, at->s == 0 ? 12 : 0, x);
 }
 
 /* Every 37th key is the same, and far above the others. */
-static double tied(point at) {
+static void tied(point at, double *x) {
     const bool top = at->slot == AC_K && at->s % 37 == 0;
-    return top && at->e > 0 ? table_entry(at, 0) : steered(at, top ? 40 : 0);
+    if (top)
+        table_row(at, 0, x);
+    else
+        normal(at, x);
+    steer(at, top ? 40 : 0, x);
 }
 
-static double repeated(point at) {
-    return table_entry(at, (int64_t)(5 * per_token(at, at->s)));
+static void repeated(point at, double *x) {
+    table_row(at, (int64_t)(5 * per_token(at, at->s)), x);
 }
 
 /* As activations are: a mean, four directions shared by all tokens, and a little noise. */
-static double lowrank(point at) {
-    double x = 0.5 * table_entry(at, 4) + 0.1 * normal(at);
+static void lowrank(point at, double *x) {
     const int side = at->slot == AC_V ? AC_K : at->slot;
+    scaled_normal(at, 0, 0.1, x);
+    add_table_row(at, 4, 0.5, 1, x);
     for (int rank = 0; rank < 4; rank++)
-        x += 0.6 * table_entry(at, rank) *
-             ac_random_normal(stream(at, side, 3), at->b, at->h, at->s, rank);
-    return x;
+        add_table_row(at, rank, 0.6,
+                      ac_random_normal(stream(at, side, 3), at->b, at->h, at->s, rank), x);
 }
 
 /* All kept keys weigh the same, and each adds +1 or -1 to one channel of O, whose sums therefore
  * stay within 1. One key more or less stands out at any length. */
-static double probe(point at) {
-    if (at->slot != AC_V)
-        return at->slot == AC_Q ? 0 : normal(at);
-    return at->s % at->width != at->e ? 0 : at->s / at->width % 2 ? -1 : 1;
+static void probe(point at, double *x) {
+    if (at->slot == AC_Q || at->slot == AC_V)
+        memset(x, 0, (size_t)at->width * sizeof *x);
+    else
+        normal(at, x);
+    if (at->slot == AC_V)
+        x[at->s % at->width] = at->s / at->width % 2 ? -1 : 1;
 }
 
 /* V and dO change sign halfway, so partial sums are far larger than the total. */
-static double halves(point at) {
+static void halves(point at, double *x) {
+    const double sign = at->s < at->length / 2 ? 1 : -1;
     if (at->slot == AC_Q || at->slot == AC_K)
-        return 0.5 * normal(at);
-    return (at->s < at->length / 2 ? 1 : -1) * (1 + 0.25 * normal(at));
+        scaled_normal(at, 0, 0.5, x);
+    else
+        scaled_normal(at, sign, sign * 0.25, x);
 }
 
-static double smallgrad(point at) {
-    return normal(at) * (at->slot == AC_DO ? 0x1p-10 : 1);
+static void smallgrad(point at, double *x) {
+    scaled_normal(at, 0, at->slot == AC_DO ? 0x1p-10 : 1, x);
 }
 
 /* Runs of 96 keys and values that are nearly, but not exactly, equal. */
-static double runs(point at) {
-    if (at->slot != AC_K && at->slot != AC_V)
-        return normal(at);
-    return table_entry(at, at->s / 96) + 0x1p-11 * normal(at);
+static void runs(point at, double *x) {
+    const bool of_keys = at->slot == AC_K || at->slot == AC_V;
+    scaled_normal(at, 0, of_keys ? 0x1p-11 : 1, x);
+    if (of_keys)
+        add_table_row(at, at->s / 96, 1, 1, x);
 }
 
 /* The keys after the first are each under 2^-10 of it, but together they matter. */
-static double longtail(point at) {
-    return at->slot == AC_V && at->s > 0 ? 2 + normal(at) : steered(at, at->s == 0 ? 8.5 : 0);
+static void longtail(point at, double *x) {
+    scaled_normal(at, at->slot == AC_V && at->s > 0 ? 2 : 0, 1, x);
+    steer(at, at->s == 0 ? 8.5 : 0, x);
 }
 
 /* The loss is the sum of O, as in most tests, and the first key acts as a sink. */
-static double sumloss(point at) {
-    return at->slot == AC_DO ? 1 : steered(at, at->s == 0 ? 6 : 0);
+static void sumloss(point at, double *x) {
+    scaled_normal(at, at->slot == AC_DO, at->slot != AC_DO, x);
+    steer(at, at->s == 0 ? 6 : 0, x);
 }
 
 static const struct {
     const char *name;
-    double (*value)(point at);
+    void (*row)(point at, double *x);
 } fills[] = {
     {"normal", normal},     {"uniform", uniform},     {"outliers", outliers},
     {"offset", offset},     {"negative", negative},   {"overflow", overflow},
@@ -137,6 +172,6 @@ const char *ac_fill_name(int fill) {
     return fills[fill].name;
 }
 
-double ac_fill_value(const ac_fill_point *at) {
-    return fills[at->fill].value(at);
+void ac_fill_row(const ac_fill_point *at, double *x) {
+    fills[at->fill].row(at, x);
 }

@@ -16,5 +16,5 @@ typedef struct {
     int64_t width, length; /* of this tensor's last two axes */
 } ac_fill_point;
 
-/* Before rounding to the dtype. */
-double ac_fill_value(const ac_fill_point *at);
+/* The whole row that the point is in, before rounding to the dtype. `x` has room for two. */
+void ac_fill_row(const ac_fill_point *at, double *x);

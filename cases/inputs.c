@@ -1,10 +1,12 @@
 #include "cases/inputs.h"
 
 #include "base/parallel.h"
+#include "base/vector.h"
 #include "cases/extras.h"
 #include "cases/fill.h"
+#include "cases/rows.h"
 
-enum { ROWS_PER_TASK = 256 };
+enum { ELEMENTS_PER_TASK = 1 << 16, ELEMENTS_PER_PIECE = 1 << 22 };
 
 double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64_t h) {
     const ac_case *c = &inputs->c;
@@ -15,63 +17,124 @@ double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64
     return inputs->tensors.at[AC_Q_DESCALE + slot][ac_shape_broadcast_row(shape, b, kv_head, 0)];
 }
 
+double ac_inputs_row_descale(const ac_inputs *inputs, ac_slot slot, int64_t row) {
+    if (!inputs->c.descale)
+        return 1;
+    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
+    const int64_t head = row / shape.n[2];
+    return ac_inputs_descale(inputs, slot, head / shape.n[1], head % shape.n[1]);
+}
+
 typedef struct {
     const ac_inputs *inputs;
     ac_slot slot;
+    int64_t first, end, each; /* rows: all of them, and those of a task */
+    const int64_t *sampled;   /* if set, the others are zero */
+    float *out;
 } fill_job;
+
+AC_VECTORISED static void store_row(const double *x, double descale, ac_dtype dtype, int64_t width,
+                                    float *out) {
+    const ac_format format = *ac_dtype_format(dtype);
+    for (int64_t e = 0; e < width; e++) {
+        const double real = x[e] / descale;
+        out[e] = (float)ac_format_quantise(&format, CLAMP(real, -format.max, format.max));
+    }
+}
+
+static void store_extras(const ac_case *c, ac_fill_point *at, ac_dtype dtype, float *out) {
+    const double max = ac_dtype_format(dtype)->max;
+    for (at->e = 0; at->e < at->width; at->e++) {
+        const double x = ac_extra_value(c, at);
+        out[at->e] = (float)ac_dtype_round(dtype, isinf(x) ? x : CLAMP(x, -max, max));
+    }
+}
 
 static void fill_rows(void *context, int64_t task) {
     const fill_job *job = context;
     const ac_case *c = &job->inputs->c;
     const ac_shape shape = ac_slot_shape(c, job->slot);
     const ac_dtype dtype = ac_slot_dtype(c, job->slot);
-    const double max = ac_dtype_format(dtype)->max;
     ac_fill_point at = {.fill = c->fill,
                         .seed = (uint32_t)c->seed,
                         .slot = (int)job->slot,
                         .width = shape.n[3],
                         .length = shape.n[2]};
-    const int64_t end = MIN((task + 1) * ROWS_PER_TASK, ac_shape_rows(shape));
-    for (int64_t row = task * ROWS_PER_TASK; row < end; row++) {
-        const ac_shape index = ac_shape_index(shape, (size_t)(row * at.width));
-        at.b = index.n[0];
-        at.h = index.n[1];
-        at.s = index.n[2];
-        const double descale = ac_inputs_descale(job->inputs, job->slot, at.b, at.h);
-        float *data = job->inputs->tensors.at[job->slot] + row * at.width;
-        for (at.e = 0; at.e < at.width; at.e++) {
-            const double x =
-                job->slot <= AC_DO ? ac_fill_value(&at) / descale : ac_extra_value(c, &at);
-            data[at.e] = (float)ac_dtype_round(dtype, isinf(x) ? x : CLAMP(x, -max, max));
+    g_autofree double *x = job->slot <= AC_DO ? ac_doubles(2 * at.width) : NULL;
+    const int64_t first = job->first + task * job->each, end = MIN(first + job->each, job->end);
+    for (int64_t row = first; row < end; row++) {
+        at.b = row / at.length / shape.n[1];
+        at.h = row / at.length % shape.n[1];
+        at.s = row % at.length;
+        float *out = job->out + (row - job->first) * at.width;
+        if (job->sampled && !ac_rows_hold(job->sampled, c->rows, at.s)) {
+            memset(out, 0, (size_t)at.width * sizeof *out);
+        } else if (x) {
+            ac_fill_row(&at, x);
+            store_row(x, ac_inputs_descale(job->inputs, job->slot, at.b, at.h), dtype, at.width,
+                      out);
+        } else {
+            store_extras(c, &at, dtype, out);
         }
     }
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter): the tasks write it */
+void ac_inputs_generate_rows(const ac_inputs *inputs, ac_slot slot, int64_t first, int64_t count,
+                             float *out) {
+    const ac_case *c = &inputs->c;
+    g_autofree int64_t *sampled = c->rows && slot == AC_DO ? ac_rows_of(c) : NULL;
+    const int64_t each = ELEMENTS_PER_TASK / ac_slot_shape(c, slot).n[3] + 1;
+    ac_parallel_for((count + each - 1) / each, fill_rows,
+                    &(fill_job){inputs, slot, first, first + count, each, sampled, out});
+}
+
 void ac_inputs_generate_slot(ac_inputs *inputs, ac_slot slot) {
-    inputs->tensors.at[slot] = g_new(float, ac_slot_count(&inputs->c, slot));
-    const int64_t rows = ac_shape_rows(ac_slot_shape(&inputs->c, slot));
-    ac_parallel_for((rows + ROWS_PER_TASK - 1) / ROWS_PER_TASK, fill_rows,
-                    &(fill_job){inputs, slot});
+    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
+    inputs->tensors.at[slot] = ac_floats(ac_shape_count(shape));
+    ac_inputs_generate_rows(inputs, slot, 0, ac_shape_rows(shape), inputs->tensors.at[slot]);
+}
+
+void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c) {
+    *inputs = (ac_inputs){.c = *c, .generated = true};
+    for (ac_slot slot = AC_DO + 1; slot < AC_FIRST_OUTPUT; slot++)
+        if (ac_slot_present(c, slot))
+            ac_inputs_generate_slot(inputs, slot);
 }
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c) {
-    *inputs = (ac_inputs){.c = *c, .generated = true};
-    for (int slot = AC_FIRST_OUTPUT - 1; slot >= 0; slot--)
-        if (ac_slot_present(c, (ac_slot)slot))
-            ac_inputs_generate_slot(inputs, (ac_slot)slot);
+    ac_inputs_generate_extras(inputs, c);
+    for (ac_slot slot = AC_Q; slot <= AC_DO; slot++)
+        if (ac_slot_present(c, slot))
+            ac_inputs_generate_slot(inputs, slot);
 }
 
 void ac_inputs_clear(ac_inputs *inputs) {
     ac_tensors_clear(&inputs->tensors);
 }
 
+/* A tensor that is not there is made a piece at a time. */
+static ac_digest digest_of(const ac_inputs *inputs, ac_slot slot) {
+    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
+    if (inputs->tensors.at[slot])
+        return ac_digest_of(inputs->tensors.at[slot], ac_shape_count(shape) * sizeof(float));
+    const int64_t rows = ac_shape_rows(shape), each = ELEMENTS_PER_PIECE / shape.n[3];
+    g_autofree float *piece = ac_floats(MIN(each, rows) * shape.n[3]);
+    ac_digester *digester = ac_digester_new();
+    for (int64_t row = 0; row < rows; row += each) {
+        ac_inputs_generate_rows(inputs, slot, row, MIN(each, rows - row), piece);
+        ac_digester_add(digester, piece,
+                        (size_t)(MIN(each, rows - row) * shape.n[3]) * sizeof *piece);
+    }
+    return ac_digester_finish(digester);
+}
+
 ac_digest ac_inputs_digest(const ac_inputs *inputs) {
     g_autoptr(GString) parts = g_string_new(NULL);
     for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++) {
-        const float *data = inputs->tensors.at[slot];
-        if (!data)
+        if (!ac_slot_present(&inputs->c, slot))
             continue;
-        const ac_digest part = ac_digest_of(data, ac_slot_count(&inputs->c, slot) * sizeof *data);
+        const ac_digest part = digest_of(inputs, slot);
         g_string_append_printf(parts, "%s=%s;", ac_slot_name(slot), part.hex);
     }
     return ac_digest_of(parts->str, parts->len);

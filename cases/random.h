@@ -13,3 +13,7 @@ double ac_random_uniform(ac_random key, int64_t b, int64_t h, int64_t s, int64_t
 
 /* Mean 0 and variance 1: the sum of eight uniform numbers, which reaches 4.9. */
 double ac_random_normal(ac_random key, int64_t b, int64_t h, int64_t s, int64_t e);
+
+/* The same, for each e below `count`. */
+void ac_random_uniforms(ac_random key, int64_t b, int64_t h, int64_t s, int count, double *x);
+void ac_random_normals(ac_random key, int64_t b, int64_t h, int64_t s, int count, double *x);

@@ -36,6 +36,10 @@ static const char *broken_rule(const ac_case *c) {
         {c->dropout < 0 || c->dropout >= 1, "dropout must be at least 0, and under 1"},
         {fp8 && c->grad, "fp8 is forward only, so grad must be 0"},
         {c->descale && !fp8, "descale needs an fp8 dtype"},
+        {c->rows && (c->dropout || (c->grad && (c->bias || c->prebias))),
+         "rows cannot go with dropout, or with the gradient of a bias"},
+        {c->rows && c->rows - c->rows / 4 < 2 + c->qlens.count,
+         "rows is too few to take in the first query and the last of each sequence"},
         {c->biasfill && !c->bias, "biasfill needs a bias, such as bias=b1qk"},
         {c->pad && !ragged && !c->qlens.count && !c->kvlens.count,
          "pad needs padding: qlens, kvlens, batching=gaps or page"},
@@ -92,6 +96,8 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         c->b = MAX(MAX(c->qlens.count, c->kvlens.count), 1);
     if (!ac_keys_has(keys, "grad") && ac_dtype_is_fp8((ac_dtype)c->dtype))
         c->grad = 0;
+    if (c->rows >= c->sq)
+        c->rows = 0;
     if (c->hq % c->hkv)
         return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
                        c->hq, c->hkv);

@@ -84,6 +84,13 @@ size_t ac_slot_count(const ac_case *c, ac_slot slot) {
     return ac_shape_count(ac_slot_shape(c, slot));
 }
 
+double ac_slots_bytes(const ac_case *c, ac_slot first, ac_slot end) {
+    double bytes = 0;
+    for (ac_slot slot = first; slot < end; slot++)
+        bytes += ac_slot_present(c, slot) ? (double)ac_slot_count(c, slot) * sizeof(float) : 0;
+    return bytes;
+}
+
 /* The logical axis that is the file's axis n; 4 past the last. */
 static int logical_axis(ac_slot slot, int n) {
     int axis = 0;

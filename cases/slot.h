@@ -46,6 +46,9 @@ bool ac_slot_present(const ac_case *c, ac_slot slot);
 ac_shape ac_slot_shape(const ac_case *c, ac_slot slot);
 size_t ac_slot_count(const ac_case *c, ac_slot slot);
 
+/* The memory that the case's tensors take as floats, from one slot up to another. */
+double ac_slots_bytes(const ac_case *c, ac_slot first, ac_slot end);
+
 /* Files and reports leave out the axes that a tensor never has: lse is [b, hq, sq], and sink [hq].
  * These give how many are left, their sizes, and the case key that sets each. */
 int ac_slot_rank(ac_slot slot);

@@ -2,31 +2,37 @@
 
 #include "base/text.h"
 #include "base/yaml_file.h"
+#include "cases/mesh.h"
 
-enum { MAX_CASES = 100000, ROTATION_TRIES = 16 };
+enum { MAX_CASES = 100000, MAX_ITEMS = 200000, MAX_EXCLUSIONS = 1000, ROTATION_TRIES = 16 };
 
 typedef struct {
     ac_yaml file;
     GArray *entries;
+    GPtrArray *groups;
     double combinations; /* in all groups so far, before exclusions */
+    size_t items;        /* in all lists so far */
 } loader;
 
 /* What a group says, before its matrix is multiplied out. */
 typedef struct {
     const char *name;
+    const yaml_node_t *node;
+    double combinations;
     GPtrArray *axes, *rotating; /* of GArray of ac_keys */
     bool paired;                /* the first two axes are one list of features */
     GArray *exclusions;         /* of ac_keys */
     GHashTable *ids;
 } group;
 
-static void group_clear(group *g) {
+static void group_free(gpointer data) {
+    group *g = data;
     g_ptr_array_unref(g->axes);
     g_ptr_array_unref(g->rotating);
     g_array_unref(g->exclusions);
     g_hash_table_unref(g->ids);
+    g_free(g);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(group, group_clear)
 
 /* Several keys, as a mapping or as they are written in an id. */
 static bool read_keys(loader *l, const yaml_node_t *node, ac_keys *keys, GError **error) {
@@ -47,6 +53,9 @@ static bool read_keys(loader *l, const yaml_node_t *node, ac_keys *keys, GError 
 static bool read_list(loader *l, const char *name, const yaml_node_t *node, GArray *list,
                       GError **error) {
     g_autoptr(GPtrArray) items = ac_yaml_items(&l->file, node);
+    l->items += items->len;
+    if (l->items > MAX_ITEMS)
+        return ac_yaml_fail(node, error, "the suite's lists have over %d items", MAX_ITEMS);
     for (guint i = 0; i < items->len; i++) {
         const yaml_node_t *item = items->pdata[i];
         const char *text = ac_yaml_text(item);
@@ -128,20 +137,30 @@ static bool add_case(loader *l, group *g, const guint *choice, GError **error) {
 }
 
 static bool multiply_out(loader *l, group *g, GError **error) {
-    double count = 1;
-    for (guint a = 0; a < g->axes->len; a++)
-        count *= axis_length(g->axes, a);
-    l->combinations += count;
-    if (l->combinations > MAX_CASES)
-        return ac_fail(error, AC_EXIT_USAGE, "the suite has over %d cases", MAX_CASES);
     g_autofree guint *choice = g_new0(guint, g->axes->len);
-    for (guint n = 0; n < (guint)count; n++) {
+    for (guint n = 0; n < (guint)g->combinations; n++) {
         for (guint a = g->axes->len, rest = n; a-- > 0; rest /= axis_length(g->axes, a))
             choice[a] = rest % axis_length(g->axes, a);
-        if (!add_case(l, g, choice, error))
-            return false;
+        if (!add_case(l, g, choice, error)) {
+            ac_fail_in(error, "group '%s'", g->name);
+            return ac_yaml_fail_at(g->node, error);
+        }
     }
-    return true;
+    return g_hash_table_size(g->ids) ||
+           ac_yaml_fail(g->node, error, "group '%s' excludes all of its cases", g->name);
+}
+
+static bool count_cases(loader *l, group *g, GError **error) {
+    g->combinations = 1;
+    for (guint a = 0; a < g->axes->len; a++)
+        g->combinations *= axis_length(g->axes, a);
+    l->combinations += g->combinations;
+    if (g->exclusions->len > MAX_EXCLUSIONS)
+        return ac_yaml_fail(g->node, error, "group '%s' has over %d exclusions", g->name,
+                            MAX_EXCLUSIONS);
+    return l->combinations <= MAX_CASES ||
+           ac_yaml_fail(g->node, error, "group '%s': the suite has over %d cases", g->name,
+                        MAX_CASES);
 }
 
 static bool read_group(loader *l, const yaml_node_t *node, GError **error) {
@@ -156,28 +175,25 @@ static bool read_group(loader *l, const yaml_node_t *node, GError **error) {
     if (!field[MATRIX] && !field[CASES] && !field[PAIRS])
         return ac_yaml_fail(node, error, "a group needs a matrix, cases or pairs");
 
-    g_auto(group) g = {
+    group *g = g_new(group, 1);
+    *g = (group){
         .name = g_intern_string(ac_yaml_text(field[NAME])),
+        .node = node,
         .axes = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
         .rotating = g_ptr_array_new_with_free_func((GDestroyNotify)g_array_unref),
         .paired = field[PAIRS],
         .exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys)),
         .ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-    for (int twice = 0; g.paired && twice < 2; twice++)
-        if (!read_axis(l, g.axes, NULL, field[PAIRS], error))
+    g_ptr_array_add(l->groups, g);
+    for (int twice = 0; g->paired && twice < 2; twice++)
+        if (!read_axis(l, g->axes, NULL, field[PAIRS], error))
             return false;
-    if ((field[CASES] && !read_axis(l, g.axes, NULL, field[CASES], error)) ||
-        (field[MATRIX] && !read_matrix(l, g.axes, field[MATRIX], error)) ||
-        (field[ROTATE] && !read_matrix(l, g.rotating, field[ROTATE], error)) ||
-        (field[EXCLUDE] && !read_list(l, NULL, field[EXCLUDE], g.exclusions, error)))
-        return false;
-    if (!multiply_out(l, &g, error)) {
-        ac_fail_in(error, "group '%s'", g.name);
-        return ac_yaml_fail_at(node, error);
-    }
-    return g_hash_table_size(g.ids) ||
-           ac_yaml_fail(node, error, "group '%s' excludes all of its cases", g.name);
+    return (!field[CASES] || read_axis(l, g->axes, NULL, field[CASES], error)) &&
+           (!field[MATRIX] || read_matrix(l, g->axes, field[MATRIX], error)) &&
+           (!field[ROTATE] || read_matrix(l, g->rotating, field[ROTATE], error)) &&
+           (!field[EXCLUDE] || read_list(l, NULL, field[EXCLUDE], g->exclusions, error)) &&
+           count_cases(l, g, error);
 }
 
 static bool read_suite(loader *l, GError **error) {
@@ -194,15 +210,29 @@ static bool read_suite(loader *l, GError **error) {
     for (guint i = 0; i < groups->len; i++)
         if (!read_group(l, groups->pdata[i], error))
             return false;
+    /* Only now, so that a suite that is too large is refused before the work. */
+    for (guint i = 0; i < l->groups->len; i++)
+        if (!multiply_out(l, l->groups->pdata[i], error))
+            return false;
     return true;
 }
 
 GArray *ac_suite_load(const char *path, GError **error) {
     g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
-    loader l = {.entries = entries};
+    g_autoptr(GPtrArray) groups = g_ptr_array_new_with_free_func(group_free);
+    loader l = {.entries = entries, .groups = groups};
     const bool ok = ac_yaml_load(&l.file, path, error) && read_suite(&l, error);
     ac_yaml_clear(&l.file);
     if (!ok)
         ac_fail_in(error, "%s", path);
     return ok ? g_steal_pointer(&entries) : NULL;
+}
+
+static int by_ranks(gconstpointer left, gconstpointer right) {
+    const ac_suite_entry *a = left, *b = right;
+    return ac_mesh_ranks(&a->c) - ac_mesh_ranks(&b->c);
+}
+
+void ac_suite_sort_by_ranks(GArray *entries) {
+    g_array_sort(entries, by_ranks);
 }

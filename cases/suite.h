@@ -11,3 +11,6 @@ typedef struct {
 /* An array of ac_suite_entry in the file's order, each case once in a group; or NULL.
  * `error` must not be NULL. */
 GArray *ac_suite_load(const char *path, GError **error);
+
+/* So that ranks are started once for each count. The sort is stable. */
+void ac_suite_sort_by_ranks(GArray *entries);

@@ -7,7 +7,7 @@
 #include <glib/gstdio.h>
 
 /* An entry is an HDF5 file followed by a digest of its name and bytes. HDF5's own checksums leave
- * out its metadata, and damage there can crash it. */
+ * out its strings, and damage there can hang it. */
 
 static char *entry_path(const ac_cache *cache, const ac_inputs *inputs,
                         const ac_accuracy *accuracy) {
@@ -76,7 +76,13 @@ static GArray *list_entries(const char *folder) {
             e.bytes = status.st_size;
             e.used = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
         }
-        g_array_append_val(entries, e);
+        /* One that another run is writing has a longer name, and must not be taken from under it.
+         */
+        const bool unfinished = name[strlen(".h5") + 64];
+        if (unfinished && e.used / 1000 > g_get_real_time() - G_TIME_SPAN_HOUR)
+            entry_clear(&e);
+        else
+            g_array_append_val(entries, e);
     }
     g_array_sort(entries, by_last_use);
     return entries;
@@ -100,7 +106,7 @@ static void make_room(ac_cache *cache, int64_t bytes) {
 }
 
 static bool store(ac_cache *cache, const char *path, const ac_golden *golden, GError **error) {
-    GBytes *image = ac_golden_image(golden, NULL, error);
+    GBytes *image = ac_golden_image(golden, error);
     if (!image)
         return false;
     gsize size = 0;
@@ -122,7 +128,7 @@ static bool store(ac_cache *cache, const char *path, const ac_golden *golden, GE
 bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *accuracy,
                   ac_golden *golden, GError **error) {
     *golden = (ac_golden){0};
-    if (!cache->folder || !inputs->generated)
+    if (!cache->folder || !inputs->generated || inputs->c.rows)
         return ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, error);
 
     g_autofree char *path = entry_path(cache, inputs, accuracy);
@@ -132,7 +138,8 @@ bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *a
         g_utime(path, NULL);
         return true;
     }
-    if (g_file_test(path, G_FILE_TEST_EXISTS))
+    if (!g_error_matches(trouble, G_FILE_ERROR, G_FILE_ERROR_NOENT) &&
+        !g_error_matches(trouble, G_FILE_ERROR, G_FILE_ERROR_NOTDIR))
         notify(cache, g_strdup_printf("rebuilding the damaged cache entry %s: %s", path,
                                       trouble->message));
     g_clear_error(&trouble);

@@ -17,6 +17,7 @@ typedef struct {
     bool unwritable;
 } ac_cache;
 
-/* Clear the golden whether or not this succeeds. Users' own inputs are never kept. */
+/* Clear the golden whether or not this succeeds. Users' own inputs are never kept, nor are sampled
+ * cases. */
 bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *accuracy,
                   ac_golden *golden, GError **error);

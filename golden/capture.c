@@ -1,8 +1,10 @@
 #include "golden/capture.h"
 
+#include "base/memory.h"
 #include "base/text.h"
+#include "cases/rows.h"
+#include "golden/golden.h"
 #include "golden/layout.h"
-#include "reference/truth.h"
 
 #include <inttypes.h>
 
@@ -10,6 +12,7 @@ typedef struct {
     ac_h5 file;
     const char *group[AC_SLOT_COUNT]; /* NULL for a tensor that the file lacks */
     ac_h5_info info[AC_SLOT_COUNT];
+    bool open_biasdtype; /* the values decide it */
 } reader;
 
 static bool belongs(ac_slot slot, bool outputs) {
@@ -90,9 +93,9 @@ static void imply(ac_keys *keys, const char *name, const char *value) {
 
 /* Whether the file has no such tensor, or one whose values the dtype holds. */
 static bool fits(const reader *r, ac_slot slot, ac_dtype dtype) {
-    const size_t count = ac_shape_count(r->info[slot].shape);
-    if (!r->group[slot] || !count || count > (size_t)1 << 32)
+    if (!r->group[slot])
         return true;
+    const size_t count = ac_shape_count(r->info[slot].shape);
     const ac_dataset_path path = ac_layout_path(r->group[slot], slot);
     g_autofree double *x = ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, count, NULL);
     for (size_t at = 0; x && at < count; at++)
@@ -118,11 +121,14 @@ static void keys_from_extras(const reader *r, ac_keys *keys) {
         imply(keys, "segments", "1");
     if (r->group[AC_Q_DESCALE])
         imply(keys, "descale", ac_shape_count(r->info[AC_Q_DESCALE].shape) > 1 ? "head" : "tensor");
-    const ac_dtype dtype = (ac_dtype)keys->values.dtype,
-                   usual = ac_dtype_is_fp8(dtype) ? AC_BF16 : dtype;
-    if (!fits(r, AC_BIAS, usual) || !fits(r, AC_PREBIAS, usual) || !fits(r, AC_DBIAS, usual) ||
-        !fits(r, AC_DPREBIAS, usual))
-        imply(keys, "biasdtype", "fp32");
+}
+
+/* This reads the biases, so it comes after their sizes are checked. */
+static void settle_biasdtype(const reader *r, ac_case *c) {
+    const ac_dtype usual = (ac_dtype)c->biasdtype;
+    if (r->open_biasdtype && !(fits(r, AC_BIAS, usual) && fits(r, AC_PREBIAS, usual) &&
+                               fits(r, AC_DBIAS, usual) && fits(r, AC_DPREBIAS, usual)))
+        c->biasdtype = AC_FP32;
 }
 
 /* The backward pass is wanted only if there is a gradient to judge, or a dO to run it on. */
@@ -179,7 +185,9 @@ static const char *complaint(ac_slot slot, double x, double rounded) {
         return NULL;
     if (slot == AC_MASK || slot == AC_KEEP)
         return "it must be true or false. Save an additive mask as bias";
-    return slot == AC_O ? "save it as the kernel wrote it, or give the case its odtype"
+    if (slot == AC_Q_SEGMENTS || slot == AC_KV_SEGMENTS)
+        return "number the segments with integers of up to 2^24";
+    return slot == AC_O ? "save it as the kernel rounded it, or check the case's dtype and odtype"
                         : "save it as the kernel had it, or correct the case's dtype";
 }
 
@@ -213,8 +221,10 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_slot slot, GErro
 
 /* Without /inputs the case makes them, which is wrong if the user only put them elsewhere. */
 static bool check_root(const reader *r, GError **error) {
-    static const char *const known[] = {"outputs", "expected", "budget", NULL};
-    g_auto(GStrv) names = ac_h5_list(r->file, "/");
+    static const char *const known[] = {"outputs", "expected", "budget", "index", NULL};
+    g_auto(GStrv) names = NULL;
+    if (!ac_h5_list(r->file, "/", &names, error))
+        return false;
     for (char **name = names; name && *name; name++)
         if (!g_strv_contains(known, *name))
             return ac_fail(error, AC_EXIT_USAGE,
@@ -223,10 +233,11 @@ static bool check_root(const reader *r, GError **error) {
 }
 
 static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **error) {
-    g_auto(GStrv) input_names = ac_h5_list(r->file, "/inputs");
-    g_auto(GStrv) output_names = outputs ? ac_h5_list(r->file, "/outputs") : NULL;
+    g_auto(GStrv) input_names = NULL, output_names = NULL;
     ac_keys keys;
-    if (!ac_layout_get_keys(r->file, &keys, error))
+    if (!ac_layout_get_keys(r->file, &keys, error) ||
+        !ac_h5_list(r->file, "/inputs", &input_names, error) ||
+        (outputs && !ac_h5_list(r->file, "/outputs", &output_names, error)))
         return false;
     if (outputs && (!output_names || !*output_names))
         return ac_fail(error, AC_EXIT_USAGE, "there is nothing in /outputs to judge");
@@ -239,6 +250,7 @@ static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **err
     if (input_names)
         keys_from_extras(r, &keys);
     capture->inputs.generated = !input_names;
+    r->open_biasdtype = input_names && !ac_keys_has(&keys, "biasdtype");
     if (!ac_case_from_keys(&capture->inputs.c, &keys, error))
         return ac_fail_in(error, input_names
                                      ? "the case, with /inputs as [batch, head, sequence, dim]"
@@ -258,10 +270,28 @@ static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **er
     return true;
 }
 
+static bool check_sampled_do(const ac_inputs *inputs, GError **error) {
+    const ac_case *c = &inputs->c;
+    g_autofree int64_t *rows = c->rows && c->grad ? ac_rows_of(c) : NULL;
+    for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
+        for (int64_t at = row * c->dv; at < (row + 1) * c->dv; at++)
+            if (inputs->tensors.at[AC_DO][at] && !ac_rows_hold(rows, c->rows, row % c->sq))
+                return ac_fail(error, AC_EXIT_USAGE,
+                               "/inputs/do is not zero at query %" PRId64 ", which rows=%" PRId64
+                               " does not sample; /index/rows of the case's golden lists them",
+                               row % c->sq, c->rows);
+    return true;
+}
+
 static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
-        !ac_truth_fits(&inputs->c, error))
+        !ac_memory_fits(1.5 * ac_slots_bytes(&inputs->c, AC_Q, AC_SLOT_COUNT) +
+                            ac_golden_bytes(&inputs->c),
+                        1, error))
+        return false;
+    settle_biasdtype(r, &inputs->c);
+    if (!check_datasets(r, inputs, error))
         return false;
     const ac_case c = inputs->c;
     if (inputs->generated)
@@ -275,10 +305,10 @@ static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **err
         if (!(into->at[slot] = read_tensor(r, &c, slot, error)))
             return false;
     }
-    return true;
+    return inputs->generated || check_sampled_do(inputs, error);
 }
 
-bool ac_capture_read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error) {
+static bool read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error) {
     *capture = (ac_capture){.accuracy = AC_DEFAULT_ACCURACY,
                             .lse = AC_DEFAULT_LSE_STYLE,
                             .note = ac_h5_get_text(file, "/", "note"),
@@ -290,11 +320,19 @@ bool ac_capture_read_open(ac_capture *capture, ac_h5 file, bool outputs, GError 
            ac_lse_style_parse(&capture->lse, base, empty, error);
 }
 
+bool ac_capture_read_built(ac_capture *capture, ac_h5_writer *w, bool outputs, GError **error) {
+    *capture = (ac_capture){0};
+    g_autoptr(GBytes) image = ac_h5_finish(w, error);
+    g_auto(ac_h5) file =
+        image ? ac_h5_open_image(g_bytes_get_data(image, NULL), g_bytes_get_size(image), error)
+              : -1;
+    return file >= 0 && read_open(capture, file, outputs, error);
+}
+
 bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error) {
     *capture = (ac_capture){0};
     g_auto(ac_h5) file = ac_h5_open(path, error);
-    return (file >= 0 && ac_capture_read_open(capture, file, outputs, error)) ||
-           ac_fail_in(error, "%s", path);
+    return (file >= 0 && read_open(capture, file, outputs, error)) || ac_fail_in(error, "%s", path);
 }
 
 void ac_capture_clear(ac_capture *capture) {
@@ -307,7 +345,9 @@ void ac_capture_clear(ac_capture *capture) {
 bool ac_capture_write(const ac_capture *capture, const char *path, GError **error) {
     const ac_inputs *inputs = &capture->inputs;
     ac_h5_writer w;
-    ac_layout_begin(&w, &inputs->c);
+    if (!ac_h5_begin_file(&w, path, error))
+        return false;
+    ac_layout_put_case(&w, &inputs->c);
     if (!inputs->generated)
         ac_layout_put_tensors(&w, "/inputs", &inputs->c, &inputs->tensors);
     ac_layout_put_tensors(&w, "/outputs", &inputs->c, &capture->outputs);
@@ -319,6 +359,5 @@ bool ac_capture_write(const ac_capture *capture, const char *path, GError **erro
     if (capture->order)
         ac_h5_set_integers(&w, "/", "order", &(int64_t){g_ascii_strtoll(capture->order, NULL, 10)},
                            -1);
-    g_autoptr(GBytes) image = ac_h5_finish(&w, error);
-    return image && ac_layout_save(image, path, error);
+    return ac_h5_finish_file(&w, path, error);
 }

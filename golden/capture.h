@@ -17,7 +17,9 @@ typedef struct {
 /* Inputs come from the file, or from its case if it has none. With `outputs`, the file must have
  * some; without, they are not read. Clear the capture whether or not this succeeds. */
 bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error);
-bool ac_capture_read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error);
+
+/* The same, of a file that is being built in memory, which this finishes. */
+bool ac_capture_read_built(ac_capture *capture, ac_h5_writer *w, bool outputs, GError **error);
 
 void ac_capture_clear(ac_capture *capture);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_capture, ac_capture_clear)

@@ -1,7 +1,9 @@
 #include "golden/golden.h"
 
 #include "base/text.h"
+#include "cases/sample.h"
 #include "golden/layout.h"
+#include "golden/sampled.h"
 #include "reference/multiprecision.h"
 #include "source_digest.h"
 
@@ -10,9 +12,14 @@ const char *const ac_maker_names[] = {"float64", "mpfr", NULL};
 bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accuracy *accuracy,
                     ac_maker maker, GError **error) {
     *golden = (ac_golden){.c = inputs->c,
+                          .held = inputs->c,
                           .accuracy = *accuracy,
                           .maker = maker,
                           .input_digest = ac_inputs_digest(inputs)};
+    if (inputs->c.rows)
+        return maker == AC_BY_FLOAT64
+                   ? ac_sampled_golden_make(golden, inputs, error)
+                   : ac_fail(error, AC_EXIT_USAGE, "--reference mpfr cannot go with rows");
     ac_truth_compute(&golden->truth, inputs, accuracy);
     if (maker == AC_BY_FLOAT64)
         return ac_spot_check_run(&golden->spot, inputs, &golden->truth, error);
@@ -24,35 +31,59 @@ void ac_golden_clear(ac_golden *golden) {
     ac_truth_clear(&golden->truth);
 }
 
-GBytes *ac_golden_image(const ac_golden *golden, const ac_inputs *inputs, GError **error) {
+double ac_golden_bytes(const ac_case *c) {
+    /* The cache makes two copies of a golden as it reads one. */
+    if (!c->rows)
+        return ac_truth_bytes(c) + 6 * ac_slots_bytes(c, AC_FIRST_OUTPUT, AC_SLOT_COUNT);
+    const ac_case sample = ac_sample_case(c);
+    return ac_truth_bytes(&sample) + ac_slots_bytes(&sample, AC_Q, AC_SLOT_COUNT);
+}
+
+static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs *inputs) {
     const ac_case *c = &golden->c;
     const ac_truth *truth = &golden->truth;
-    ac_h5_writer w;
-    ac_layout_begin(&w, c);
-    ac_h5_set_text(&w, "/", "reference", ac_maker_names[golden->maker]);
-    ac_h5_set_text(&w, "/", "source_digest", AC_SOURCE_DIGEST);
-    ac_h5_set_text(&w, "/", "input_digest", golden->input_digest.hex);
+    ac_layout_put_case(w, c);
+    ac_h5_set_text(w, "/", "reference", ac_maker_names[golden->maker]);
+    ac_h5_set_text(w, "/", "source_digest", AC_SOURCE_DIGEST);
+    ac_h5_set_text(w, "/", "input_digest", golden->input_digest.hex);
     if (inputs)
-        ac_layout_put_tensors(&w, "/inputs", c, &inputs->tensors);
+        ac_layout_put_tensors(w, "/inputs", c, &inputs->tensors);
+    if (c->rows)
+        ac_sampled_golden_put_index(w, golden);
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
         if (!truth->value[slot])
             continue;
         const ac_dataset_path value = ac_layout_path("/expected", slot);
         const ac_dataset_path sigma = ac_layout_path("/budget", slot);
-        const ac_shape shape = ac_slot_file_shape(c, slot);
-        ac_h5_put_doubles(&w, value.text, shape, ac_slot_rank(slot), truth->value[slot]);
-        ac_h5_put_floats(&w, sigma.text, shape, ac_slot_rank(slot), AC_FP32, truth->sigma[slot]);
-        ac_h5_set_real(&w, sigma.text, "gain_slack", truth->slack[slot]);
-        ac_h5_set_real(&w, sigma.text, "live_rows", truth->live_rows[slot]);
+        const ac_shape shape = ac_slot_file_shape(&golden->held, slot);
+        ac_h5_put_doubles(w, value.text, shape, ac_slot_rank(slot), truth->value[slot]);
+        ac_h5_put_floats(w, sigma.text, shape, ac_slot_rank(slot), AC_FP32, truth->sigma[slot]);
+        ac_h5_set_real(w, sigma.text, "gain_slack", truth->slack[slot]);
+        ac_h5_set_real(w, sigma.text, "live_rows", truth->live_rows[slot]);
     }
-    ac_layout_put_accuracy(&w, "/budget", &golden->accuracy);
+    ac_layout_put_accuracy(w, "/budget", &golden->accuracy);
     if (golden->maker == AC_BY_FLOAT64) {
         const ac_spot_check *spot = &golden->spot;
-        ac_h5_set_integers(&w, "/", "spot_check_rows", spot->rows, spot->count);
-        ac_h5_set_text(&w, "/", "spot_check_tensors", c->grad ? "o lse dq" : "o lse");
-        ac_h5_set_real(&w, "/", "spot_check_difference", spot->difference);
-        ac_h5_set_real(&w, "/", "spot_check_sigmas", spot->sigmas);
+        ac_h5_set_integers(w, "/", "spot_check_rows", spot->rows, spot->count);
+        ac_h5_set_text(w, "/", "spot_check_tensors", c->grad ? "o lse dq" : "o lse");
+        ac_h5_set_real(w, "/", "spot_check_difference", spot->difference);
+        ac_h5_set_real(w, "/", "spot_check_sigmas", spot->sigmas);
     }
+}
+
+bool ac_golden_save(const ac_golden *golden, const ac_inputs *inputs, const char *path,
+                    GError **error) {
+    ac_h5_writer w;
+    if (!ac_h5_begin_file(&w, path, error))
+        return false;
+    put_golden(&w, golden, inputs);
+    return ac_h5_finish_file(&w, path, error);
+}
+
+GBytes *ac_golden_image(const ac_golden *golden, GError **error) {
+    ac_h5_writer w;
+    ac_h5_begin(&w);
+    put_golden(&w, golden, NULL);
     return ac_h5_finish(&w, error);
 }
 
@@ -101,6 +132,7 @@ bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error) {
         !read_origin(golden, file, error) ||
         !ac_layout_get_accuracy(file, "/budget", &golden->accuracy, error))
         return false;
+    golden->held = golden->c;
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
         if (ac_slot_present(&golden->c, slot) &&
             !read_output(&golden->truth, &golden->c, file, slot, error))

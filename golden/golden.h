@@ -11,6 +11,7 @@ extern const char *const ac_maker_names[];
 
 typedef struct {
     ac_case c;
+    ac_case held; /* the shape of its tensors, which is smaller if the case is sampled */
     ac_accuracy accuracy;
     ac_maker maker; /* of the values; the budget always comes from float64 */
     ac_digest input_digest;
@@ -24,7 +25,14 @@ bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accurac
 void ac_golden_clear(ac_golden *golden);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_golden, ac_golden_clear)
 
-/* The bytes of its HDF5 file. With no `inputs`, the file has only their digest. */
-GBytes *ac_golden_image(const ac_golden *golden, const ac_inputs *inputs, GError **error);
+/* About the most memory that the truth for a verdict takes, beside the case's own tensors. */
+double ac_golden_bytes(const ac_case *c);
+
+/* With no `inputs`, the file has only their digest. */
+bool ac_golden_save(const ac_golden *golden, const ac_inputs *inputs, const char *path,
+                    GError **error);
+
+/* The bytes of its HDF5 file, without inputs. */
+GBytes *ac_golden_image(const ac_golden *golden, GError **error);
 
 bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error);

@@ -1,5 +1,4 @@
-/* The little of HDF5 that our files need. Files are built in memory and written in one step, so
- * HDF5 never meets a full disk and no reader meets half a file. Use it from one thread. */
+/* The little of HDF5 that our files need. Use it from one thread. */
 #pragma once
 
 #include "base/dtype.h"
@@ -22,16 +21,24 @@ G_DEFINE_AUTO_CLEANUP_FREE_FUNC(ac_h5, ac_h5_release, -1)
 typedef struct {
     ac_h5 file;
     bool failed;
+    void *image; /* of a file in memory */
+    char *draft; /* the path of one on disk, until it is whole */
+    int why;     /* errno at the first failure */
 } ac_h5_writer;
 
 void ac_h5_begin(ac_h5_writer *w);
 GBytes *ac_h5_finish(ac_h5_writer *w, GError **error);
+
+/* The same, on disk. A reader of `path` finds the old file or the new one, whole. */
+bool ac_h5_begin_file(ac_h5_writer *w, const char *path, GError **error);
+bool ac_h5_finish_file(ac_h5_writer *w, const char *path, GError **error);
 
 /* Datasets are checksummed, and make their own groups. */
 void ac_h5_put_doubles(ac_h5_writer *w, const char *path, ac_shape shape, int rank,
                        const double *x);
 void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
                       const float *x);
+void ac_h5_put_integers(ac_h5_writer *w, const char *path, const int64_t *x, int64_t count);
 
 void ac_h5_set_text(ac_h5_writer *w, const char *path, const char *name, const char *text);
 void ac_h5_set_real(ac_h5_writer *w, const char *path, const char *name, double x);
@@ -44,8 +51,8 @@ void ac_h5_set_integers(ac_h5_writer *w, const char *path, const char *name, con
 ac_h5 ac_h5_open(const char *path, GError **error);
 ac_h5 ac_h5_open_image(const void *image, size_t bytes, GError **error);
 
-/* The names in a top-level group, or NULL if there is no such group. */
-GStrv ac_h5_list(ac_h5 file, const char *group);
+/* The names in a top-level group. They are left NULL if the file has nothing of that name. */
+bool ac_h5_list(ac_h5 file, const char *group, GStrv *names, GError **error);
 
 typedef struct {
     int rank;

@@ -3,12 +3,32 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <lzf.h>
 #include <unistd.h>
+
+/* h5py's compression="lzf", which HDF5 lacks. Its third parameter is a chunk's size in bytes. */
+static size_t undo_lzf(unsigned flags G_GNUC_UNUSED, size_t count, const unsigned parameters[],
+                       size_t bytes, size_t *room, void **buffer) {
+    void *chunk = count >= 3 ? H5allocate_memory(parameters[2], false) : NULL;
+    const size_t size = chunk ? lzf_decompress(*buffer, (unsigned)bytes, chunk, parameters[2]) : 0;
+    const bool whole = size && size == parameters[2];
+    H5free_memory(whole ? *buffer : chunk);
+    if (!whole)
+        return 0;
+    *buffer = chunk;
+    return *room = size;
+}
 
 ac_h5 ac_h5_open(const char *path, GError **error) {
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    H5Zregister(&(H5Z_class2_t){H5Z_CLASS_T_VERS, 32000, .decoder_present = 1, .name = "lzf",
+                                .filter = undo_lzf});
     if (access(path, R_OK)) {
         ac_fail(error, AC_EXIT_USAGE, "%s", g_strerror(errno));
+        return -1;
+    }
+    if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
+        ac_fail(error, AC_EXIT_USAGE, "it is a folder; give its files, as in failures/*.h5");
         return -1;
     }
     const ac_h5 file = H5Fopen(path, H5F_ACC_RDONLY, H5P_DEFAULT);
@@ -51,13 +71,16 @@ static herr_t add_name(hid_t group G_GNUC_UNUSED, const char *name,
     return 0;
 }
 
-GStrv ac_h5_list(ac_h5 file, const char *group) {
+bool ac_h5_list(ac_h5 file, const char *group, GStrv *names, GError **error) {
     if (H5Lexists(file, group, H5P_DEFAULT) <= 0)
-        return NULL;
+        return true;
     g_auto(ac_h5) object = open_object(file, group);
-    g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-    H5Literate(object, H5_INDEX_NAME, H5_ITER_INC, NULL, add_name, names);
-    return g_strv_builder_end(names);
+    g_autoptr(GStrvBuilder) found = g_strv_builder_new();
+    if (H5Literate(object, H5_INDEX_NAME, H5_ITER_INC, NULL, add_name, found) < 0)
+        return ac_fail(error, AC_EXIT_USAGE, "%s is not a group that is stored in this file",
+                       group);
+    *names = g_strv_builder_end(found);
+    return true;
 }
 
 static ac_h5 open_dataset(ac_h5 file, const char *path, GError **error) {
@@ -66,7 +89,8 @@ static ac_h5 open_dataset(ac_h5 file, const char *path, GError **error) {
     if (creation >= 0 && H5Pget_layout(creation) != H5D_VIRTUAL && !H5Pget_external_count(creation))
         return set;
     ac_h5_release(set);
-    ac_fail(error, AC_EXIT_USAGE, "%s is not a dataset that is stored in this file", path);
+    ac_fail(error, AC_EXIT_USAGE, "%s is damaged, or is not a dataset that is stored in this file",
+            path);
     return -1;
 }
 

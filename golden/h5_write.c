@@ -1,8 +1,15 @@
 #include "golden/h5.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <glib/gstdio.h>
+#include <unistd.h>
+
 enum { CHUNK_ELEMENTS = 1 << 17 };
 
 static void require(ac_h5_writer *w, int64_t status) {
+    if (status < 0 && !w->failed)
+        w->why = errno;
     w->failed |= status < 0;
 }
 
@@ -13,30 +20,95 @@ static ac_h5 timeless(hid_t list_class) {
     return list;
 }
 
+/* From 1.10 on, HDF5's headers and indexes of chunks have checksums. Before, a damaged index reads
+ * as zeros. */
+static ac_h5 checksummed(void) {
+    const ac_h5 access = H5Pcreate(H5P_FILE_ACCESS);
+    H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110);
+    return access;
+}
+
+/* HDF5 keeps the file in memory that these hand out, so that it can be taken over without a copy.
+ */
+
+static void *grow_image(void *image, size_t bytes, H5FD_file_image_op_t step G_GNUC_UNUSED,
+                        void *writer G_GNUC_UNUSED) {
+    return g_try_realloc(image, bytes);
+}
+
+static herr_t keep_image(void *image, H5FD_file_image_op_t step G_GNUC_UNUSED, void *writer) {
+    ((ac_h5_writer *)writer)->image = image;
+    return 0;
+}
+
+static void *same_writer(void *writer) {
+    return writer;
+}
+
+static herr_t leave_writer(void *writer G_GNUC_UNUSED) {
+    return 0;
+}
+
 void ac_h5_begin(ac_h5_writer *w) {
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
     g_auto(ac_h5) creation = timeless(H5P_FILE_CREATE);
-    g_auto(ac_h5) access = H5Pcreate(H5P_FILE_ACCESS);
-    H5Pset_fapl_core(access, 1 << 20, false);
+    g_auto(ac_h5) access = checksummed();
+    H5Pset_fapl_core(access, 1 << 18, false);
+    H5Pset_fclose_degree(access, H5F_CLOSE_STRONG);
+    H5Pset_file_image_callbacks(access, &(H5FD_file_image_callbacks_t){.image_realloc = grow_image,
+                                                                       .image_free = keep_image,
+                                                                       .udata_copy = same_writer,
+                                                                       .udata_free = leave_writer,
+                                                                       .udata = w});
+    *w = (ac_h5_writer){0};
     /* HDF5 first tries to read a file of this name, so it must be one that cannot exist. */
-    *w = (ac_h5_writer){.file = H5Fcreate("/dev/null/new", H5F_ACC_TRUNC, creation, access)};
+    w->file = H5Fcreate("/dev/null/new", H5F_ACC_TRUNC, creation, access);
     require(w, w->file);
 }
 
 GBytes *ac_h5_finish(ac_h5_writer *w, GError **error) {
-    g_auto(ac_h5) file = w->file;
-    require(w, H5Fflush(file, H5F_SCOPE_LOCAL));
-    const ssize_t size = w->failed ? -1 : H5Fget_file_image(file, NULL, 0);
-    g_autofree void *image = size > 0 ? g_malloc((size_t)size) : NULL;
-    if (!image || H5Fget_file_image(file, image, (size_t)size) != size) {
-        ac_fail(error, AC_EXIT_INTERNAL, "HDF5 could not build the file in memory");
-        return NULL;
-    }
-    return g_bytes_new_take(g_steal_pointer(&image), (size_t)size);
+    require(w, H5Fflush(w->file, H5F_SCOPE_LOCAL));
+    const ssize_t size = H5Fget_file_image(w->file, NULL, 0);
+    require(w, H5Fclose(w->file));
+    if (!w->failed && size > 0 && w->image)
+        return g_bytes_new_take(w->image, (size_t)size);
+    g_free(w->image);
+    ac_fail(error, AC_EXIT_INTERNAL, "HDF5 could not build the file in memory");
+    return NULL;
+}
+
+bool ac_h5_begin_file(ac_h5_writer *w, const char *path, GError **error) {
+    H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
+    g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL);
+    const int descriptor = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0666);
+    if (descriptor < 0)
+        return ac_fail(error, AC_EXIT_USAGE, "cannot write %s: %s", path, g_strerror(errno));
+    close(descriptor);
+    g_auto(ac_h5) creation = timeless(H5P_FILE_CREATE);
+    g_auto(ac_h5) access = checksummed();
+    /* No one else has its name, and some cluster file systems have no locks. */
+    H5Pset_file_locking(access, false, true);
+    *w = (ac_h5_writer){.file = H5Fcreate(draft, H5F_ACC_TRUNC, creation, access)};
+    w->draft = g_steal_pointer(&draft);
+    require(w, w->file);
+    return true;
+}
+
+bool ac_h5_finish_file(ac_h5_writer *w, const char *path, GError **error) {
+    g_autofree char *draft = w->draft;
+    require(w, H5Fclose(w->file));
+    if (!w->failed)
+        require(w, g_rename(draft, path));
+    if (w->failed)
+        g_unlink(draft);
+    return !w->failed ||
+           ac_fail(error, AC_EXIT_USAGE, "cannot write %s: %s", path, g_strerror(w->why));
 }
 
 static void put(ac_h5_writer *w, const char *path, ac_shape shape, int rank, hid_t type,
                 const void *x) {
+    if (w->failed)
+        return;
     g_autofree char *group = g_path_get_dirname(path);
     if (H5Lexists(w->file, group, H5P_DEFAULT) <= 0) {
         g_auto(ac_h5) creation = timeless(H5P_GROUP_CREATE);
@@ -62,6 +134,10 @@ static void put(ac_h5_writer *w, const char *path, ac_shape shape, int rank, hid
 void ac_h5_put_doubles(ac_h5_writer *w, const char *path, ac_shape shape, int rank,
                        const double *x) {
     put(w, path, shape, rank, H5T_IEEE_F64LE, x);
+}
+
+void ac_h5_put_integers(ac_h5_writer *w, const char *path, const int64_t *x, int64_t count) {
+    put(w, path, (ac_shape){{count, 1, 1, 1}}, 1, H5T_STD_I64LE, x);
 }
 
 static void put_encoded(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,

@@ -8,8 +8,7 @@ ac_dataset_path ac_layout_path(const char *group, ac_slot slot) {
     return path;
 }
 
-void ac_layout_begin(ac_h5_writer *w, const ac_case *c) {
-    ac_h5_begin(w);
+void ac_layout_put_case(ac_h5_writer *w, const ac_case *c) {
     g_autofree char *id = ac_case_id(c);
     ac_h5_set_text(w, "/", "case", id);
     ac_h5_set_integers(w, "/", "format_version", &(int64_t){AC_FORMAT_VERSION}, -1);
@@ -58,10 +57,4 @@ bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error) {
                        "\"dtype=bf16,causal=1\" or the like");
     *keys = (ac_keys){0};
     return ac_keys_parse(keys, id, error) || ac_fail_in(error, "attribute case='%s'", id);
-}
-
-bool ac_layout_save(GBytes *image, const char *path, GError **error) {
-    gsize size = 0;
-    const char *data = g_bytes_get_data(image, &size);
-    return g_file_set_contents(path, data, (gssize)size, error);
 }

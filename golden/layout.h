@@ -13,8 +13,8 @@ typedef struct {
 
 ac_dataset_path ac_layout_path(const char *group, ac_slot slot);
 
-/* Starts a file with its case and format version. */
-void ac_layout_begin(ac_h5_writer *w, const ac_case *c);
+/* With the format version. */
+void ac_layout_put_case(ac_h5_writer *w, const ac_case *c);
 
 /* Writes each tensor that is there, in its own dtype. */
 void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
@@ -27,6 +27,3 @@ bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy
 
 /* The keys of the file's case. Refuses a format newer than this release. */
 bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error);
-
-/* Writes the file in one step: a reader finds the old file or the new one, whole. */
-bool ac_layout_save(GBytes *image, const char *path, GError **error);

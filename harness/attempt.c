@@ -117,7 +117,8 @@ static void add_own_partials(const attempt *a) {
     /* Parts that are added in fp32 err as two partial sums do, unless they are subnormal. */
     if (a->crew->ranks && ac_shard_sums_gradients(a->c))
         own = a->c->dtype == AC_FP16 ? a->count : 2;
-    *partials = (int)MIN(*partials + own, AC_MAX_PARTIALS);
+    a->verdict->harness_partials = (int)MIN(own, AC_MAX_PARTIALS - *partials);
+    *partials += a->verdict->harness_partials;
 }
 
 static bool negotiate(attempt *a) {

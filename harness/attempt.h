@@ -16,6 +16,7 @@ typedef struct {
     ac_tensors outputs;
     char path[AC_WIRE_TEXT];
     double seconds[AC_PASS_COUNT]; /* of the slowest rank */
+    double median[AC_PASS_COUNT];  /* of further runs, if it was timed */
 } ac_execution;
 
 /* With no inputs, it ends after the query. If the kernel misbehaves, the crew is stopped. Returns

@@ -91,3 +91,30 @@ bool ac_conduct_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
     }
     return ok;
 }
+
+static int by_size(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+bool ac_conduct_time(ac_runner *runner, const ac_inputs *inputs, int count, ac_execution *execution,
+                     GError **error) {
+    const size_t runs = (size_t)count;
+    g_autofree double *seconds = g_new(double, AC_PASS_COUNT *runs);
+    for (size_t n = 0; n < runs; n++) {
+        ac_execution again = {0};
+        g_auto(ac_verdict) outcome = {0};
+        const bool ok = ac_runner_execute(runner, inputs, &again, &outcome, error);
+        ac_tensors_clear(&again.outputs);
+        if (!ok || outcome.status != AC_PASSED)
+            return ok;
+        for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+            seconds[pass * runs + n] = again.seconds[pass];
+    }
+    for (ac_pass pass = 0; runs && pass < AC_PASS_COUNT; pass++) {
+        double *own = seconds + pass * runs;
+        qsort(own, runs, sizeof *own, by_size);
+        execution->median[pass] = (own[(runs - 1) / 2] + own[runs / 2]) / 2;
+    }
+    return true;
+}

@@ -1,4 +1,5 @@
-/* Holds a kernel to what it claims of its own bits: determinism, and batch invariance. */
+/* Runs a case again: to hold a kernel to its claims of determinism and batch invariance, and to
+ * time it. */
 #pragma once
 
 #include "harness/runner.h"
@@ -6,3 +7,7 @@
 /* As ac_runner_execute, after which each claim is tested `reruns` times. */
 bool ac_conduct_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
                         ac_execution *execution, ac_verdict *verdict, GError **error);
+
+/* Runs the case `count` more times for its median times. If any run fails, there are none. */
+bool ac_conduct_time(ac_runner *runner, const ac_inputs *inputs, int count, ac_execution *execution,
+                     GError **error);

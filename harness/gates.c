@@ -25,7 +25,7 @@ typedef struct {
 /* gain = sum of a / sum of w: the slope of z on x. Errors within a row are correlated, so its
  * standard error comes from the spread of the rows about that slope. With under 12 effective rows
  * that spread says little, and their spread about zero is taken. */
-static void measure_gain(ac_measure *m, const slope_sums *s, double slack, double unit,
+static void measure_gain(ac_spread *m, const slope_sums *s, double slack, double unit,
                          double elements) {
     m->gain_limit = AC_GAIN_LIMIT + slack / unit;
     if (s->w == 0)
@@ -39,82 +39,144 @@ static void measure_gain(ac_measure *m, const slope_sums *s, double slack, doubl
     m->gain_t = s->a / sqrt(MAX(spread, 1e-12 * s->aa + DBL_MIN));
 }
 
+static bool fails_gain(const ac_spread *s) {
+    return fabs(s->gain) > s->gain_limit && fabs(s->gain_t) > AC_GAIN_T;
+}
+
 static ac_gate first_failure(const ac_measure *m) {
     if (m->nonfinite)
         return AC_GATE_NONFINITE;
     if (m->max_z > AC_MAX_Z)
         return AC_GATE_MAX;
-    if (m->rms > m->rms_limit)
+    if (m->spread.rms > m->spread.rms_limit)
         return AC_GATE_RMS;
-    return fabs(m->gain) > m->gain_limit && fabs(m->gain_t) > AC_GAIN_T ? AC_GATE_GAIN
-                                                                        : AC_GATE_NONE;
+    return fails_gain(&m->spread) ? AC_GATE_GAIN : AC_GATE_NONE;
 }
 
-static void note_element(ac_measure *m, size_t at, double z) {
-    if (isnan(z)) {
-        m->worst = m->nonfinite++ ? m->worst : at;
-    } else if (fabs(z) > m->max_z) {
-        m->max_z = fabs(z);
-        m->worst = m->nonfinite ? m->worst : at;
-    }
-    m->over += fabs(z) > AC_MAX_Z;
+static void note_element(ac_measure *m, const ac_element *element) {
+    const double size = fabs(element->z);
+    m->nonfinite += isnan(size) != 0;
+    m->max_z = size > m->max_z ? size : m->max_z;
+    m->over += size > AC_MAX_Z;
+    if (ac_picture_wants(&m->picture, size))
+        ac_picture_add_worst(&m->picture, element);
 }
 
-static void note_rank(ac_measure *m, int rank) {
+static void note_rank(ac_measure *m, const ac_case *c, ac_slot slot, size_t at) {
+    const int rank = ac_mesh_ranks(c) > 1 ? ac_mesh_owner(c, slot, at, &(ac_shape){{0}}) : -1;
     if (rank >= 0)
         m->bad_ranks[rank / 8] |= (uint8_t)(1 << rank % 8);
 }
 
-/* With `got` NULL, measures all zeros. */
-static void measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_slot slot,
-                    const float *got) {
-    const ac_shape shape = ac_slot_shape(c, slot);
-    const ac_dtype dtype = ac_slot_dtype(c, slot);
-    const double largest = ac_dtype_format(dtype)->max;
-    const double unit = MAX(ac_dtype_unit(dtype), ac_dtype_unit((ac_dtype)c->dtype));
-    const double *expected = truth->value[slot];
-    const float *sigma = truth->sigma[slot];
-    *m = (ac_measure){.has_gain = (slot == AC_O || slot == AC_DV) && unit > 0x1p-24};
-    double squares = 0, live = 0, errors = 0, truths = 0;
-    slope_sums sums = {0};
-    for (size_t at = 0, count = ac_shape_count(shape); at < count;) {
-        double a = 0, w = 0;
-        for (int64_t e = 0; e < shape.n[3]; e++, at++) {
-            const double z = z_of(got ? got[at] : 0, expected[at], sigma[at], largest);
-            /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
-            if (got || isfinite(expected[at]))
-                note_element(m, at, z);
-            if (got && !(fabs(z) <= AC_MAX_Z) && ac_mesh_ranks(c) > 1)
-                note_rank(m, ac_mesh_owner(c, slot, at, &(ac_shape){{0}}));
-            /* Elements that must be exact would only dilute the rest. */
-            if (isnan(z) || sigma[at] == AC_SIGMA_EXACT)
-                continue;
-            const double x = expected[at] / sigma[at];
-            squares += z * z;
-            errors += z * sigma[at] * z * sigma[at];
-            truths += expected[at] * expected[at];
-            live++;
-            a += z * x;
-            w += x * x;
-        }
-        sums =
-            (slope_sums){sums.a + a, sums.w + w, sums.aa + a * a, sums.aw + a * w, sums.ww + w * w};
+/* One tensor, which is the whole case's unless there is a sample. With `got` NULL it is all zeros.
+ */
+typedef struct {
+    const ac_case *c, *whole;
+    const ac_sample *sample;
+    const ac_truth *truth;
+    ac_slot slot;
+    const float *got;
+} subject;
+
+typedef struct {
+    double squares, live;
+    slope_sums slope;
+} totals;
+
+static void measure_row(ac_measure *m, const subject *s, int64_t row, int64_t width, totals *sums,
+                        double *zs) {
+    const double largest = ac_dtype_format(ac_slot_dtype(s->c, s->slot))->max;
+    const double *expected = s->truth->value[s->slot] + row * width;
+    const float *sigma = s->truth->sigma[s->slot] + row * width;
+    const int64_t first = (s->sample ? ac_sample_row(s->sample, s->slot, row) : row) * width;
+    double a = 0, w = 0;
+    for (int64_t e = 0; e < width; e++) {
+        const double got = s->got ? s->got[row * width + e] : 0;
+        const double z = zs[e] = z_of(got, expected[e], sigma[e], largest);
+        /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
+        if (s->got || isfinite(expected[e]))
+            note_element(m, &(ac_element){(size_t)(first + e), z, got, expected[e], sigma[e]});
+        if (s->got && !(fabs(z) <= AC_MAX_Z))
+            note_rank(m, s->whole, s->slot, (size_t)(first + e));
+        /* Elements that must be exact would only dilute the rest. */
+        if (isnan(z) || sigma[e] == AC_SIGMA_EXACT)
+            continue;
+        const double x = expected[e] / sigma[e];
+        sums->squares += z * z;
+        m->errors += z * sigma[e] * z * sigma[e];
+        m->truths += expected[e] * expected[e];
+        sums->live++;
+        a += z * x;
+        w += x * x;
     }
-    m->rms = sqrt(squares / MAX(live, 1));
-    m->relative_error = errors ? sqrt(errors / truths) : 0;
-    m->rms_limit = MAX(1.5, 1 + 3 / sqrt(MAX(MIN(live, truth->live_rows[slot]), 1)));
+    ac_picture_add(&m->picture, ac_slot_shape(s->whole, s->slot), (size_t)first, zs, width);
+    const slope_sums t = sums->slope;
+    sums->slope = (slope_sums){t.a + a, t.w + w, t.aa + a * a, t.aw + a * w, t.ww + w * w};
+}
+
+/* Adds the elements to m's, and returns the figures of this tensor alone for the other gates. */
+static ac_spread measure(ac_measure *m, const subject *s) {
+    const ac_shape shape = ac_slot_shape(s->c, s->slot);
+    const double unit =
+        MAX(ac_dtype_unit(ac_slot_dtype(s->c, s->slot)), ac_dtype_unit((ac_dtype)s->c->dtype));
+    m->has_gain = (s->slot == AC_O || s->slot == AC_DV) && unit > 0x1p-24;
+    totals sums = {0};
+    g_autofree double *zs = g_new(double, (size_t)shape.n[3]);
+    /* Of zeros, it is enough to know that they fail. */
+    for (int64_t row = 0; row < ac_shape_rows(shape) && (s->got || !m->over); row++)
+        measure_row(m, s, row, shape.n[3], &sums, zs);
+    ac_spread spread = {
+        .rms = sqrt(sums.squares / MAX(sums.live, 1)),
+        .rms_limit = MAX(1.5, 1 + 3 / sqrt(MAX(MIN(sums.live, s->truth->live_rows[s->slot]), 1)))};
+    m->live += sums.live;
     if (m->has_gain)
-        measure_gain(m, &sums, truth->slack[slot], unit, live);
-    m->got = got ? got[m->worst] : 0;
-    m->expected = expected[m->worst];
-    m->sigma = sigma[m->worst];
+        measure_gain(&spread, &sums.slope, s->truth->slack[s->slot], unit, sums.live);
+    return spread;
+}
+
+/* Keeps, for each gate, the figures that come nearer to failing it. */
+static void keep_worse(ac_spread *all, const ac_spread *one) {
+    if (!all->rms_limit || one->rms / one->rms_limit > all->rms / all->rms_limit) {
+        all->rms = one->rms;
+        all->rms_limit = one->rms_limit;
+    }
+    if (!fails_gain(all) && (fails_gain(one) || fabs(one->gain) * all->gain_limit >=
+                                                    fabs(all->gain) * one->gain_limit)) {
+        all->gain = one->gain;
+        all->gain_limit = one->gain_limit;
+        all->gain_t = one->gain_t;
+    }
+}
+
+static void add(ac_measure *m, const subject *s) {
+    subject nothing = *s;
+    nothing.got = NULL;
+    ac_measure zeros = {0};
+    zeros.spread = measure(&zeros, &nothing);
+    m->conclusive |= first_failure(&zeros) != AC_GATE_NONE;
+    m->inconclusive = !m->conclusive && (m->inconclusive || zeros.max_z > 0);
+
+    const ac_spread spread = measure(m, s);
+    keep_worse(&m->spread, &spread);
     m->failed = first_failure(m);
 }
 
 void ac_gates_measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_slot slot,
                       const float *got) {
-    ac_measure zeros;
-    measure(&zeros, c, truth, slot, NULL);
-    measure(m, c, truth, slot, got);
-    m->inconclusive = !zeros.failed && zeros.max_z > 0;
+    *m = (ac_measure){0};
+    add(m, &(subject){c, c, NULL, truth, slot, got});
+}
+
+void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth *truth,
+                         ac_slot slot, const float *got) {
+    add(m, &(subject){&sample->inputs.c, sample->inputs.whole, sample, truth, slot, got});
+}
+
+void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_slot slot, size_t at, float got) {
+    const bool known = slot == AC_DQ;
+    const double z = isfinite(got) ? (double)got / AC_SIGMA_EXACT : NAN;
+    note_element(m, &(ac_element){at, z, got, known ? 0 : NAN, known ? AC_SIGMA_EXACT : NAN});
+    ac_picture_add(&m->picture, ac_slot_shape(c, slot), at, &z, 1);
+    note_rank(m, c, slot, at);
+    m->failed = first_failure(m);
 }

@@ -109,12 +109,6 @@ json_t *ac_known_load(const char *path, GError **error) {
     return ok ? g_steal_pointer(&known) : NULL;
 }
 
-static void rule(json_t *record, const char *status, const char *cause, char *reason) {
-    json_object_update_new(record, json_pack("{ss ss so}", "status", status, "cause", cause,
-                                             "reason", ac_json_text(reason)));
-    g_free(reason);
-}
-
 /* A file is listed by the end of its path. */
 static json_t *entry_for(const json_t *known, const json_t *record) {
     g_autofree char *path = g_canonicalize_filename(ac_record_text(record, "file"), NULL);
@@ -144,15 +138,17 @@ void ac_known_apply(const json_t *known, json_t *record) {
     json_object_set(record, "known", entry);
     const char *why = ac_record_text(entry, "reason"), *now = ac_record_text(record, "reason");
     if (ac_record_is(record, "passed"))
-        rule(record, "failed", "unexpected-pass",
-             g_strdup_printf("it passes, but is listed as a known failure: %s", why));
+        ac_record_rule(record, "failed", "unexpected-pass",
+                       g_strdup_printf("it passes, but is listed as a known failure: %s", why));
     else if (ac_record_is(record, "skipped"))
-        rule(record, "failed", "unexpected-skip",
-             g_strdup_printf("it is listed as a known failure, but is now skipped: %s", now));
+        ac_record_rule(
+            record, "failed", "unexpected-skip",
+            g_strdup_printf("it is listed as a known failure, but is now skipped: %s", now));
     else if (mismatch(entry, record))
         json_object_set_new(record, "note",
                             json_sprintf("this does not fit `%s` of its known failure: %s",
                                          mismatch(entry, record), why));
     else
-        rule(record, "skipped", AC_KNOWN_FAILURE, g_strdup_printf("known failure: %s", why));
+        ac_record_rule(record, "skipped", AC_KNOWN_FAILURE,
+                       g_strdup_printf("known failure: %s", why));
 }

@@ -18,6 +18,24 @@ static int *unconnected(int count) {
     return memset(g_new(int, (size_t)count), -1, (size_t)count * sizeof(int));
 }
 
+/* If the judge is killed, its worker dies with it, but what a kernel has forked would not. A shell
+ * outlives the judge by a moment, to kill those. */
+static bool start_watcher(ac_process *p, GError **error) {
+    g_autofree char *script = g_strdup_printf("read -r _; kill -s KILL -- -%d", p->pid);
+    return g_spawn_async_with_pipes(NULL, (char *[]){"/bin/sh", "-c", script, NULL}, NULL,
+                                    G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_CLOEXEC_PIPES |
+                                        G_SPAWN_STDOUT_TO_DEV_NULL | G_SPAWN_STDERR_TO_DEV_NULL,
+                                    isolate, NULL, &p->watcher, &p->lifeline, NULL, NULL, error);
+}
+
+static void stop_watcher(ac_process *p) {
+    if (!p->watcher)
+        return;
+    close(p->lifeline);
+    TEMP_FAILURE_RETRY(waitpid(p->watcher, NULL, 0));
+    p->watcher = 0;
+}
+
 bool ac_process_start(ac_process *p, char **argv, GError **error) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
@@ -34,7 +52,10 @@ bool ac_process_start(ac_process *p, char **argv, GError **error) {
     }
     p->count = 1;
     p->streams = g_memdup2(ends, sizeof *ends);
-    return true;
+    if (start_watcher(p, &trouble))
+        return true;
+    ac_process_stop(p, 0);
+    return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a worker: %s", trouble->message);
 }
 
 bool ac_process_launch(ac_process *p, char **argv, char **environment, int count, GError **error) {
@@ -100,6 +121,7 @@ void ac_process_stop(ac_process *p, double seconds) {
         ends_within(p, 5);
     }
     kill(-p->pid, SIGKILL);
+    stop_watcher(p);
     int status = 0;
     TEMP_FAILURE_RETRY(waitpid(p->pid, &status, 0));
     p->pid = 0;

@@ -15,6 +15,9 @@ typedef struct {
     /* A stream for each worker. Under a launcher, each also has a line to its keeper, which says
      * how the worker ended, and kills it when the judge hangs up. */
     int *streams, *keepers;
+    /* Without a launcher, the watcher kills the worker's group once the lifeline closes. */
+    GPid watcher;
+    int lifeline;
     gint64 deadline;
     const volatile sig_atomic_t *interrupted; /* optional */
     /* After AC_IO_DIED: which worker, and how. */

@@ -1,8 +1,7 @@
 #include "harness/recording.h"
 
 #include "harness/job.h"
-
-#include <sys/utsname.h>
+#include "harness/machine.h"
 
 static json_t *timestamp(void) {
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
@@ -18,30 +17,21 @@ static json_t *text_list(char **texts) {
 }
 
 json_t *ac_recording_run(const char *title, const char *command, json_t *kernel) {
-    struct utsname machine = {0};
-    uname(&machine);
-    return json_pack("{ss si ss so so so s{so so so} sO?}", "type", "run", "format_version",
+    return json_pack("{ss si ss so so so so sO?}", "type", "run", "format_version",
                      AC_RESULTS_VERSION, "attncheck", AC_VERSION, "title", ac_json_text(title),
-                     "command", ac_json_text(command), "started", timestamp(), "machine", "system",
-                     ac_json_text(machine.sysname), "release", ac_json_text(machine.release),
-                     "processor", ac_json_text(machine.machine), "kernel", kernel);
-}
-
-static json_t *file_sha256(const char *path) {
-    g_autoptr(GMappedFile) file = g_mapped_file_new(path, FALSE, NULL);
-    g_autoptr(GBytes) bytes = file ? g_mapped_file_get_bytes(file) : NULL;
-    g_autofree char *hash = bytes ? g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, bytes) : NULL;
-    return ac_json_text(hash);
+                     "command", ac_json_text(command), "started", timestamp(), "machine",
+                     ac_machine_record(), "kernel", kernel);
 }
 
 json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     static const char *const bases[] = {NULL, "e", "2"};
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
+    g_autofree char *hash = ac_file_sha256(runner->source, NULL);
     return json_pack("{sb so so so so so so so sb sb sb ss? so}", "emulated", k->emulated, "spec",
                      ac_json_text(spec), "name", ac_json_text(k->name), "version",
                      ac_json_text(k->version), "device", ac_json_text(k->device), "sha256",
-                     file_sha256(runner->source), "options", text_list(runner->options), "features",
+                     ac_json_text(hash), "options", text_list(runner->options), "features",
                      text_list(features), "deterministic", k->deterministic, "batch_invariant",
                      k->batch_invariant, "backward", k->has_backward, "lse_base",
                      bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse));
@@ -57,7 +47,8 @@ static json_t *index_of(ac_shape at, ac_slot slot) {
 /* Where a sharded case's worst element is, and which ranks have elements that fail. */
 static json_t *owners(const ac_case *c, ac_slot slot, const ac_measure *m) {
     ac_shape local;
-    const int rank = ac_mesh_ranks(c) > 1 ? ac_mesh_owner(c, slot, m->worst, &local) : -1;
+    const int rank =
+        ac_mesh_ranks(c) > 1 ? ac_mesh_owner(c, slot, m->picture.worst->at, &local) : -1;
     if (rank < 0)
         return NULL;
     json_t *bad = json_array();
@@ -70,12 +61,53 @@ static json_t *owners(const ac_case *c, ac_slot slot, const ac_measure *m) {
                      "failing_ranks", bad);
 }
 
+static json_t *file_index(const ac_case *c, ac_slot slot, size_t at) {
+    return index_of(ac_shape_index(ac_slot_file_shape(c, slot), at), slot);
+}
+
 static json_t *worst_element(const ac_case *c, ac_slot slot, const ac_measure *m) {
-    json_t *index = index_of(ac_shape_index(ac_slot_file_shape(c, slot), m->worst), slot);
-    const double z = m->got == m->expected ? 0 : (m->got - m->expected) / m->sigma;
-    return json_pack("{so so* so so so so}", "index", index, "owner", owners(c, slot, m), "got",
-                     ac_json_real(m->got), "expected", ac_json_real(m->expected), "sigma",
-                     ac_json_real(m->sigma), "z", ac_json_real(z));
+    const ac_element *e = m->picture.worst;
+    const double z = isnan(e->z) ? (e->got - e->expected) / e->sigma : e->z;
+    return json_pack("{so so* so so so so}", "index", file_index(c, slot, e->at), "owner",
+                     owners(c, slot, m), "got", ac_json_real(e->got), "expected",
+                     ac_json_real(e->expected), "sigma", ac_json_real(e->sigma), "z",
+                     ac_json_real(z));
+}
+
+/* The positions at which the first sequence passes from one rank to another, unless they are too
+ * many to draw. */
+static json_t *shard_edges(const ac_case *c, ac_slot slot) {
+    const ac_shape shape = ac_slot_shape(c, slot);
+    json_t *edges = json_array();
+    for (int64_t s = 0, last = 0; ac_mesh_context(c) > 1 && s < shape.n[2]; s++) {
+        const int owner = ac_mesh_owner(c, slot, (size_t)(s * shape.n[3]), &(ac_shape){{0}});
+        if (s && owner != last)
+            json_array_append_new(edges, json_integer(s));
+        last = owner;
+    }
+    if (json_array_size(edges) >= AC_PICTURE_COLUMNS)
+        json_array_clear(edges);
+    return edges;
+}
+
+static void add_picture(json_t *tensor, const ac_case *c, ac_slot slot, const ac_picture *p) {
+    const ac_shape shape = ac_slot_shape(c, slot);
+    const char *tokens = ac_slot_tokens(slot) == AC_KEY_TOKENS ? "key" : "query";
+    json_t *picture = ac_picture_record(p, shape), *worst = json_array();
+    for (const ac_element *e = p->worst; e < p->worst + p->worst_count; e++)
+        json_array_append_new(worst,
+                              json_pack("[oooo]", file_index(c, slot, e->at), ac_json_real(e->got),
+                                        ac_json_real(e->expected), ac_json_real(e->z)));
+    json_object_update_new(picture, json_pack("{ss so so}", "tokens", tokens, "edges",
+                                              shard_edges(c, slot), "worst", worst));
+    g_autofree char *where = ac_picture_where(p, shape, tokens);
+    const bool sampled = c->rows && ac_slot_tokens(slot) != AC_KEY_TOKENS;
+    if (where)
+        json_object_set_new(tensor, "where",
+                            sampled
+                                ? json_sprintf("%s; %d queries are sampled", where, (int)c->rows)
+                                : json_string(where));
+    json_object_set_new(tensor, "picture", picture);
 }
 
 static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slot slot) {
@@ -85,22 +117,31 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_slo
         ac_gate_name(m->failed), "inconclusive", m->inconclusive, "elements",
         (json_int_t)ac_slot_count(c, slot), "nonfinite", (json_int_t)m->nonfinite, "over",
         (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit", AC_MAX_Z, "rms",
-        ac_json_real(m->rms), "rms_limit", m->rms_limit, "worst", worst_element(c, slot, m));
-    json_object_set_new(tensor, "relative_error", ac_json_real(m->relative_error));
+        ac_json_real(m->spread.rms), "rms_limit", m->spread.rms_limit, "worst",
+        worst_element(c, slot, m));
+    json_object_update_new(
+        tensor, json_pack("{sI so}", "live_elements", (json_int_t)m->live, "relative_error",
+                          ac_json_real(m->errors ? sqrt(m->errors / m->truths) : 0)));
     if (m->has_gain)
-        json_object_update_new(tensor, json_pack("{so so so}", "gain", ac_json_real(m->gain),
-                                                 "gain_limit", ac_json_real(m->gain_limit),
-                                                 "gain_t", ac_json_real(m->gain_t)));
+        json_object_update_new(
+            tensor, json_pack("{so so so sf}", "gain", ac_json_real(m->spread.gain), "gain_limit",
+                              ac_json_real(m->spread.gain_limit), "gain_t",
+                              ac_json_real(m->spread.gain_t), "gain_t_limit", AC_GAIN_T));
+    if (m->failed)
+        add_picture(tensor, c, slot, &m->picture);
     return tensor;
 }
 
 static json_t *pass_record(const ac_verdict *verdict, const ac_execution *execution, ac_pass pass) {
     g_autofree char *habits =
         verdict->accuracy.habits ? ac_accuracy_habits(&verdict->accuracy) : NULL;
-    return json_pack("{ss si ss* ss* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
-                     "partials", verdict->accuracy.partials[pass], "habits", habits, "tightest",
-                     verdict->tightest[pass], "seconds",
-                     execution ? ac_json_real(execution->seconds[pass]) : NULL);
+    const int added = pass == AC_BACKWARD ? verdict->harness_partials : 0;
+    return json_pack(
+        "{ss si so* ss* ss* so* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
+        "partials", verdict->accuracy.partials[pass], "harness_partials",
+        added ? json_integer(added) : NULL, "habits", habits, "tightest", verdict->tightest[pass],
+        "seconds", execution ? ac_json_real(execution->seconds[pass]) : NULL, "median_seconds",
+        execution && execution->median[pass] ? ac_json_real(execution->median[pass]) : NULL);
 }
 
 /* What tells one failure from another: the tensors that fail, and any other cause. */
@@ -140,12 +181,29 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
     if (!json_object_size(tensors))
         json_array_clear(absent);
     g_autofree char *id = ac_case_id(c);
-    const ac_digest digest = ac_inputs_digest(inputs);
+    const ac_digest digest = inputs->tensors.at[AC_Q] ? ac_inputs_digest(inputs) : (ac_digest){""};
     return json_pack("{ss si ss ss ss? so so* so ss? so so so so}", "type", "case",
                      "format_version", AC_RESULTS_VERSION, "case", id, "status",
                      statuses[verdict->status], "cause", verdict->cause, "reason",
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
-                     "input_digest", inputs->tensors.at[AC_Q] ? digest.hex : NULL, "time",
-                     timestamp(), "passes", passes, "tensors", tensors, "absent", absent);
+                     "input_digest", *digest.hex ? digest.hex : NULL, "time", timestamp(), "passes",
+                     passes, "tensors", tensors, "absent", absent);
+}
+
+void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture) {
+    json_object_set_new(record, "file", ac_json_text(path));
+    if (capture->order)
+        json_object_set_new(record, "order",
+                            json_integer(g_ascii_strtoll(capture->order, NULL, 10)));
+}
+
+json_t *ac_recording_judge(const ac_capture *capture, GError **error) {
+    g_auto(ac_verdict) verdict = {.accuracy = capture->accuracy, .lse = capture->lse};
+    ac_cache none = {0};
+    const bool ok =
+        ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error) &&
+        (verdict.status != AC_FAILED ||
+         ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error));
+    return ok ? ac_recording_case(&capture->inputs, &verdict, NULL) : NULL;
 }

@@ -1,6 +1,8 @@
 #include "harness/runner.h"
 
+#include "base/memory.h"
 #include "harness/job.h"
+#include "harness/measuring.h"
 
 /* For loading; and more for the first case, before which a compiler may have to warm up. */
 enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240 };
@@ -122,6 +124,15 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
                                : default_timeout(c) + (runner->warm ? 0 : FIRST_CASE_SECONDS);
     return !declares(&runner->crew.kernel, c, ranks, verdict) ||
            ac_attempt(&runner->crew, c, inputs, seconds, execution, verdict) || interrupted(error);
+}
+
+bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
+    /* A worker has each tensor in its dtype three times: as it travels, as the kernel sees it, and
+     * to compare. A rerun has outputs of its own, and a strategy passes copies between ranks. */
+    const double tensors = ac_slots_bytes(c, AC_Q, AC_SLOT_COUNT);
+    const double share = (double)MAX(ac_dtype_format((ac_dtype)c->dtype)->bytes, 2) / sizeof(float);
+    const double running = tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1));
+    return ac_memory_fits(MAX(running, ac_measuring_bytes(c)), sharers, error);
 }
 
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {

@@ -24,6 +24,9 @@ bool ac_runner_start(ac_runner *runner, GError **error);
 void ac_runner_clear(ac_runner *runner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
 
+/* Fails, with the amount, if running and judging the case would not fit in a share of memory. */
+bool ac_runner_fits(const ac_case *c, int sharers, GError **error);
+
 /* Whether the kernel would take the case. */
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c);
 

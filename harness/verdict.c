@@ -1,6 +1,7 @@
 #include "harness/verdict.h"
 
 #include "harness/dropout.h"
+#include "harness/measuring.h"
 
 void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
                     ...) {
@@ -19,53 +20,15 @@ void ac_verdict_clear(ac_verdict *verdict) {
     g_clear_pointer(&verdict->reason, g_free);
 }
 
-static bool golden_for(ac_golden *golden, ac_cache *cache, const ac_inputs *inputs,
-                       const ac_tensors *outputs, const ac_accuracy *accuracy, GError **error) {
-    ac_inputs used = *inputs;
-    if (outputs->at[AC_KEEP]) {
-        used.tensors.at[AC_KEEP] = outputs->at[AC_KEEP];
-        used.generated = false;
-    }
-    return ac_cache_get(cache, &used, accuracy, golden, error);
-}
-
-static void measure_all(ac_measure *measures, const ac_golden *golden, const ac_tensors *outputs) {
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        if (outputs->at[slot])
-            ac_gates_measure(&measures[slot], &golden->c, &golden->truth, slot, outputs->at[slot]);
-}
-
-static void translate(const ac_verdict *verdict, const ac_golden *golden,
-                      const ac_tensors *outputs) {
-    float *lse = outputs->at[AC_LSE];
-    for (size_t row = 0; lse && row < ac_slot_count(&golden->c, AC_LSE); row++) {
-        if (golden->truth.value[AC_LSE][row] != -INFINITY)
-            lse[row] = verdict->lse.base2 ? (float)(lse[row] * M_LN2) : lse[row];
-        else if (lse[row] == verdict->lse.empty)
-            lse[row] = -INFINITY;
-    }
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        if (outputs->at[slot])
-            ac_slot_fill_padding(&golden->c, slot, outputs->at[slot],
-                                 slot == AC_LSE ? -INFINITY : 0);
-}
-
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       const ac_tensors *outputs, GError **error) {
     g_autofree char *unfair =
         outputs->at[AC_KEEP] ? ac_dropout_inspect(inputs, outputs->at[AC_KEEP]) : NULL;
     if (unfair && verdict->status == AC_PASSED)
         ac_verdict_set(verdict, AC_FAILED, "dropout", "%s", unfair);
-    g_auto(ac_golden) golden;
-    if (!golden_for(&golden, cache, inputs, outputs, &verdict->accuracy, error))
+    if (!ac_measure_outputs(verdict->measures, cache, inputs, outputs, &verdict->accuracy,
+                            verdict->lse, error))
         return false;
-    ac_verdict_compare(verdict, &golden, outputs);
-    return true;
-}
-
-void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_tensors *outputs) {
-    translate(verdict, golden, outputs);
-    measure_all(verdict->measures, golden, outputs);
     g_autoptr(GString) wrong = g_string_new(NULL);
     bool conclusive = false;
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
@@ -73,7 +36,7 @@ void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_t
             continue;
         verdict->judged[slot] = true;
         verdict->digests[slot] =
-            ac_digest_of(outputs->at[slot], ac_slot_count(&golden->c, slot) * sizeof(float));
+            ac_digest_of(outputs->at[slot], ac_slot_count(&inputs->c, slot) * sizeof(float));
         conclusive |= !verdict->measures[slot].inconclusive;
         if (verdict->measures[slot].failed)
             g_string_append_printf(wrong, "%s%s", wrong->len ? ", " : "", ac_slot_name(slot));
@@ -87,6 +50,7 @@ void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_t
         ac_verdict_set(verdict, AC_SKIPPED, "inconclusive",
                        "rounding could explain any output here, even all zeros");
     }
+    return true;
 }
 
 static bool pass_fails(const ac_measure *measures, ac_pass pass) {
@@ -107,6 +71,7 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
                          const ac_tensors *outputs, GError **error) {
     /* The backward pass's budget depends on the forward's class, so that is settled first. */
     ac_accuracy trial = verdict->accuracy;
+    const ac_lse_style translated = {.empty = verdict->lse.empty};
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
         if (!pass_judged(verdict, pass) || verdict->tightest[pass])
             continue;
@@ -118,10 +83,8 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
             ac_measure measures[AC_SLOT_COUNT] = {0};
             for (ac_pass later = pass; later < AC_PASS_COUNT; later++)
                 trial.level[later] = (ac_class)level;
-            g_auto(ac_golden) golden;
-            if (!golden_for(&golden, cache, inputs, outputs, &trial, error))
+            if (!ac_measure_outputs(measures, cache, inputs, outputs, &trial, translated, error))
                 return false;
-            measure_all(measures, &golden, outputs);
             if (level == AC_CLASS_EAGER && pass_fails(measures, AC_BACKWARD))
                 verdict->tightest[AC_BACKWARD] = "none";
             if (pass_fails(measures, pass))

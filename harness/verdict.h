@@ -14,6 +14,7 @@ typedef struct {
     const char *misconduct; /* any cause of failure but `numerics`, which hides it */
 
     ac_accuracy accuracy;
+    int harness_partials; /* those of the backward pass that are not the kernel's */
     ac_lse_style lse;
 
     bool judged[AC_SLOT_COUNT];
@@ -33,9 +34,6 @@ void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, co
  * attncheck's own. */
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       const ac_tensors *outputs, GError **error);
-
-/* The same, against a golden at hand, which must be for these inputs and that accuracy. */
-void ac_verdict_compare(ac_verdict *verdict, const ac_golden *golden, const ac_tensors *outputs);
 
 /* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
 bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,

@@ -1,5 +1,5 @@
 # Kernels see kernel.h and nothing else of attncheck.
-in_kernels = {'install': wheel, 'install_dir': bundle_folder / 'kernels'}
+in_kernels = {'install': true, 'install_dir': bundle_folder / 'kernels'}
 plugin = in_kernels + {'name_prefix': '', 'gnu_symbol_visibility': 'hidden',
   'include_directories': public}
 

@@ -50,5 +50,6 @@ typedef struct {
 ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c);
 
 static inline double ac_operands_round(const ac_operands *operands, double x) {
-    return fabs(x) < operands->flush_below ? 0 : ac_format_quantise(&operands->format, x);
+    const double rounded = ac_format_quantise(&operands->format, x);
+    return fabs(x) < operands->flush_below ? 0 : rounded;
 }

@@ -1,14 +1,21 @@
 #include "reference/alike.h"
 
+#include "base/parallel.h"
+
 #include <cblas.h>
+#include <float.h>
 #include <xxhash.h>
 
 enum { PROBES = 8, FINER = 32 };
 
 /* The tokens on one side of one KV head, and those on the other side, which probe them. */
 typedef struct {
+    ac_alike *alike;
+    const ac_inputs *inputs;
+    bool and_dp;
+    double unit;
     ac_slot own[2], other[2]; /* Q or K, then dO or V */
-    int64_t first, count, other_first, other_count;
+    int64_t count, other_count, head;
 } tokens;
 
 typedef struct {
@@ -16,18 +23,31 @@ typedef struct {
     int64_t row;
 } member;
 
-static int64_t width_of(const ac_f64 *f, ac_slot slot) {
-    return ac_slot_shape(&f->inputs->c, slot).n[3];
+static int64_t width_of(const tokens *t, ac_slot slot) {
+    return ac_slot_shape(&t->inputs->c, slot).n[3];
+}
+
+AC_VECTORISED static double dot(const float *a, const float *b, int64_t count) {
+    double sum = 0;
+#pragma omp simd reduction(+ : sum)
+    for (int64_t e = 0; e < count; e++)
+        sum += (double)a[e] * b[e];
+    return sum;
 }
 
 /* A count x probes matrix: each token's products with tokens spread evenly over the other side. */
-static double *signatures(const ac_f64 *f, const tokens *t, int pair, int64_t probes) {
-    const int64_t width = width_of(f, t->own[pair]), spacing = t->other_count / probes;
-    double *out = g_new(double, (size_t)(t->count * probes));
-    cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, (int)t->count, (int)probes, (int)width, 1,
-                f->in[t->own[pair]] + t->first * width, (int)width,
-                f->in[t->other[pair]] + (t->other_first + spacing / 2) * width,
-                (int)(spacing * width), 0, out, (int)probes);
+static double *signatures(const tokens *t, int pair, int64_t probes) {
+    const ac_slot own = t->own[pair], other = t->other[pair];
+    const int64_t width = width_of(t, own), spacing = t->other_count / probes;
+    const int64_t first = t->head * t->count, other_first = t->head * t->other_count;
+    const float *x = t->inputs->tensors.at[own] + first * width;
+    const float *y = t->inputs->tensors.at[other] + (other_first + spacing / 2) * width;
+    const double descale = ac_inputs_row_descale(t->inputs, own, first) *
+                           ac_inputs_row_descale(t->inputs, other, other_first);
+    double *out = ac_doubles(t->count * probes);
+    for (int64_t n = 0; n < t->count; n++)
+        for (int64_t i = 0; i < probes; i++)
+            out[n * probes + i] = descale * dot(x + n * width, y + i * spacing * width, width);
     return out;
 }
 
@@ -58,25 +78,25 @@ static int by_cell_then_row(const void *left, const void *right) {
     return (a->row > b->row) - (a->row < b->row);
 }
 
-static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, double unit) {
-    const ac_case *c = &f->inputs->c;
+static member *sorted_members(const tokens *t) {
+    const ac_case *c = &t->inputs->c;
     const int64_t probes = MIN(PROBES, t->other_count);
     /* Terms round alike within one step of their format, or of an fp32 sum of all of them. The grid
      * is far coarser than that, so that it seldom cuts a cluster in two; less so with few probes,
      * which tell tokens apart less well. */
-    const double step = MAX(unit, (double)t->count * 0x1p-24);
+    const double step = MAX(t->unit, (double)t->count * 0x1p-24);
     const double pitch = 4 * (double)probes * step;
 
     member *members = g_new(member, (size_t)t->count);
     for (int64_t n = 0; n < t->count; n++)
-        members[n] = (member){.row = t->first + n};
-    g_autofree double *scores = signatures(f, t, 0, probes);
+        members[n] = (member){.row = t->head * t->count + n};
+    g_autofree double *scores = signatures(t, 0, probes);
     for (int64_t at = 0; at < t->count * probes; at++)
         scores[at] = c->softcap ? c->softcap * tanh(c->scale * scores[at] / c->softcap)
                                 : c->scale * scores[at];
     refine_cells(members, t, scores, probes, pitch);
-    if (and_dp) {
-        g_autofree double *dp = signatures(f, t, 1, probes);
+    if (t->and_dp) {
+        g_autofree double *dp = signatures(t, 1, probes);
         const int64_t count = t->count * probes;
         const double rms = cblas_dnrm2((int)count, dp, 1) / sqrt((double)count);
         refine_cells(members, t, dp, probes, rms > 0 ? pitch * rms : 1);
@@ -85,28 +105,44 @@ static member *sorted_members(const ac_f64 *f, const tokens *t, bool and_dp, dou
     return members;
 }
 
-/* Raises the rows of `shared` to what these m members have in common, spread over a group of
+/* For each channel: the running sum of a group's vectors, and the sum of their squares. */
+AC_VECTORISED static void add_member(const float *x, int64_t width, const ac_sum *sum,
+                                     double *squares) {
+    double *total = sum->total, *low = sum->low, *high = sum->high;
+#pragma omp simd
+    for (int64_t e = 0; e < width; e++) {
+        total[e] += x[e];
+        low[e] = MIN(low[e], total[e]);
+        high[e] = MAX(high[e], total[e]);
+        squares[e] += (double)x[e] * x[e];
+    }
+}
+
+/* Raises the shared vectors of these m members to what they have in common, spread over a group of
  * `whole`, and returns its share of their mean square. A kernel's running max differs from tile to
  * tile, so any stretch of them may round its own way. */
-static double measure_group(const double *x, int64_t width, const member *group, int64_t m,
-                            int64_t whole, double *shared) {
+static double measure_group(const tokens *t, ac_slot slot, const member *group, int64_t m,
+                            int64_t whole) {
+    const int64_t width = width_of(t, slot);
+    g_autofree double *room = ac_zeros(4 * (size_t)width);
+    const ac_sum sum = {room, room + width, room + 2 * width};
+    double *squares = room + 3 * width;
+    for (int64_t n = 0; n < m; n++)
+        add_member(t->inputs->tensors.at[slot] + group[n].row * width, width, &sum, squares);
+
+    const float *before = t->alike->shared[slot][group->row];
+    float *shared = g_new(float, (size_t)width);
+    g_ptr_array_add(t->alike->vectors[t->head], shared);
     double common = 0, all = 0;
     for (int64_t e = 0; e < width; e++) {
-        double sum = 0, low = 0, high = 0, squares = 0;
-        for (int64_t n = 0; n < m; n++) {
-            const double value = x[group[n].row * width + e];
-            sum += value;
-            low = MIN(low, sum);
-            high = MAX(high, sum);
-            squares += value * value;
-        }
-        const double excess =
-            MAX(0, (high - low) * (high - low) - squares) / (double)(m * (whole - 1));
-        for (int64_t n = 0; n < m; n++)
-            shared[group[n].row * width + e] = MAX(shared[group[n].row * width + e], excess);
+        const double span = ac_sum_span(&sum, e);
+        const double excess = MAX(0, span * span - squares[e]) / (double)(m * (whole - 1));
+        shared[e] = fmaxf((float)MIN(sqrt(excess), FLT_MAX), before ? before[e] : 0);
         common += excess;
-        all += squares / (double)m;
+        all += squares[e] / (double)m;
     }
+    for (int64_t n = 0; n < m; n++)
+        t->alike->shared[slot][group[n].row] = shared;
     return all > 0 ? common / all : 0;
 }
 
@@ -119,8 +155,7 @@ static int64_t end_of_cell(const member *members, int64_t begin, int64_t count) 
 }
 
 /* A cell can hold several clusters, which cancel in its sum but each round their own way. */
-static void measure_clusters(const double *x, int64_t width, const member *group, int64_t m,
-                             double *shared) {
+static void measure_clusters(const tokens *t, ac_slot slot, const member *group, int64_t m) {
     g_autofree member *finer = g_new(member, (size_t)m);
     for (int64_t n = 0; n < m; n++)
         finer[n] = (member){.cell = group[n].fine, .row = group[n].row};
@@ -128,42 +163,49 @@ static void measure_clusters(const double *x, int64_t width, const member *group
     for (int64_t begin = 0, end = 0; begin < m; begin = end) {
         end = end_of_cell(finer, begin, m);
         if (end - begin > 1 && end - begin < m)
-            measure_group(x, width, finer + begin, end - begin, m, shared);
+            measure_group(t, slot, finer + begin, end - begin, m);
     }
 }
 
-static void add_group(ac_alike *alike, const ac_f64 *f, const tokens *t, const member *group,
-                      int64_t m) {
+static void add_group(const tokens *t, const member *group, int64_t m) {
     double likeness = 0;
-    for (int pair = 0; m > 1 && pair < 2 && f->in[t->own[pair]]; pair++) {
-        const ac_slot slot = t->own[pair];
-        if (!alike->shared[slot])
-            alike->shared[slot] = g_new0(double, ac_slot_count(&f->inputs->c, slot));
-        likeness = measure_group(f->in[slot], width_of(f, slot), group, m, m, alike->shared[slot]);
-        measure_clusters(f->in[slot], width_of(f, slot), group, m, alike->shared[slot]);
+    for (int pair = 0; m > 1 && pair < 2 && t->alike->shared[t->own[pair]]; pair++) {
+        likeness = measure_group(t, t->own[pair], group, m, m);
+        measure_clusters(t, t->own[pair], group, m);
     }
     for (int64_t n = 0; n < m; n++) {
-        alike->size[group[n].row] = (double)m;
-        alike->likeness[group[n].row] = likeness;
+        t->alike->size[group[n].row] = (double)m;
+        t->alike->likeness[group[n].row] = likeness;
     }
 }
 
-void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp, double unit) {
-    const ac_case *c = &f->inputs->c;
-    const int64_t queries = c->hq / c->hkv * c->sq, heads = c->b * c->hkv;
-    tokens t = side == AC_PER_KEY ? (tokens){{AC_K, AC_V}, {AC_Q, AC_DO}, 0, c->skv, 0, queries}
-                                  : (tokens){{AC_Q, AC_DO}, {AC_K, AC_V}, 0, queries, 0, c->skv};
-    *alike = (ac_alike){.size = g_new(double, (size_t)(heads * t.count)),
-                        .likeness = g_new(double, (size_t)(heads * t.count))};
-    for (int64_t head = 0; head < heads; head++) {
-        t.first = head * t.count;
-        t.other_first = head * t.other_count;
-        g_autofree member *members = sorted_members(f, &t, and_dp, unit);
-        for (int64_t begin = 0, end = 0; begin < t.count; begin = end) {
-            end = end_of_cell(members, begin, t.count);
-            add_group(alike, f, &t, members + begin, end - begin);
-        }
+static void group_head(void *context, int64_t head) {
+    tokens t = *(const tokens *)context;
+    t.head = head;
+    t.alike->vectors[head] = g_ptr_array_new_with_free_func(g_free);
+    g_autofree member *members = sorted_members(&t);
+    for (int64_t begin = 0, end = 0; begin < t.count; begin = end) {
+        end = end_of_cell(members, begin, t.count);
+        add_group(&t, members + begin, end - begin);
     }
+}
+
+void ac_alike_find(ac_alike *alike, const ac_inputs *inputs, ac_side side, bool and_dp,
+                   double unit) {
+    const ac_case *c = &inputs->c;
+    const int64_t queries = c->hq / c->hkv * c->sq, heads = c->b * c->hkv;
+    tokens t = side == AC_PER_KEY ? (tokens){alike,         inputs, and_dp,  unit, {AC_K, AC_V},
+                                             {AC_Q, AC_DO}, c->skv, queries, 0}
+                                  : (tokens){alike,        inputs,  and_dp, unit, {AC_Q, AC_DO},
+                                             {AC_K, AC_V}, queries, c->skv, 0};
+    *alike = (ac_alike){.size = ac_doubles(heads * t.count),
+                        .likeness = ac_doubles(heads * t.count),
+                        .vectors = g_new(GPtrArray *, (size_t)heads),
+                        .heads = heads};
+    for (int pair = 0; pair < 2; pair++)
+        if (ac_slot_present(c, t.own[pair]))
+            alike->shared[t.own[pair]] = g_new0(const float *, (size_t)(heads * t.count));
+    ac_parallel_for(heads, group_head, &t);
 }
 
 void ac_alike_clear(ac_alike *alike) {
@@ -171,4 +213,20 @@ void ac_alike_clear(ac_alike *alike) {
     g_free(alike->likeness);
     for (ac_slot slot = AC_Q; slot <= AC_DO; slot++)
         g_free(alike->shared[slot]);
+    for (int64_t head = 0; head < alike->heads; head++)
+        g_ptr_array_unref(alike->vectors[head]);
+    g_free(alike->vectors);
+}
+
+float *ac_alike_gather(const ac_alike *alike, ac_slot slot, int64_t first, int64_t count,
+                       int64_t width) {
+    float *rows = NULL;
+    for (int64_t n = 0; n < count; n++) {
+        const float *shared = alike->shared[slot][first + n];
+        if (shared && !rows)
+            rows = g_new0(float, (size_t)(count * width));
+        if (shared)
+            memcpy(rows + n * width, shared, (size_t)width * sizeof *rows);
+    }
+    return rows;
 }

@@ -7,20 +7,28 @@
  * do. */
 #pragma once
 
-#include "reference/float64.h"
+#include "cases/inputs.h"
+#include "reference/tile.h"
 
 typedef struct {
     /* For each token: the size m of its group. */
     double *size;
-    /* For each element of the two tensors that a token has (K and V, or Q and dO): what the group's
-     * sum, squared, has beyond the sum of squares, per ordered pair of members. It is x^2 for equal
-     * vectors and near 0 for random ones. NULL if every token is alone. */
-    double *shared[AC_DO + 1];
+    /* For each token of the two tensors on its side (K and V, or Q and dO), a vector, or NULL if it
+     * is alone. Its square is what the group's sum, squared, has beyond the sum of squares, per
+     * ordered pair of members: x^2 for equal vectors, and near 0 for random ones. */
+    const float **shared[AC_DO + 1];
     /* For each token: the share, from 0 to 1, of its V or dO that the group has in common. */
     double *likeness;
+    GPtrArray **vectors; /* for each KV head, what `shared` points to */
+    int64_t heads;
 } ac_alike;
 
 /* Groups whose P is alike; with `and_dp`, those whose dP is too, and therefore dS.
  * `unit` is the roundoff of the format that they are rounded to. */
-void ac_alike_find(ac_alike *alike, const ac_f64 *f, ac_side side, bool and_dp, double unit);
+void ac_alike_find(ac_alike *alike, const ac_inputs *inputs, ac_side side, bool and_dp,
+                   double unit);
 void ac_alike_clear(ac_alike *alike);
+
+/* The shared vectors of `count` tokens, in a new array; NULL if all of them are alone. */
+float *ac_alike_gather(const ac_alike *alike, ac_slot slot, int64_t first, int64_t count,
+                       int64_t width);

@@ -1,6 +1,11 @@
 /* The model's set-up, and the parts that both passes use. */
 #include "reference/model.h"
 
+#include "base/parallel.h"
+
+#include <stdatomic.h>
+#include <xxhash.h>
+
 static double relative_variance(ac_dtype dtype) {
     return ac_square(ac_dtype_unit(dtype)) / 3;
 }
@@ -45,42 +50,92 @@ static void init_store(ac_model *m, ac_slot slot) {
                                           partials * underflow_variance(m, AC_FP16));
 }
 
-static void find_repeated_do(ac_model *m, int64_t first, int64_t count) {
-    const size_t bytes = (size_t)m->c->dv * sizeof(double);
-    g_autoptr(GHashTable) seen =
-        g_hash_table_new_full(g_bytes_hash, g_bytes_equal, (GDestroyNotify)g_bytes_unref, NULL);
-    for (int64_t row = first; row < first + count; row++) {
-        GBytes *key = g_bytes_new_static(m->f->in[AC_DO] + row * m->c->dv, bytes);
-        ac_model_query *earlier = g_hash_table_lookup(seen, key);
+typedef struct {
+    ac_model *m;
+    atomic_bool wild;
+} survey;
+
+/* Sets the hefts of some rows, and says whether all of their elements are tame. */
+AC_VECTORISED static bool weigh_rows(const ac_model *m, ac_slot slot, int64_t first, int64_t rows) {
+    const int64_t width = ac_slot_shape(m->c, slot).n[3];
+    const double descale2 = ac_square(ac_inputs_row_descale(m->f->inputs, slot, first));
+    double wild = 0;
+    for (int64_t row = first; row < first + rows; row++) {
+        const float *x = m->f->inputs->tensors.at[slot] + row * width;
+        double sum = 0;
+#pragma omp simd reduction(+ : sum, wild)
+        for (int64_t e = 0; e < width; e++) {
+            const double size = fabs((double)x[e]), nonzero = size > 0 ? size : 1;
+            sum += ac_square(size * size);
+            wild += (nonzero < AC_TAME_LOW ? 1.0 : 0.0) + (size > AC_TAME_HIGH ? 1.0 : 0.0);
+        }
+        m->heft[slot][row] = descale2 * sqrt(sum);
+    }
+    return !wild;
+}
+
+static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
+    const int64_t dv = m->c->dv;
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autofree uint64_t *hashes = g_new(uint64_t, (size_t)queries);
+    for (int64_t n = 0, row = head * queries; n < queries; n++, row++) {
+        const float *dout = m->f->inputs->tensors.at[AC_DO] + row * dv;
+        for (int64_t e = 0; e < dv; e++)
+            m->mean_do[head * dv + e] += dout[e] * (1 / (double)queries);
+        hashes[n] = XXH3_64bits(dout, (size_t)dv * sizeof *dout);
+        ac_model_query *earlier = g_hash_table_lookup(seen, &hashes[n]);
         if (earlier)
             earlier->repeats_do = m->queries[row].repeats_do = true;
-        g_hash_table_insert(seen, key, &m->queries[row]);
+        g_hash_table_insert(seen, &hashes[n], &m->queries[row]);
     }
 }
 
-static void init_backward(ac_model *m) {
+/* One input of one KV head. */
+static void survey_input(void *context, int64_t task) {
+    survey *s = context;
+    const ac_case *c = s->m->c;
+    const ac_slot slot = (ac_slot)(task / (c->b * c->hkv));
+    const int64_t head = task % (c->b * c->hkv);
+    const int64_t rows = ac_shape_rows(ac_slot_shape(c, slot)) / (c->b * c->hkv);
+    if (!weigh_rows(s->m, slot, head * rows, rows))
+        s->wild = true;
+    if (slot == AC_DO)
+        survey_do(s->m, head, rows);
+}
+
+static double heaviest(const ac_model *m, ac_slot slot) {
+    double largest = 0;
+    for (int64_t row = 0, rows = ac_shape_rows(ac_slot_shape(m->c, slot)); row < rows; row++)
+        largest = MAX(largest, m->heft[slot][row]);
+    return largest;
+}
+
+static void survey_inputs(ac_model *m) {
     const ac_case *c = m->c;
-    const int64_t heads = c->b * c->hkv, queries = c->hq / c->hkv * c->sq;
-    m->mean_do = g_new0(double, (size_t)(heads * c->dv));
-    for (int64_t row = 0; row < heads * queries; row++)
-        for (int64_t e = 0; e < c->dv; e++)
-            m->mean_do[row / queries * c->dv + e] +=
-                m->f->in[AC_DO][row * c->dv + e] / (double)queries;
-    for (int64_t head = 0; head < heads; head++)
-        find_repeated_do(m, head * queries, queries);
-    m->seen = g_new0(double, (size_t)(heads * c->skv));
-    m->seen_alike = g_new0(double, (size_t)(heads * c->skv));
-    for (ac_slot slot = AC_DK; slot < AC_SLOT_COUNT; slot++) {
-        if (slot == AC_DV || !ac_slot_present(c, slot))
-            continue;
-        m->shift[slot] = g_new0(double, ac_slot_count(c, slot));
-        m->drift[slot] = g_new0(double, ac_slot_count(c, slot));
-        if ((slot == AC_DBIAS || slot == AC_DPREBIAS) && m->rounding[AC_BACKWARD].partials &&
-            ac_slot_count(c, slot) < ac_slot_count(c, AC_LSE) * (size_t)c->skv)
-            m->parts[slot] = g_new0(double, ac_slot_count(c, slot));
-    }
-    ac_alike_find(&m->same_ds[AC_PER_QUERY], m->f, AC_PER_QUERY, true, m->operands.unit);
-    ac_alike_find(&m->same_ds[AC_PER_KEY], m->f, AC_PER_KEY, true, m->operands.unit);
+    const int inputs = c->grad ? 4 : 3;
+    for (int slot = AC_Q; slot < inputs; slot++)
+        m->heft[slot] = ac_doubles(ac_shape_rows(ac_slot_shape(c, (ac_slot)slot)));
+    m->mean_do = ac_zeros((size_t)(c->b * c->hkv * c->dv));
+    survey s = {.m = m};
+    ac_parallel_for(inputs * c->b * c->hkv, survey_input, &s);
+    m->tame = !s.wild;
+
+    const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
+    const bool plain = !backward->prescale && !backward->narrow && m->operands.sum_step == 0x1p-24;
+    const double terms = ac_square(c->scale) * heaviest(m, AC_Q) * heaviest(m, AC_K);
+    m->bounded_scores =
+        plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
+    m->bounded_dp = m->bounded_scores && AC_R32 * (double)c->dv < 0x1p-16 * backward->rp;
+}
+
+static void init_whole(ac_model *m, ac_slot slot) {
+    const size_t count = ac_slot_count(m->c, slot);
+    m->variance[slot] = ac_zeros(count);
+    m->shift[slot] = ac_zeros(count);
+    m->drift[slot] = ac_zeros(count);
+    if (slot != AC_DSINK && m->rounding[AC_BACKWARD].partials &&
+        (double)count < (double)ac_slot_count(m->c, AC_LSE) * (double)m->c->skv)
+        m->parts[slot] = ac_zeros(count);
 }
 
 void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy) {
@@ -89,29 +144,23 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy) {
     m->bias = m->operands.may_cut ? 2 * m->operands.unit : 0;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
         m->rounding[pass] = rounding_of(m, accuracy, pass);
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        if (!ac_slot_present(c, slot) || (slot > AC_DO && slot < AC_FIRST_OUTPUT))
-            continue;
-        const size_t count = ac_slot_count(c, slot);
-        if (slot >= AC_FIRST_OUTPUT) {
-            m->variance[slot] = g_new0(double, count);
-            init_store(m, slot);
-            continue;
-        }
-        m->square[slot] = g_new(double, count);
-        for (size_t at = 0; at < count; at++)
-            m->square[slot][at] = ac_square(f->in[slot][at]);
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        init_store(m, slot);
+        if (f->whole[slot])
+            init_whole(m, slot);
     }
     m->queries = g_new0(ac_model_query, ac_slot_count(c, AC_LSE));
-    ac_alike_find(&m->same_p[AC_PER_QUERY], f, AC_PER_QUERY, false, m->operands.unit);
-    ac_alike_find(&m->same_p[AC_PER_KEY], f, AC_PER_KEY, false, m->operands.unit);
-    if (c->grad)
-        init_backward(m);
+    survey_inputs(m);
+    for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
+        ac_alike_find(&m->same_p[side], f->inputs, side, false, m->operands.unit);
+        if (c->grad)
+            ac_alike_find(&m->same_ds[side], f->inputs, side, true, m->operands.unit);
+    }
 }
 
 void ac_model_clear(ac_model *m) {
     for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        g_free(slot <= AC_DO ? m->square[slot] : m->variance[slot]);
+        g_free(slot <= AC_DO ? m->heft[slot] : m->variance[slot]);
         g_free(m->shift[slot]);
         g_free(m->drift[slot]);
         g_free(m->parts[slot]);
@@ -122,48 +171,74 @@ void ac_model_clear(ac_model *m) {
     }
     g_free(m->mean_do);
     g_free(m->queries);
-    g_free(m->seen);
-    g_free(m->seen_alike);
 }
 
-double ac_model_sum_and_store(const ac_model *m, ac_slot slot, int64_t at, double terms,
-                              double bias) {
-    const ac_sum *sum = &m->f->out[slot];
-    return (ac_sum_variance(m, ac_slot_pass(slot), terms) + bias * bias) *
-               ac_square(ac_sum_span(sum, at)) +
-           ac_model_store(m, slot, sum->total[at]);
-}
-
-void ac_model_visit(ac_model *m, const ac_tile *t, ac_side side) {
+void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block) {
     const ac_case *c = m->c;
-    g_autofree double *products =
-        ac_tile_outer(t, ac_square(c->scale), m->square[AC_Q], m->square[AC_K], c->d);
-    const ac_rounding *rounding = m->rounding;
-    const bool same_scores = rounding[AC_FORWARD].prescale == rounding[AC_BACKWARD].prescale &&
-                             rounding[AC_FORWARD].eager == rounding[AC_BACKWARD].eager;
-    ac_score_noise noise = {0};
-    if (side == AC_PER_QUERY) {
-        ac_score_noise_init(&noise, m, t, side, AC_FORWARD, products);
-        ac_model_forward(m, t, &noise);
-        if (c->grad)
-            ac_model_delta(m, t, &noise);
+    *mb = (ac_model_block){.m = m, .block = block};
+    for (ac_slot slot = AC_O; slot <= AC_DV; slot++)
+        if (block->out[slot].total)
+            mb->variance[slot] = ac_zeros((size_t)ac_block_elements(block, c, slot));
+    if (mb->variance[AC_DQ])
+        mb->mean_k = ac_zeros((size_t)(block->count * c->d));
+    if (block->side == AC_PER_QUERY)
+        return;
+    mb->shift = ac_zeros((size_t)(block->count * c->d));
+    mb->drift = ac_zeros((size_t)(block->count * c->d));
+    for (int64_t x = 0, j = block->tokens.begin; x < block->count; x++, j++) {
+        const ac_range queries =
+            ac_queries_of(m->f->inputs, block->head / c->hkv, (ac_range){j, j + 1});
+        const int64_t terms = ac_range_size(queries) * (c->hq / c->hkv);
+        mb->terms[x] = (double)terms;
+        mb->summing[x] = ac_sum_variance(m, AC_BACKWARD, mb->terms[x]);
     }
-    if (c->grad) {
-        if (side == AC_PER_KEY || !same_scores) {
-            ac_score_noise_clear(&noise);
-            ac_score_noise_init(&noise, m, t, side, AC_BACKWARD, products);
-        }
-        ac_model_backward(m, t, side, &noise);
-    }
-    ac_score_noise_clear(&noise);
 }
 
-void ac_model_finish(ac_model *m) {
-    for (int64_t key = 0; m->c->grad && key < m->c->b * m->c->hkv * m->c->skv; key++)
-        ac_model_finish_key(m, key);
-    for (ac_slot slot = AC_DBIAS; slot <= AC_DPREBIAS; slot++)
-        if (m->variance[slot])
-            ac_model_finish_bias(m, slot);
-    if (m->c->sinks)
-        ac_model_finish_sinks(m);
+void ac_model_block_clear(ac_model_block *mb) {
+    for (ac_slot slot = AC_O; slot <= AC_DV; slot++)
+        g_free(mb->variance[slot]);
+    g_free(mb->mean_k);
+    g_free(mb->shift);
+    g_free(mb->drift);
+}
+
+ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_slot slot, bool squared) {
+    const int64_t width = ac_slot_shape(m->c, slot).n[3];
+    const int64_t first = ac_slot_tokens(slot) == AC_QUERY_TOKENS ? t->query : t->key;
+    return (ac_operand){.width = width,
+                        .x = m->f->inputs->tensors.at[slot] + first * width,
+                        .factor = ac_inputs_row_descale(m->f->inputs, slot, first),
+                        .squared = squared,
+                        .tame = m->tame};
+}
+
+bool ac_model_any_alike(const ac_alike *alike, int64_t first, int64_t count) {
+    bool any = false;
+    for (int64_t n = first; n < first + count; n++)
+        any |= alike->size[n] > 1;
+    return any;
+}
+
+void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const double *w,
+                           const ac_alike *alike, ac_slot slot, double *out) {
+    const bool of_queries = ac_slot_tokens(slot) == AC_QUERY_TOKENS;
+    /* What is too small here to be tame is nothing beside the tokens' own squares. */
+    ac_operand shared = ac_model_operand(m, t, slot, true);
+    g_autofree float *x = ac_alike_gather(alike, slot, of_queries ? t->query : t->key,
+                                          of_queries ? t->rows : t->cols, shared.width);
+    shared.x = x;
+    if (x)
+        ac_tile_apply(t, of_queries ? AC_PER_KEY : AC_PER_QUERY, factor, w, shared, out);
+}
+
+AC_VECTORISED void ac_model_sum_and_store(const ac_model_block *mb, ac_slot slot, int64_t row,
+                                          double terms, double bias, double *variance) {
+    const int64_t width = slot == AC_O || slot == AC_DV ? mb->m->c->dv : mb->m->c->d;
+    const ac_sum sum = mb->block->out[slot];
+    const double summing = ac_sum_variance(mb->m, ac_slot_pass(slot), terms) + bias * bias;
+    const double r = mb->m->store[slot].r, t = mb->m->store[slot].t;
+#pragma omp simd
+    for (int64_t e = 0; e < width; e++)
+        variance[e] += summing * ac_square(ac_sum_span(&sum, row * width + e)) +
+                       r * ac_square(sum.total[row * width + e]) + t;
 }

@@ -1,12 +1,13 @@
 /* The statistical model of rounding: the variance that it leaves in each output element.
  *
- * It watches the float64 reference's tiles go by. docs/budget.md derives the terms. Notation: x^2
- * is elementwise; r = u^2/3 is the relative variance of one rounding to the dtype, and R32 that of
- * one to fp32; t is the variance of rounding a subnormal. */
+ * It follows the float64 reference, a block at a time. docs/budget.md derives the terms. Notation:
+ * x^2 is elementwise; r = u^2/3 is the relative variance of one rounding to the dtype, and R32 that
+ * of one to fp32; t is the variance of rounding a subnormal. */
 #pragma once
 
 #include "reference/accuracy.h"
 #include "reference/alike.h"
+#include "reference/float64.h"
 
 #define AC_R32 (0x1p-48 / 3)
 /* Hardware flushes what is below 2^-126, in exp as well as in sums. */
@@ -26,6 +27,7 @@ typedef struct {
 typedef struct {
     double kept;                  /* how many keys */
     double mean_e[AC_PASS_COUNT]; /* variance of a score, averaged with weights P */
+    double most_e[AC_PASS_COUNT]; /* the largest */
     double sum_a[AC_PASS_COUNT];  /* what the scores' errors do to the softmax's denominator */
     double own_a;                 /* the same, with each key counted once */
     double sum_bias;              /* relative bias of an fp32 sum over its keys */
@@ -37,6 +39,8 @@ typedef struct {
     double var_delta;
     double lost[AC_PASS_COUNT]; /* weight in partial sums so light that they are lost */
     bool repeats_do;            /* another query has the same dO, and so the same errors in dP */
+    double
+        reach[2]; /* so far along its keys: how far an error in delta moves dBias, and dPrebias */
     double shift, drift; /* errors of delta that other queries share: with its sign, and without */
 } ac_model_query;
 
@@ -49,60 +53,97 @@ typedef struct {
     struct {
         double r, t;
     } store[AC_SLOT_COUNT];
-    double *square[AC_DO + 1];
+    bool tame; /* all of Q, K, V and dO are */
+    /* For each token, the 2-norm of its vector's squares. The product of two bounds the sum of a
+     * dot product's squared terms, and stands in for it where fp32 errors count for nothing. */
+    double *heft[AC_DO + 1];
+    bool bounded_scores, bounded_dp;
     double *mean_do;                /* over the queries of each KV head */
     ac_alike same_p[2], same_ds[2]; /* by ac_side */
     ac_model_query *queries;
-    double *seen, *seen_alike; /* for each key: the queries that keep it; those not alone */
 
-    double *variance[AC_SLOT_COUNT]; /* 0 where the result is exactly zero or -inf */
-    /* What `shift` and `drift` add up to in each element of dK, and of the gradients after it. */
-    double *shift[AC_SLOT_COUNT], *drift[AC_SLOT_COUNT];
-    /* With partials, how large the parts of a broadcast bias's gradient can be in all. */
+    /* For the gradients of biases and sinks, whole: their variance; what `shift` and `drift` add up
+     * to; and, with partials, how large the parts of a broadcast bias's gradient can be in all. */
+    double *variance[AC_SLOT_COUNT], *shift[AC_SLOT_COUNT], *drift[AC_SLOT_COUNT];
     double *parts[AC_SLOT_COUNT];
 } ac_model;
 
 void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy);
-void ac_model_visit(ac_model *m, const ac_tile *t, ac_side side);
-/* After the last tile. */
+/* After the last block. */
 void ac_model_finish(ac_model *m);
 void ac_model_clear(ac_model *m);
 
-/* The gain of O or dV that rounding can explain beyond what the twins show. */
-double ac_model_slack(const ac_model *m, ac_slot slot);
+/* The model's side of one block of the reference. */
+typedef struct {
+    ac_model *m;
+    const ac_block *block;
+    double *variance[AC_DV + 1]; /* 0 where the result is exactly zero or -inf */
+    double *mean_k;              /* for queries: P @ K, scaled */
+    double *shift, *drift;       /* for keys: what those add up to in dK */
+    /* For each key: at most how many terms its sums have, and their relative variance; the queries
+     * that keep it; and those of them that are not alone. */
+    double terms[AC_KEY_BLOCK], summing[AC_KEY_BLOCK], seen[AC_KEY_BLOCK], seen_alike[AC_KEY_BLOCK];
+} ac_model_block;
+
+void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block);
+/* These follow the reference's passes, and the last follows its last tile. */
+void ac_model_forward(const ac_model_block *mb);
+void ac_model_backward(ac_model_block *mb, ac_tile *t);
+void ac_model_finish_gradients(const ac_model_block *mb);
+void ac_model_block_clear(ac_model_block *mb);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_model_block, ac_model_block_clear)
+
+/* Sums over the elements of O or dV, of what their running sums did. */
+typedef struct {
+    double reach, spans, totals, live;
+} ac_part_sums;
+
+void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count);
+
+/* Adds, to the slack of O and of dV, the gain that rounding can explain beyond what the twins show.
+ * Both arrays are by slot. */
+void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *slack);
+
+/* The tile's rows of an input, for an estimate. */
+ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_slot slot, bool squared);
 
 /* The rest is shared by the model's own files. */
 
-/* The errors that a tile's scores bring, each rows x cols and 0 where masked. */
+/* The errors that one row of a tile's scores bring; 0 where masked. */
 typedef struct {
-    double *e32; /* variance of a score from fp32 arithmetic alone */
-    double *a;   /* variance of exp(s - LSE) */
-    double *vp;  /* variance of P, once normalised */
-    double *vs;  /* variance of the softcap's slope; NULL if there is none */
+    _Alignas(64) double e32[AC_TILE_COLS]; /* variance of a score from fp32 arithmetic alone */
+    double a[AC_TILE_COLS];                /* variance of exp(s - LSE) */
+    double vp[AC_TILE_COLS];               /* variance of P, once normalised */
+    double vs[AC_TILE_COLS];               /* variance of the softcap's slope, if there is one */
 } ac_score_noise;
 
-/* `products` is scale^2 Q^2 @ K^2'. In the first sweep this also sets mean_e and sum_a. */
-void ac_score_noise_init(ac_score_noise *noise, ac_model *m, const ac_tile *t, ac_side side,
-                         ac_pass pass, const double *products);
-void ac_score_noise_clear(ac_score_noise *noise);
+/* Sets mean_e, most_e and sum_a for a block of queries. The others need those. */
+void ac_model_weigh_scores(const ac_model *m, const ac_block *block);
+/* Gives a tile its `products`, if they are needed and it has none. */
+void ac_model_prepare_tile(const ac_model *m, ac_tile *t);
+void ac_score_noise_of(ac_score_noise *noise, const ac_model *m, const ac_tile *t, int64_t r,
+                       ac_pass pass);
 
-void ac_model_forward(ac_model *m, const ac_tile *t, const ac_score_noise *noise);
-void ac_model_delta(ac_model *m, const ac_tile *t, const ac_score_noise *noise);
-void ac_model_backward(ac_model *m, const ac_tile *t, ac_side side, const ac_score_noise *noise);
-void ac_model_finish_key(ac_model *m, int64_t key);
-/* What the backward pass multiplies, rows x cols each. */
+/* What one row of the backward pass multiplies. */
 typedef struct {
-    double *p;       /* the variance of P, after dropout */
-    double *ds, *dr; /* of dS and dR, before the error of delta; the same array without a softcap */
-    double *p2, *r2; /* the mean squares of P and of P times the cap's slope, likewise */
-    double *drift;   /* the deviation of dP - delta that other queries share */
-    double *scratch; /* for one product's weights */
+    _Alignas(64) double p[AC_TILE_COLS]; /* the variance of P, after dropout */
+    double ds[AC_TILE_COLS];             /* of dS, before the error of delta */
+    double p2[AC_TILE_COLS];             /* the mean square of P */
+    double drift[AC_TILE_COLS];          /* the deviation of dP - delta that other queries share */
+    const double *dr, *r2;               /* as ds and p2, after the softcap's slope */
+    double capped[2][AC_TILE_COLS];      /* room for those */
 } ac_backward_noise;
 
-void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
-                            const ac_backward_noise *v);
-void ac_model_finish_bias(ac_model *m, ac_slot slot);
-void ac_model_finish_sinks(ac_model *m);
+void ac_model_bias_row(const ac_model *m, const ac_tile *t, int64_t r, ac_slot slot,
+                       const ac_backward_noise *v);
+void ac_model_bias_parts(const ac_model *m, const ac_tile *t, ac_slot slot);
+
+/* out += factor * w @ (what the tile's tokens share of an input with those like them)^2 */
+void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const double *w,
+                           const ac_alike *alike, ac_slot slot, double *out);
+
+/* Whether any of these tokens has others like it. */
+bool ac_model_any_alike(const ac_alike *alike, int64_t first, int64_t count);
 
 /* The relative variance that one query's P has in common, because it is rebuilt from LSE. */
 double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
@@ -112,9 +153,10 @@ static inline double ac_model_store(const ac_model *m, ac_slot slot, double x) {
     return m->store[slot].r * x * x + m->store[slot].t;
 }
 
-/* How many of the tokens in this one's group can be among `terms` terms, itself left out. */
-static inline double ac_peers(const ac_alike *alike, int64_t token, double terms) {
-    return MAX(MIN(alike->size[token], terms) - 1, 0);
+/* How many of the tokens in a group of this size can be among `terms` terms, one left out. */
+static inline double ac_peers(double size, double terms) {
+    const double others = MIN(size, terms) - 1;
+    return MAX(others, 0);
 }
 
 /* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
@@ -131,10 +173,10 @@ static inline double ac_sum_bias(const ac_model *m, double terms, double alike_t
     return m->operands.sum_step * terms / 16 + 0x1p-26 * alike_terms + m->bias;
 }
 
-/* What element `at` of an output gets from its running sum, whose errors scale with the largest
- * part of it, and from being stored. */
-double ac_model_sum_and_store(const ac_model *m, ac_slot slot, int64_t at, double terms,
-                              double bias);
+/* Adds, to the variances of one row of a block's output, what they get from their running sums,
+ * whose errors scale with the largest part of them, and from being stored. */
+void ac_model_sum_and_store(const ac_model_block *mb, ac_slot slot, int64_t row, double terms,
+                            double bias, double *variance);
 
 static inline double ac_square(double x) {
     return x * x;

@@ -9,186 +9,271 @@ double ac_model_rebuilt(const ac_model *m, const ac_model_query *query) {
     return query->rebuilt + ac_square(expm1(MIN(reach, 20)) / 3);
 }
 
-static void noise_init(ac_backward_noise *v, const ac_model *m, const ac_tile *t,
-                       const ac_score_noise *noise) {
+/* What is the same along one row. */
+typedef struct {
+    const double *s, *p, *dp, *drop;
+    const double *terms; /* times `heft`: the sum of the squares of dP's terms */
+    double heft, delta, var_delta, rebuilt;
+    double rp, tp;
+    double of_terms, of_dp; /* relative variances of dP */
+    double unscale;         /* dS may be scaled first, and then rounded to a subnormal */
+} row_view;
+
+/* `dp_terms` is dO^2 @ V^2', or NULL if a bound will do. */
+static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const double *dp_terms) {
     const ac_case *c = m->c;
     const ac_rounding *rounding = &m->rounding[AC_BACKWARD];
-    const size_t size = ac_tile_size(t);
-    *v = (ac_backward_noise){.p = g_new0(double, size),
-                             .ds = g_new0(double, size),
-                             .p2 = g_new0(double, size),
-                             .drift = g_new0(double, size),
-                             .scratch =
-                                 ac_tile_outer(t, 1, m->square[AC_DO], m->square[AC_V], c->dv)};
-    v->dr = t->slope ? g_new0(double, size) : v->ds;
-    v->r2 = t->slope ? g_new0(double, size) : v->p2;
-    const double *dp_terms = v->scratch, dotting = AC_R32 * (double)c->dv / 2;
-    /* dS may be scaled first, and then rounded to a subnormal. */
-    const double unscale =
-        (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout);
+    const ac_model_query *query = &m->queries[t->query + r];
+    const double dotting = AC_R32 * (double)c->dv / 2;
+    const int64_t at = r * t->cols;
+    return (row_view){
+        .s = t->s + at,
+        .p = t->p + at,
+        .dp = t->dp + at,
+        .drop = ac_tile_factors(t, t->drop, r),
+        .terms = dp_terms ? dp_terms + at : m->heft[AC_V] + t->key,
+        .heft = dp_terms ? 1 : m->heft[AC_DO][t->query + r],
+        .delta = m->f->softmax[t->query + r].delta,
+        .var_delta = query->var_delta,
+        .rebuilt = ac_model_rebuilt(m, query),
+        .rp = rounding->rp,
+        .tp = rounding->tp,
+        .of_terms = dotting + rounding->narrow,
+        .of_dp = dotting + rounding->eager + m->bias * m->bias,
+        .unscale = (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout),
+    };
+}
+
+/* Variances and mean squares at one entry. */
+typedef struct {
+    double p2, rounded, var_dp, ds2, var_ds, underflow;
+} entry;
+
+static inline entry entry_of(const row_view *y, const ac_score_noise *noise, int64_t x) {
+    entry e;
+    const double p = y->p[x], g2 = ac_square(y->dp[x] - y->delta), tiny = y->tp * y->unscale;
+    /* The two passes need not sum a score in the same order. */
+    const double vp = noise->vp[x] + p * p * (y->rebuilt + 2 * p * noise->e32[x]);
+    e.p2 = p * p + vp;
+    e.rounded = vp + y->rp * e.p2 + MIN(y->tp, e.p2) + AC_T32;
+    e.var_dp = y->of_terms * y->heft * ac_square(y->drop[x]) * y->terms[x] +
+               y->of_dp * ac_square(y->dp[x]);
+    e.ds2 = e.p2 * (g2 + e.var_dp + y->var_delta);
+    e.var_ds = e.rounded * g2 + e.p2 * e.var_dp + y->rp * e.ds2;
+    e.underflow = MIN(tiny, e.ds2) + AC_T32 * y->unscale;
+    return e;
+}
+
+AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, const ac_tile *t,
+                                   int64_t r, const double *dp_terms) {
+    const ac_model_query *query = &m->queries[t->query + r];
+    const row_view y = view_of(m, t, r, dp_terms);
+    const double drift = query->drift;
+    const int64_t cols = t->cols;
+    ac_score_noise noise;
+    ac_score_noise_of(&noise, m, t, r, AC_BACKWARD);
+    for (int64_t x = 0; x < cols; x++) {
+        const entry e = entry_of(&y, &noise, x);
+        const double live = y.s[x] != -INFINITY ? 1.0 : 0.0;
+        v->p[x] = live * ac_square(y.drop[x]) * e.rounded;
+        v->p2[x] = e.p2;
+        v->ds[x] = live * (e.var_ds + e.underflow);
+        v->drift[x] = drift;
+    }
+    if (query->repeats_do)
+        for (int64_t x = 0; x < cols; x++)
+            v->drift[x] += sqrt(entry_of(&y, &noise, x).var_dp);
+    v->dr = t->slope ? v->capped[0] : v->ds;
+    v->r2 = t->slope ? v->capped[1] : v->p2;
+    for (int64_t x = 0; t->slope && x < cols; x++) {
+        const entry e = entry_of(&y, &noise, x);
+        const bool live = y.s[x] != -INFINITY;
+        const double slope2 = ac_square(t->slope[r * cols + x]) + noise.vs[x];
+        v->capped[0][x] = live ? e.var_ds * slope2 + e.ds2 * noise.vs[x] +
+                                     MIN(e.underflow, e.ds2 * slope2) + AC_T32 * y.unscale
+                               : 0;
+        v->capped[1][x] = live ? e.p2 * slope2 : 0;
+    }
+}
+
+/* The weights of the products that a tile adds to its block, rows x cols each. Those of what alike
+ * tokens share are NULL if it has none. */
+typedef struct {
+    double *ds, *ds_shared; /* for dQ or dK: the errors of dR, and of rounding each term */
+    double *along;          /* P times the cap's slope, along which an error in delta goes */
+    double *drift;          /* that, times the error that queries share without its sign */
+    double *p, *p_shared;   /* for dV */
+    double *delta_shared;
+} weights;
+
+static void weights_clear(weights *w) {
+    double *arrays[] = {w->ds, w->ds_shared, w->along,       w->drift,
+                        w->p,  w->p_shared,  w->delta_shared};
+    for (size_t n = 0; n < G_N_ELEMENTS(arrays); n++)
+        g_free(arrays[n]);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(weights, weights_clear)
+
+static double *array_if(const ac_tile *t, bool wanted) {
+    return wanted ? ac_doubles(ac_tile_size(t)) : NULL;
+}
+
+AC_VECTORISED static void weigh_query(const ac_model *m, const ac_tile *t, int64_t r,
+                                      const ac_backward_noise *v, const weights *w) {
+    const int64_t at = r * t->cols, cols = t->cols;
+    const double kept = m->queries[t->query + r].kept,
+                 summing = ac_sum_variance(m, AC_BACKWARD, kept);
+    const double *size = m->same_ds[AC_PER_KEY].size + t->key, *dr = t->dr + at;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++)
+        w->ds[at + x] = v->dr[x] + summing * dr[x] * dr[x];
+    if (w->ds_shared)
+        for (int64_t x = 0; x < cols; x++)
+            w->ds_shared[at + x] = v->dr[x] * ac_peers(size[x], kept);
+    if (w->along)
+        for (int64_t x = at; x < at + cols; x++)
+            w->along[x] = t->p[x] * t->slope[x];
+}
+
+static void add_to_dq(const ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+    const ac_model *m = mb->m;
+    const ac_alike *alike = &m->same_ds[AC_PER_KEY];
+    g_auto(weights) w = {.ds = array_if(t, true),
+                         .ds_shared = array_if(t, ac_model_any_alike(alike, t->key, t->cols)),
+                         .along = array_if(t, t->slope)};
     for (int64_t r = 0; r < t->rows; r++) {
-        const ac_model_query *query = &m->queries[t->query + r];
-        const double rebuilt = ac_model_rebuilt(m, query),
-                     delta = m->f->softmax[t->query + r].delta;
-        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
-            if (t->s[at] == -INFINITY)
-                continue;
-            const double p = t->p[at], dp2 = ac_square(t->dp[at]),
-                         g2 = ac_square(t->dp[at] - delta);
-            const double drop2 = ac_square(ac_tile_factor(t->drop, at));
-            /* The two passes need not sum a score in the same order. */
-            const double vp = noise->vp[at] + p * p * (rebuilt + 2 * p * noise->e32[at]);
-            const double p2 = p * p + vp;
-            const double rounded = vp + rounding->rp * p2 + MIN(rounding->tp, p2) + AC_T32;
-            const double var_dp = (dotting + rounding->narrow) * drop2 * dp_terms[at] +
-                                  (dotting + rounding->eager + m->bias * m->bias) * dp2;
-            const double ds2 = p2 * (g2 + var_dp + query->var_delta);
-            const double underflow = MIN(rounding->tp * unscale, ds2) + AC_T32 * unscale;
-            const double var_ds = rounded * g2 + p2 * var_dp + rounding->rp * ds2;
-            v->p[at] = drop2 * rounded;
-            v->p2[at] = p2;
-            v->drift[at] = query->drift + (query->repeats_do ? sqrt(var_dp) : 0);
-            v->ds[at] = var_ds + underflow;
-            if (t->slope) {
-                const double slope2 = ac_square(t->slope[at]) + noise->vs[at];
-                v->r2[at] = p2 * slope2;
-                v->dr[at] = var_ds * slope2 + ds2 * noise->vs[at] + MIN(underflow, ds2 * slope2) +
-                            AC_T32 * unscale;
-            }
-        }
+        ac_backward_noise v;
+        noise_of(&v, m, t, r, dp_terms);
+        weigh_query(m, t, r, &v, &w);
+        for (ac_slot slot = AC_DBIAS; slot <= AC_DPREBIAS; slot++)
+            if (m->variance[slot])
+                ac_model_bias_row(m, t, r, slot, &v);
     }
+    for (ac_slot slot = AC_DBIAS; slot <= AC_DPREBIAS; slot++)
+        if (m->parts[slot])
+            ac_model_bias_parts(m, t, slot);
+    const double scale2 = ac_square(m->c->scale);
+    double *variance = mb->variance[AC_DQ];
+    ac_tile_apply(t, AC_PER_QUERY, scale2, w.ds, ac_model_operand(m, t, AC_K, true), variance);
+    if (w.ds_shared)
+        ac_model_apply_shared(m, t, scale2, w.ds_shared, alike, AC_K, variance);
+    ac_tile_apply(t, AC_PER_QUERY, m->c->scale, w.along ? w.along : t->p,
+                  ac_model_operand(m, t, AC_K, false), mb->mean_k);
 }
 
-static void noise_clear(ac_backward_noise *v) {
-    if (v->dr != v->ds) {
-        g_free(v->dr);
-        g_free(v->r2);
+AC_VECTORISED static void weigh_keys(ac_model_block *mb, const ac_tile *t, int64_t r,
+                                     const ac_backward_noise *v, const weights *w) {
+    const ac_model *m = mb->m;
+    const int64_t at = r * t->cols, cols = t->cols, row = t->query + r;
+    const double *s = t->s + at, *p = t->p + at, *pd = t->pd + at, *dr = t->dr + at;
+    const double *slope = ac_tile_factors(t, t->slope, r);
+    const double var_delta = m->queries[row].var_delta, shift = m->queries[row].shift;
+    const double same_p = m->same_p[AC_PER_QUERY].size[row], alike = same_p > 1;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        const double live = s[x] != -INFINITY ? 1.0 : 0.0;
+        mb->seen[x] += live;
+        mb->seen_alike[x] += live * alike;
+        w->p[at + x] = v->p[x] + mb->summing[x] * pd[x] * pd[x];
+        w->ds[at + x] = v->dr[x] + v->r2[x] * var_delta + mb->summing[x] * dr[x] * dr[x];
+        w->along[at + x] = p[x] * slope[x] * shift;
     }
-    g_free(v->p);
-    g_free(v->ds);
-    g_free(v->p2);
-    g_free(v->drift);
-    g_free(v->scratch);
+    for (int64_t x = 0; w->drift && x < cols; x++)
+        w->drift[at + x] = p[x] * slope[x] * v->drift[x];
+    /* Alike queries have the same errors in O, and so in delta as far as dO agrees. */
+    const double likeness = m->same_p[AC_PER_QUERY].likeness[row];
+    for (int64_t x = 0; w->p_shared && x < cols; x++) {
+        const double peers = ac_peers(same_p, mb->terms[x]);
+        w->p_shared[at + x] = v->p[x] * peers;
+        w->delta_shared[at + x] = v->r2[x] * var_delta * peers * likeness;
+    }
+    const double same_ds = m->same_ds[AC_PER_QUERY].size[row];
+    for (int64_t x = 0; w->ds_shared && x < cols; x++)
+        w->ds_shared[at + x] = (v->dr[x] + v->r2[x] * var_delta) * ac_peers(same_ds, mb->terms[x]);
 }
 
-/* At most how many terms the sum for this key has. */
-static double terms_of_key(const ac_model *m, const ac_tile *t, int64_t x) {
-    const ac_range queries = ac_queries_of(m->f->inputs, t->b, (ac_range){t->j + x, t->j + x + 1});
-    const int64_t group = m->c->hq / m->c->hkv;
-    return (double)((queries.end - queries.begin) * group);
+/* Even if all of the queries' drifts add up, they may be under 1% of their other errors in delta.
+ */
+static bool drifts(const ac_model *m, const ac_tile *t) {
+    const int64_t queries = m->c->hq / m->c->hkv * m->c->sq;
+    bool any = false;
+    for (const ac_model_query *y = m->queries + t->query; y < m->queries + t->query + t->rows; y++)
+        any |= y->repeats_do || (double)queries * ac_square(y->drift) > 0x1p-7 * y->var_delta;
+    return any;
 }
 
-/* Adds to the variance of output = factor * operand @ input what the operand's errors bring, each
- * by itself and shared among alike tokens, and what rounding each term of the sum does. */
-static void add_product(ac_model *m, const ac_tile *t, const ac_backward_noise *v, ac_slot output,
-                        ac_slot input, const ac_alike *alike, const double *terms) {
-    const ac_side side = output == AC_DQ ? AC_PER_QUERY : AC_PER_KEY;
-    const double *operand = output == AC_DV ? t->pd : t->dr;
-    const double *variance = output == AC_DV ? v->p : v->dr;
-    const double factor = output == AC_DV ? 1 : ac_square(m->c->scale);
-    const int64_t width = ac_slot_shape(m->c, input).n[3];
-    for (int64_t r = 0, at = 0; r < t->rows; r++)
-        for (int64_t x = 0; x < t->cols; x++, at++)
-            v->scratch[at] =
-                variance[at] +
-                ac_square(operand[at]) *
-                    ac_sum_variance(m, AC_BACKWARD, terms[side == AC_PER_QUERY ? r : x]);
-    ac_tile_apply(t, side, factor, v->scratch, m->square[input], width, m->variance[output]);
-    if (!alike->shared[input])
-        return;
-    for (int64_t r = 0, at = 0; r < t->rows; r++)
-        for (int64_t x = 0; x < t->cols; x++, at++)
-            v->scratch[at] =
-                variance[at] * (side == AC_PER_QUERY ? ac_peers(alike, t->key + x, terms[r])
-                                                     : ac_peers(alike, t->query + r, terms[x]));
-    ac_tile_apply(t, side, factor, v->scratch, alike->shared[input], width, m->variance[output]);
-}
-
-static void finish_dq(ac_model *m, const ac_tile *t, const ac_backward_noise *v) {
-    const ac_case *c = m->c;
-    g_autofree double *terms = g_new(double, (size_t)t->rows);
-    for (int64_t r = 0; r < t->rows; r++)
-        terms[r] = m->queries[t->query + r].kept;
-    add_product(m, t, v, AC_DQ, AC_K, &m->same_ds[AC_PER_KEY], terms);
-
-    /* An error in delta reaches dQ along P @ K, with the cap's slope in between. */
-    for (int64_t at = 0; at < t->rows * t->cols; at++)
-        v->scratch[at] = t->p[at] * ac_tile_factor(t->slope, at);
-    ac_tile local = *t;
-    local.query = 0;
-    g_autofree double *mean_k = g_new0(double, (size_t)(t->rows * c->d));
-    ac_tile_apply(&local, AC_PER_QUERY, c->scale, v->scratch, m->f->in[AC_K], c->d, mean_k);
+static void add_to_dk_dv(ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+    const ac_model *m = mb->m;
+    const ac_alike *same_p = &m->same_p[AC_PER_QUERY], *same_ds = &m->same_ds[AC_PER_QUERY];
+    const bool shared = ac_model_any_alike(same_p, t->query, t->rows);
+    g_auto(weights) w = {.ds = array_if(t, true),
+                         .ds_shared = array_if(t, ac_model_any_alike(same_ds, t->query, t->rows)),
+                         .along = array_if(t, true),
+                         .drift = array_if(t, drifts(m, t)),
+                         .p = array_if(t, true),
+                         .p_shared = array_if(t, shared),
+                         .delta_shared = array_if(t, shared)};
     for (int64_t r = 0; r < t->rows; r++) {
-        const ac_model_query *query = &m->queries[t->query + r];
-        const double var_delta = query->var_delta + ac_square(query->shift);
-        const double rebuilt = ac_model_rebuilt(m, query);
-        for (int64_t e = 0, at = (t->query + r) * c->d; query->kept && e < c->d; e++, at++)
-            m->variance[AC_DQ][at] +=
-                var_delta * ac_square(mean_k[r * c->d + e]) +
-                rebuilt * ac_square(m->f->out[AC_DQ].total[at]) +
-                ac_model_sum_and_store(m, AC_DQ, at, query->kept, query->sum_bias);
+        ac_backward_noise v;
+        noise_of(&v, m, t, r, dp_terms);
+        weigh_keys(mb, t, r, &v, &w);
     }
+    const double scale = m->c->scale;
+    double *dk = mb->variance[AC_DK], *dv = mb->variance[AC_DV];
+    ac_tile_apply(t, AC_PER_KEY, 1, w.p, ac_model_operand(m, t, AC_DO, true), dv);
+    ac_tile_apply(t, AC_PER_KEY, scale * scale, w.ds, ac_model_operand(m, t, AC_Q, true), dk);
+    ac_tile_apply(t, AC_PER_KEY, scale, w.along, ac_model_operand(m, t, AC_Q, false), mb->shift);
+    if (w.drift)
+        ac_tile_apply(t, AC_PER_KEY, scale, w.drift, ac_model_operand(m, t, AC_Q, false),
+                      mb->drift);
+    if (shared) {
+        ac_model_apply_shared(m, t, 1, w.p_shared, same_p, AC_DO, dv);
+        ac_model_apply_shared(m, t, scale * scale, w.delta_shared, same_p, AC_Q, dk);
+    }
+    if (w.ds_shared)
+        ac_model_apply_shared(m, t, scale * scale, w.ds_shared, same_ds, AC_Q, dk);
 }
 
-/* out += scale * (P times a figure of each query)' @ Q */
-static void add_common_error(ac_model *m, const ac_tile *t, const ac_backward_noise *v,
-                             bool with_sign, double *out) {
-    for (int64_t r = 0, at = 0; r < t->rows; r++) {
-        const ac_model_query *query = &m->queries[t->query + r];
-        for (int64_t x = 0; x < t->cols; x++, at++)
-            v->scratch[at] =
-                t->p[at] * ac_tile_factor(t->slope, at) * (with_sign ? query->shift : v->drift[at]);
-    }
-    ac_tile_apply(t, AC_PER_KEY, m->c->scale, v->scratch, m->f->in[AC_Q], m->c->d, out);
-}
-
-static void add_to_dk_dv(ac_model *m, const ac_tile *t, const ac_backward_noise *v) {
-    const ac_alike *same_p = &m->same_p[AC_PER_QUERY];
-    g_autofree double *terms = g_new(double, (size_t)t->cols);
-    for (int64_t x = 0; x < t->cols; x++)
-        terms[x] = terms_of_key(m, t, x);
-    for (int64_t r = 0, at = 0; r < t->rows; r++) {
-        const int64_t row = t->query + r;
-        for (int64_t x = 0; x < t->cols; x++, at++) {
-            const bool kept = t->s[at] != -INFINITY;
-            m->seen[t->key + x] += kept;
-            m->seen_alike[t->key + x] += kept && same_p->size[row] > 1;
-            const double from_delta = v->r2[at] * m->queries[row].var_delta;
-            v->dr[at] += from_delta;
-            /* Alike queries have the same errors in O, and so in delta as far as dO agrees. */
-            v->scratch[at] = from_delta * ac_peers(same_p, row, terms[x]) * same_p->likeness[row];
-        }
-    }
-    if (same_p->shared[AC_Q])
-        ac_tile_apply(t, AC_PER_KEY, ac_square(m->c->scale), v->scratch, same_p->shared[AC_Q],
-                      m->c->d, m->variance[AC_DK]);
-    add_product(m, t, v, AC_DV, AC_DO, same_p, terms);
-    add_product(m, t, v, AC_DK, AC_Q, &m->same_ds[AC_PER_QUERY], terms);
-    add_common_error(m, t, v, true, m->shift[AC_DK]);
-    add_common_error(m, t, v, false, m->drift[AC_DK]);
-}
-
-void ac_model_backward(ac_model *m, const ac_tile *t, ac_side side, const ac_score_noise *noise) {
-    ac_backward_noise v;
-    noise_init(&v, m, t, noise);
-    if (side == AC_PER_QUERY && m->c->bias)
-        ac_model_bias_gradient(m, t, AC_DBIAS, &v);
-    if (side == AC_PER_QUERY && m->c->prebias)
-        ac_model_bias_gradient(m, t, AC_DPREBIAS, &v);
-    if (side == AC_PER_QUERY)
-        finish_dq(m, t, &v);
+void ac_model_backward(ac_model_block *mb, ac_tile *t) {
+    const ac_model *m = mb->m;
+    ac_model_prepare_tile(m, t);
+    g_autofree double *dp_terms = m->bounded_dp
+                                      ? NULL
+                                      : ac_tile_outer(t, 1, ac_model_operand(m, t, AC_DO, true),
+                                                      ac_model_operand(m, t, AC_V, true));
+    if (mb->block->side == AC_PER_QUERY)
+        add_to_dq(mb, t, dp_terms);
     else
-        add_to_dk_dv(m, t, &v);
-    noise_clear(&v);
+        add_to_dk_dv(mb, t, dp_terms);
 }
 
-void ac_model_finish_key(ac_model *m, int64_t key) {
-    const double terms = m->seen[key], bias = ac_sum_bias(m, terms, m->seen_alike[key]);
-    if (!terms)
-        return;
-    for (int64_t at = key * m->c->dv; at < (key + 1) * m->c->dv; at++)
-        m->variance[AC_DV][at] += ac_model_sum_and_store(m, AC_DV, at, terms, bias);
-    for (int64_t at = key * m->c->d; at < (key + 1) * m->c->d; at++)
-        m->variance[AC_DK][at] += ac_model_sum_and_store(m, AC_DK, at, terms, bias) +
-                                  ac_square(m->shift[AC_DK][at]) + ac_square(m->drift[AC_DK][at]);
+/* An error in delta reaches dQ along P @ K. */
+static void finish_query(const ac_model_block *mb, int64_t r) {
+    const ac_model_query *query = &mb->m->queries[mb->block->first + r];
+    const int64_t d = mb->m->c->d;
+    const double *dq = mb->block->out[AC_DQ].total + r * d, *mean_k = mb->mean_k + r * d;
+    const double var_delta = query->var_delta + ac_square(query->shift);
+    const double rebuilt = ac_model_rebuilt(mb->m, query);
+    double *variance = mb->variance[AC_DQ] + r * d;
+    for (int64_t e = 0; e < d; e++)
+        variance[e] += var_delta * ac_square(mean_k[e]) + rebuilt * ac_square(dq[e]);
+    ac_model_sum_and_store(mb, AC_DQ, r, query->kept, query->sum_bias, variance);
+}
+
+static void finish_key(const ac_model_block *mb, int64_t x) {
+    const ac_case *c = mb->m->c;
+    const double terms = mb->seen[x], bias = ac_sum_bias(mb->m, terms, mb->seen_alike[x]);
+    ac_model_sum_and_store(mb, AC_DV, x, terms, bias, mb->variance[AC_DV] + x * c->dv);
+    ac_model_sum_and_store(mb, AC_DK, x, terms, bias, mb->variance[AC_DK] + x * c->d);
+    for (int64_t at = x * c->d; at < (x + 1) * c->d; at++)
+        mb->variance[AC_DK][at] += ac_square(mb->shift[at]) + ac_square(mb->drift[at]);
+}
+
+void ac_model_finish_gradients(const ac_model_block *mb) {
+    for (int64_t n = 0; n < mb->block->count; n++) {
+        if (mb->block->side == AC_PER_QUERY && mb->m->queries[mb->block->first + n].kept)
+            finish_query(mb, n);
+        if (mb->block->side == AC_PER_KEY && mb->seen[n])
+            finish_key(mb, n);
+    }
 }

@@ -7,45 +7,51 @@ static double terms_of(const ac_model *m, ac_slot slot) {
     return (double)(c->b * c->hq) * (double)c->sq * (double)c->skv / (double)ac_slot_count(c, slot);
 }
 
-/* Each is rows x cols: what an entry adds to the variance, and to the errors that queries share. */
-typedef struct {
-    double *own, *shift, *drift;
-} shares;
-
-static void row_shares(const ac_model *m, const ac_tile *t, int64_t r, ac_slot slot,
-                       const ac_backward_noise *v, const shares *out) {
+void ac_model_bias_row(const ac_model *m, const ac_tile *t, int64_t r, ac_slot slot,
+                       const ac_backward_noise *v) {
     const double *variance = slot == AC_DBIAS ? v->ds : v->dr,
                  *reach2 = slot == AC_DBIAS ? v->p2 : v->r2;
     const ac_case *c = m->c;
     const ac_shape shape = ac_slot_shape(c, slot);
-    const ac_model_query *query = &m->queries[t->query + r];
-    const double *gradient = slot == AC_DBIAS ? t->ds : t->dr;
-    const double *slope = slot == AC_DBIAS ? NULL : t->slope;
+    const int64_t row = t->query + r;
+    ac_model_query *query = &m->queries[row];
+    const double *gradient = (slot == AC_DBIAS ? t->ds : t->dr) + r * t->cols;
+    const double *slope = ac_tile_factors(t, slot == AC_DBIAS ? NULL : t->slope, r);
     const bool over_keys = shape.n[3] == 1;
     const double queries = terms_of(m, slot) / (over_keys ? (double)c->skv : 1);
     const ac_alike *same_p = &m->same_p[AC_PER_QUERY];
-    const double ds_copies = 1 + ac_peers(&m->same_ds[AC_PER_QUERY], t->query + r, queries);
+    const double ds_copies = 1 + ac_peers(m->same_ds[AC_PER_QUERY].size[row], queries);
     const double delta_copies =
-        ds_copies + ac_peers(same_p, t->query + r, queries) * same_p->likeness[t->query + r];
+        ds_copies + ac_peers(same_p->size[row], queries) * same_p->likeness[row];
     const double summing = ac_sum_variance(m, AC_BACKWARD, terms_of(m, slot));
     /* Under this, a rounded dS is lost: always towards zero, so the losses add up. */
     const double tiny =
         sqrt(12 * m->rounding[AC_BACKWARD].tp) / (c->scale ? MIN(fabs(c->scale), 1) : 1);
 
-    /* The error of delta is one error, so over the keys it adds up in full. */
-    double reach = 0;
-    for (int64_t at = r * t->cols; over_keys && at < (r + 1) * t->cols; at++)
-        reach += sqrt(reach2[at]);
-    for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
-        const double p = t->p[at] * ac_tile_factor(slope, at), size = fabs(gradient[at]);
-        const double peers =
-            over_keys ? ac_peers(&m->same_ds[AC_PER_KEY], t->key + x, query->kept) : 0;
-        out->own[at] =
-            variance[at] * ds_copies * (1 + peers) + summing * size * size +
-            (over_keys ? reach * sqrt(reach2[at]) : reach2[at]) * query->var_delta * delta_copies;
-        out->shift[at] = p * query->shift;
-        out->drift[at] = p * v->drift[at] + size * (size < tiny ? 0.5 : 0x1p-24);
+    /* What each entry adds to the variance, and to the errors that queries share. */
+    double own[AC_TILE_COLS], shift[AC_TILE_COLS], drift[AC_TILE_COLS];
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double p = t->p[r * t->cols + x] * slope[x], size = fabs(gradient[x]);
+        double peers = 0, from_delta = reach2[x];
+        /* The error of delta is one error, so over the keys it adds up in full. */
+        if (over_keys) {
+            double *reach = &query->reach[slot - AC_DBIAS];
+            peers = ac_peers(m->same_ds[AC_PER_KEY].size[t->key + x], query->kept);
+            from_delta += 2 * *reach * sqrt(reach2[x]);
+            *reach += sqrt(reach2[x]);
+        }
+        own[x] = variance[x] * ds_copies * (1 + peers) + summing * size * size +
+                 from_delta * query->var_delta * delta_copies;
+        shift[x] = p * query->shift;
+        drift[x] = p * v->drift[x] + size * (size < tiny ? 0.5 : 0x1p-24);
     }
+    const ac_tile strip = {t->b, t->h, t->i + r, t->j, .rows = 1, .cols = t->cols};
+    const double factor = slot == AC_DBIAS ? 1 : c->scale;
+    g_mutex_lock(m->f->reducing);
+    ac_tile_reduce(&strip, shape, factor * factor, own, m->variance[slot]);
+    ac_tile_reduce(&strip, shape, factor, shift, m->shift[slot]);
+    ac_tile_reduce(&strip, shape, factor, drift, m->drift[slot]);
+    g_mutex_unlock(m->f->reducing);
 }
 
 /* For each element of the gradient, the largest sum of any stretch of this tile's terms. It is put
@@ -67,23 +73,11 @@ static double *spans_of(const ac_tile *t, ac_shape shape, const double *gradient
     return spans;
 }
 
-void ac_model_bias_gradient(ac_model *m, const ac_tile *t, ac_slot slot,
-                            const ac_backward_noise *v) {
-    const size_t size = ac_tile_size(t);
-    g_autofree double *all = g_new(double, 3 * size);
-    const shares out = {all, all + size, all + 2 * size};
-    for (int64_t r = 0; r < t->rows; r++)
-        row_shares(m, t, r, slot, v, &out);
+void ac_model_bias_parts(const ac_model *m, const ac_tile *t, ac_slot slot) {
     const ac_shape shape = ac_slot_shape(m->c, slot);
-    const double factor = slot == AC_DBIAS ? 1 : m->c->scale;
-    g_autofree double *spans =
-        m->parts[slot] ? spans_of(t, shape, slot == AC_DBIAS ? t->ds : t->dr) : NULL;
+    g_autofree double *spans = spans_of(t, shape, slot == AC_DBIAS ? t->ds : t->dr);
     g_mutex_lock(m->f->reducing);
-    if (spans)
-        ac_tile_reduce(t, shape, fabs(factor), spans, m->parts[slot]);
-    ac_tile_reduce(t, shape, factor * factor, out.own, m->variance[slot]);
-    ac_tile_reduce(t, shape, factor, out.shift, m->shift[slot]);
-    ac_tile_reduce(t, shape, factor, out.drift, m->drift[slot]);
+    ac_tile_reduce(t, shape, slot == AC_DBIAS ? 1 : fabs(m->c->scale), spans, m->parts[slot]);
     g_mutex_unlock(m->f->reducing);
 }
 
@@ -92,14 +86,14 @@ static void finish_sums(ac_model *m, ac_slot slot, double terms) {
     const double scaling = ac_sum_variance(m, AC_BACKWARD, terms) +
                            ac_square(ac_sum_bias(m, terms, terms)) + m->rounding[AC_BACKWARD].rp;
     for (size_t at = 0, count = ac_slot_count(m->c, slot); at < count; at++) {
-        const double total = m->f->out[slot].total[at];
+        const double total = m->f->whole[slot][at];
         if (m->variance[slot][at] > 0)
             m->variance[slot][at] += ac_square(m->shift[slot][at]) + ac_square(m->drift[slot][at]) +
                                      scaling * total * total + ac_model_store(m, slot, total);
     }
 }
 
-void ac_model_finish_bias(ac_model *m, ac_slot slot) {
+static void finish_bias(ac_model *m, ac_slot slot) {
     /* Parts are rounded to the bias's own dtype, and may be far larger than their total. */
     for (size_t at = 0; m->parts[slot] && at < ac_slot_count(m->c, slot); at++)
         m->variance[slot][at] += m->store[slot].r * ac_square(m->parts[slot][at]);
@@ -120,7 +114,7 @@ static void add_to_dsink(ac_model *m, int64_t row) {
     const double relative = ac_model_rebuilt(m, query) + ac_square(expm1(MIN(reach, 100)) / 3) +
                             (8 * AC_R32 + m->rounding[AC_BACKWARD].eager) * (sink2 + 2) +
                             ac_sum_variance(m, AC_BACKWARD, terms);
-    const double copies = 1 + ac_peers(alike, row, (double)c->sq) * alike->likeness[row];
+    const double copies = 1 + ac_peers(alike->size[row], (double)c->sq) * alike->likeness[row];
     m->variance[AC_DSINK][h] +=
         AC_T32 * (1 + ac_square(softmax->delta)) +
         copies * p * p * (query->var_delta * (1 + relative) + relative * ac_square(softmax->delta));
@@ -128,17 +122,15 @@ static void add_to_dsink(ac_model *m, int64_t row) {
     m->drift[AC_DSINK][h] += p * query->drift;
 }
 
-void ac_model_finish_sinks(ac_model *m) {
+void ac_model_finish(ac_model *m) {
     const ac_case *c = m->c;
-    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        const double lse = m->f->out[AC_LSE].total[row];
-        if (m->queries[row].kept && c->grad)
+    for (ac_slot slot = AC_DBIAS; slot <= AC_DPREBIAS; slot++)
+        if (m->variance[slot])
+            finish_bias(m, slot);
+    if (!m->variance[AC_DSINK])
+        return;
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
+        if (m->queries[row].kept)
             add_to_dsink(m, row);
-        /* With no keys LSE is the sink, perhaps by way of base 2. */
-        if (!m->queries[row].kept && isfinite(lse))
-            m->variance[AC_LSE][row] =
-                (4 * AC_R32 + m->rounding[AC_FORWARD].eager) * (lse * lse + 4);
-    }
-    if (c->grad)
-        finish_sums(m, AC_DSINK, (double)(c->b * c->sq));
+    finish_sums(m, AC_DSINK, (double)(c->b * c->sq));
 }

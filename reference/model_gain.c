@@ -1,18 +1,24 @@
 /* The gain of O and dV that the model explains: errors that do not average out over the tensor. */
 #include "reference/model.h"
 
+AC_VECTORISED void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count) {
+    const ac_sum sum = *out;
+    double reach = 0, spans = 0, totals = 0, live = 0;
+#pragma omp simd reduction(+ : reach, spans, totals, live)
+    for (int64_t at = 0; at < count; at++) {
+        reach += sum.high[at] + sum.low[at];
+        spans += ac_square(ac_sum_span(&sum, at));
+        totals += ac_square(sum.total[at]);
+        live += sum.total[at] != 0 ? 1.0 : 0.0;
+    }
+    *sums = (ac_part_sums){sums->reach + reach, sums->spans + spans, sums->totals + totals,
+                           sums->live + live};
+}
+
 /* Where all elements are alike, or all rows, so are their partial sums and how those round. This
  * is the mean square of that part of the running sums, relative to the totals'. */
-static double shared_parts(const ac_model *m, ac_slot slot, double alike_rows) {
-    const ac_sum *out = &m->f->out[slot];
-    double reach = 0, spans = 0, totals = 0, live = 0;
-    for (int64_t at = 0, count = (int64_t)ac_slot_count(m->c, slot); at < count; at++) {
-        reach += out->high[at] + out->low[at];
-        spans += ac_square(ac_sum_span(out, at));
-        totals += ac_square(out->total[at]);
-        live += out->total[at] != 0;
-    }
-    return totals > 0 ? (reach * reach / live + alike_rows * spans) / totals : 0;
+static double shared_parts(const ac_part_sums *s, double alike_rows) {
+    return s->totals > 0 ? (s->reach * s->reach / s->live + alike_rows * s->spans) / s->totals : 0;
 }
 
 /* Figures of the queries, each weighted as the gain gate weighs that query's results. */
@@ -33,11 +39,13 @@ static void add_query(means *sums, const ac_model *m, ac_slot slot, int64_t row,
     /* Noise in the scores raises the mean of their exponentials. A large LSE is coarse, and a merge
      * that is too small to move it is lost. */
     const double bias = MIN(query->sum_a[pass], 1) +
-                        MIN(0x1p-24 * fabs(m->f->out[AC_LSE].total[row]), 1) + query->lost[pass] +
+                        MIN(0x1p-24 * fabs(m->f->softmax[row].lse), 1) + query->lost[pass] +
                         (slot == AC_O ? query->sum_bias : 0);
     /* Alike rows have the same errors from rounding P, and then from being stored. */
     const bool noisy = rounding->rp || rounding->partials;
-    const double errors = query->rebuilt - query->var_norm + rounding->rp / query->kept +
+    /* The heavy scores' errors move LSE, and so the whole row of P that is rebuilt from it. */
+    const double moved = slot == AC_DV ? query->sum_a[AC_FORWARD] : 0;
+    const double errors = query->rebuilt - query->var_norm + moved + rounding->rp / query->kept +
                           (noisy ? m->store[slot].r / (double)m->c->dv : 0);
     /* Scores that round to one value have one error, which does not cancel against a sink. */
     const double against_sink =
@@ -56,29 +64,36 @@ static double dropout_factor_error(const ac_model *m, ac_pass pass) {
                : 0;
 }
 
-double ac_model_slack(const ac_model *m, ac_slot slot) {
+static double slack_of(const ac_model *m, ac_slot slot, const ac_alike *close,
+                       const ac_part_sums *running) {
     const ac_case *c = m->c;
     const ac_rounding *rounding = &m->rounding[ac_slot_pass(slot)];
     const int64_t group = c->hq / c->hkv;
     const double per_head = (double)(group * c->sq);
-    /* A coarse grouping here would excuse truncation wherever scores are small. */
-    ac_alike close;
-    ac_alike_find(&close, m->f, AC_PER_QUERY, false, m->operands.unit / 4);
     means sums = {0};
     double most_keys = 0;
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
         most_keys = MAX(most_keys, m->queries[row].kept);
         if (m->queries[row].kept)
-            add_query(&sums, m, slot, row, ac_peers(&close, row, per_head), per_head);
+            add_query(&sums, m, slot, row, ac_peers(close->size[row], per_head), per_head);
     }
-    ac_alike_clear(&close);
     if (!sums.weight)
         return 0;
     const double alike = sums.alike / sums.weight,
                  parts = MIN(rounding->partials, slot == AC_O ? most_keys : per_head);
 
-    const double partials = sqrt(3 * rounding->held * parts * shared_parts(m, slot, alike)) / 2;
+    const double partials = sqrt(3 * rounding->held * parts * shared_parts(running, alike)) / 2;
     return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
            dropout_factor_error(m, ac_slot_pass(slot)) +
            (slot == AC_DV ? ac_sum_bias(m, per_head, per_head * alike) : 0);
+}
+
+void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *slack) {
+    /* A coarse grouping here would excuse truncation wherever scores are small. */
+    ac_alike close;
+    ac_alike_find(&close, m->f->inputs, AC_PER_QUERY, false, m->operands.unit / 4);
+    slack[AC_O] += slack_of(m, AC_O, &close, &sums[AC_O]);
+    if (m->c->grad)
+        slack[AC_DV] += slack_of(m, AC_DV, &close, &sums[AC_DV]);
+    ac_alike_clear(&close);
 }

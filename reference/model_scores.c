@@ -1,128 +1,216 @@
 /* How errors in the scores reach P. */
 #include "reference/model.h"
 
-/* The variance of exp(s - LSE), for a score of variance e in a row whose LSE has variance mean_e.
- * It is P^2 e while errors are small. Large ones can lift a negligible key to the top, so the slope
- * of exp is taken over three standard deviations. */
-static double exp_variance(double p, double log_p, double e, double mean_e) {
-    const double linear = p * p * e;
-    if (e + mean_e < 3e-4)
-        return linear;
-    const double reach = 3 * sqrt(e + mean_e);
-    const double slope = exp(MIN(log_p + reach, 100)) * -expm1(-reach) / reach;
-    return MAX(linear, MIN(slope * slope * e, 1));
+/* Under this, errors in the scores are so small that exp is linear in them. */
+#define SMALL_VARIANCE 3e-4
+
+void ac_model_prepare_tile(const ac_model *m, ac_tile *t) {
+    if (!t->products && !m->bounded_scores)
+        t->products = ac_tile_outer(t, ac_square(m->c->scale), ac_model_operand(m, t, AC_Q, true),
+                                    ac_model_operand(m, t, AC_K, true));
 }
 
-/* The variance of a score, from fp32 arithmetic alone and in all. */
+/* One row's variances, from fp32 arithmetic alone and in all. */
 typedef struct {
-    double fp32, all;
-} score_variance;
+    double *fp32, *all;
+} variances;
 
-/* Of scale * q . k, whose square is raw2 and whose terms' squares add up to `terms`. */
-static score_variance product_variance(const ac_model *m, const ac_rounding *rounding, double terms,
-                                       double raw2) {
-    const double d = (double)m->c->d, step = m->operands.sum_step;
-    const double cut = m->bias + (step > 0x1p-24 ? step * (1 + d / 16) : 0);
-    const double fp32 = AC_R32 * d * (terms + raw2) / 2;
-    return (score_variance){fp32, fp32 + (rounding->prescale + rounding->narrow) * terms +
-                                      2 * rounding->eager * raw2 + cut * cut * (terms + raw2)};
+/* The softcap scales a score's error by the steepest that it gets within three standard deviations.
+ * Its slope is taken as 1 - tanh^2, and so has tanh's absolute error. */
+AC_VECTORISED static void through_cap(const ac_model *m, double eager, const ac_tile *t, int64_t r,
+                                      variances e, double *slope_variance) {
+    const double *slope = t->slope + r * t->cols, spread = 6 / m->c->softcap;
+#pragma omp simd
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double reach = spread * sqrt(e.all[x]);
+        const double raised = slope[x] * exp(MIN(reach, 700)), steepest = MIN(raised, 1);
+        slope_variance[x] =
+            ac_square((steepest - slope[x]) / 3) + 16 * AC_R32 + 8 * eager * (1 - slope[x]);
+        e.fp32[x] *= steepest * steepest;
+        e.all[x] *= steepest * steepest;
+    }
 }
 
-/* Carries that through the softcap and the biases, each of which rounds again. */
-static score_variance modified_variance(const ac_model *m, const ac_rounding *rounding,
-                                        const ac_tile *t, int64_t at, score_variance e,
-                                        double *slope_variance) {
-    const ac_case *c = m->c;
-    const double raw2 = t->raw2[at], s2 = ac_square(t->s[at]), cap2 = ac_square(c->softcap);
-    e = (score_variance){e.fp32 + 4 * AC_R32 * raw2,
-                         e.all + (4 * AC_R32 + (c->prebias ? rounding->eager : 0)) * raw2};
-    double fp32 = 0, low = c->bias || c->alibi ? 2 * s2 + (t->slope ? 0 : raw2) : 0;
-    if (t->slope) {
-        /* The steepest that the cap gets within three standard deviations. */
-        const double steepest = MIN(t->slope[at] * exp(MIN(6 * sqrt(e.all) / c->softcap, 700)), 1);
-        /* The slope is taken as 1 - tanh^2, so it has tanh's absolute error. */
-        *slope_variance = ac_square((steepest - t->slope[at]) / 3) + 16 * AC_R32 +
-                          8 * rounding->eager * (1 - t->slope[at]);
-        e = (score_variance){e.fp32 * steepest * steepest, e.all * steepest * steepest};
-        fp32 += 16 * cap2; /* tanh may be made from exp, and then is exact only to 2^-23 */
-        low += 3 * MIN(raw2, cap2);
+/* Carries the variances through the softcap and the biases, each of which rounds again. */
+AC_VECTORISED static void through_modifiers(const ac_model *m, double eager, const ac_tile *t,
+                                            int64_t r, variances e, double *slope_variance) {
+    const ac_case *c = m->c, *whole = m->f->inputs->whole ? m->f->inputs->whole : c;
+    const double *raw2 = t->raw2 + r * t->cols, *s = t->s + r * t->cols;
+    const double before = 4 * AC_R32 + (c->prebias ? eager : 0), cap2 = ac_square(c->softcap);
+    for (int64_t x = 0; x < t->cols; x++) {
+        e.fp32[x] += 4 * AC_R32 * raw2[x];
+        e.all[x] += before * raw2[x];
     }
-    if (c->alibi) /* a causal kernel may add slope * j, and leave the rest to the softmax */
-        fp32 +=
-            4 * ac_square(m->f->inputs->tensors.at[AC_SLOPES][t->h] * (double)MAX(c->sq, c->skv));
-    return (score_variance){e.fp32 + AC_R32 * fp32, e.all + AC_R32 * fp32 + rounding->eager * low};
+    if (t->slope)
+        through_cap(m, eager, t, r, e, slope_variance);
+    /* tanh may be made from exp, and then is exact only to 2^-23. A causal kernel may add ALiBi as
+     * slope * j, and leave the rest to the softmax. */
+    const double alibi = c->alibi ? m->f->inputs->tensors.at[AC_SLOPES][t->h] : 0;
+    const double fp32 =
+        AC_R32 * (16 * cap2 + 4 * ac_square(alibi * (double)MAX(whole->sq, whole->skv)));
+    const double biased = c->bias || c->alibi, uncapped = t->slope ? 0 : biased;
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double low = biased * 2 * s[x] * s[x] + uncapped * raw2[x] + 3 * MIN(raw2[x], cap2);
+        e.fp32[x] += fp32;
+        e.all[x] += fp32 + eager * low;
+    }
+}
+
+/* Sets e32, and puts the whole variance of each score in `a`. */
+AC_VECTORISED static void score_variances(ac_score_noise *noise, const ac_model *m,
+                                          const ac_tile *t, int64_t r, ac_pass pass) {
+    const ac_rounding *rounding = &m->rounding[pass];
+    const ac_softmax_row *row = &m->f->softmax[t->query + r];
+    const int64_t cols = t->cols;
+    const double *s = t->s + r * cols;
+    double *e32 = noise->e32, *e = noise->a;
+
+    /* scale * q . k, whose square is raw2 and whose terms' squares add up to `terms`. */
+    const double *products = t->products ? t->products + r * cols : m->heft[AC_K] + t->key;
+    const double heft = t->products ? 1 : ac_square(m->c->scale) * m->heft[AC_Q][t->query + r];
+    const double *raw = t->raw2 ? t->raw2 + r * cols : s,
+                 *times = t->raw2 ? ac_tile_factors(t, NULL, r) : s;
+    const double d = (double)m->c->d, step = m->operands.sum_step, dotting = AC_R32 * d / 2;
+    const double cut = m->bias + (step > 0x1p-24 ? step * (1 + d / 16) : 0);
+    const double of_terms = rounding->prescale + rounding->narrow + cut * cut,
+                 of_score = 2 * rounding->eager + cut * cut;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        const double terms = heft * products[x], raw2 = raw[x] * times[x];
+        e32[x] = dotting * (terms + raw2);
+        e[x] = e32[x] + of_terms * terms + of_score * raw2;
+    }
+    if (t->raw2)
+        through_modifiers(m, rounding->eager, t, r, (variances){e32, e}, noise->vs);
+
+    /* Scaling and subtracting the max; exp and the division. Eager code that appends a sink
+     * subtracts the max itself, in the input dtype. */
+    const double of_row = AC_R32 * (4 * row->lse * row->lse + 16), top = row->top;
+    const double subtracting = m->c->sinks ? rounding->eager : 0;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        const double softmax = 4 * AC_R32 * s[x] * s[x] + of_row;
+        const double fp32 = e32[x] + softmax,
+                     all = e[x] + softmax + subtracting * ac_square(s[x] - top);
+        e32[x] = s[x] != -INFINITY ? fp32 : 0;
+        e[x] = s[x] != -INFINITY ? all : 0;
+    }
+}
+
+static bool is_steep(const ac_model_query *query, ac_pass pass) {
+    return query->most_e[pass] + query->mean_e[pass] >= SMALL_VARIANCE;
+}
+
+/* Turns the variance e of each score into that of exp(s - LSE). It is P^2 e while errors are small.
+ * Large ones can lift a negligible key to the top, so the slope of exp is taken over three standard
+ * deviations. */
+AC_VECTORISED static void through_exp(double *e, const ac_model *m, const ac_tile *t, int64_t r,
+                                      ac_pass pass) {
+    const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
+    const double lse = m->f->softmax[t->query + r].lse,
+                 mean_e = m->queries[t->query + r].mean_e[pass];
+    const int64_t cols = t->cols;
+    if (!is_steep(&m->queries[t->query + r], pass)) {
+#pragma omp simd
+        for (int64_t x = 0; x < cols; x++)
+            e[x] *= p[x] * p[x];
+        return;
+    }
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        const double linear = p[x] * p[x] * e[x], reach = 3 * sqrt(e[x] + mean_e);
+        const double lifted = s[x] - lse + reach;
+        const double slope =
+            ac_exp_floored(MIN(lifted, 100)) * (1 - ac_exp_floored(-reach)) / reach;
+        const double steep = MIN(slope * slope * e[x], 1), larger = MAX(linear, steep);
+        e[x] = e[x] + mean_e < SMALL_VARIANCE ? linear : larger;
+    }
 }
 
 /* The variance that the sink's own logit gives the denominator. */
-static double sink_noise(const ac_model *m, const ac_rounding *rounding, const ac_tile *t,
-                         int64_t r) {
+static double sink_noise(const ac_model *m, int64_t query, ac_pass pass) {
     if (!m->c->sinks)
         return 0;
-    const double sink2 = ac_square(m->f->inputs->tensors.at[AC_SINK][t->h]);
-    return ac_square(m->f->softmax[t->query + r].p_sink) *
-           ((8 * AC_R32 + rounding->eager) * sink2 + 16 * AC_R32);
+    const double sink2 = ac_square(m->f->inputs->tensors.at[AC_SINK][query / m->c->sq % m->c->hq]);
+    return ac_square(m->f->softmax[query].p_sink) *
+           ((8 * AC_R32 + m->rounding[pass].eager) * sink2 + 16 * AC_R32);
 }
 
-static void row_noise(const ac_score_noise *noise, ac_model *m, const ac_tile *t, int64_t r,
-                      ac_side side, ac_pass pass, const double *products) {
-    const ac_rounding *rounding = &m->rounding[pass];
-    const int64_t at = r * t->cols;
-    const double *s = t->s + at, *p = t->p + at;
-    double *e32 = noise->e32 + at, *a = noise->a + at, *vp = noise->vp + at;
-    const double lse = m->f->out[AC_LSE].total[t->query + r];
+/* Takes exp to be linear. Where it is not, sum_a is made again. */
+AC_VECTORISED static void weigh_row(const ac_model *m, const ac_tile *t, int64_t r, ac_pass pass) {
     ac_model_query *query = &m->queries[t->query + r];
+    ac_score_noise noise;
+    score_variances(&noise, m, t, r, pass);
+    const double *p = t->p + r * t->cols, *size = m->same_p[AC_PER_KEY].size + t->key;
+    const double kept = query->kept;
+    double mean = 0, most = query->most_e[pass], sum = 0;
+#pragma omp simd reduction(+ : mean, sum) reduction(max : most)
+    for (int64_t x = 0; x < t->cols; x++) {
+        mean += p[x] * noise.a[x];
+        most = noise.a[x] > most ? noise.a[x] : most;
+        sum += p[x] * p[x] * noise.a[x] * (1 + ac_peers(size[x], kept));
+    }
+    query->mean_e[pass] += mean;
+    query->most_e[pass] = most;
+    query->sum_a[pass] += sum;
+}
 
-    double mean_e = 0, kept = 0, sum_a = sink_noise(m, rounding, t, r);
-    for (int64_t x = 0; x < t->cols; x++) {
-        e32[x] = a[x] = 0;
-        if (s[x] == -INFINITY)
-            continue;
-        const double s2 = s[x] * s[x];
-        score_variance e =
-            product_variance(m, rounding, products[at + x], t->raw2 ? t->raw2[at + x] : s2);
-        if (t->raw2)
-            e = modified_variance(m, rounding, t, at + x, e, t->slope ? noise->vs + at + x : NULL);
-        /* Scaling and subtracting the max; exp and the division. */
-        const double softmax = AC_R32 * (4 * (s2 + lse * lse) + 16);
-        e32[x] = e.fp32 + softmax;
-        a[x] = e.all + softmax;
-        /* Eager code that appends a sink subtracts the max itself, in the input dtype. */
-        if (m->c->sinks)
-            a[x] += rounding->eager * ac_square(s[x] - m->f->softmax[t->query + r].top);
-        mean_e += p[x] * a[x];
-        kept++;
+static double steep_sum(const ac_model *m, const ac_block *block, int64_t r, ac_pass pass) {
+    const double kept = m->queries[block->first + r].kept;
+    double sum = 0;
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
+        ac_score_noise noise;
+        score_variances(&noise, m, t, r, pass);
+        through_exp(noise.a, m, t, r, pass);
+        for (int64_t x = 0; x < t->cols; x++)
+            sum += noise.a[x] * (1 + ac_peers(m->same_p[AC_PER_KEY].size[t->key + x], kept));
     }
-    /* The backward pass has the forward's figures unless it is given its own. */
-    for (ac_pass later = pass; side == AC_PER_QUERY && later < AC_PASS_COUNT; later++)
-        query->mean_e[later] = mean_e;
-    for (int64_t x = 0; x < t->cols; x++) {
-        if (a[x] > 0)
-            a[x] = exp_variance(p[x], s[x] - lse, a[x], query->mean_e[pass]);
-        sum_a += a[x] * (1 + ac_peers(&m->same_p[AC_PER_KEY], t->key + x, kept));
+    return sum;
+}
+
+static void weigh_pass(const ac_model *m, const ac_block *block, ac_pass pass) {
+    for (ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
+        ac_model_prepare_tile(m, t);
+        for (int64_t r = 0; r < t->rows; r++)
+            weigh_row(m, t, r, pass);
     }
-    for (ac_pass later = pass; side == AC_PER_QUERY && later < AC_PASS_COUNT; later++) {
-        query->sum_a[later] = sum_a;
-        query->kept = kept;
+    for (int64_t r = 0; r < block->count; r++) {
+        ac_model_query *query = &m->queries[block->first + r];
+        query->sum_a[pass] =
+            sink_noise(m, block->first + r, pass) +
+            (is_steep(query, pass) ? steep_sum(m, block, r, pass) : query->sum_a[pass]);
     }
-    if (side == AC_PER_QUERY && pass == AC_FORWARD)
-        query->own_a = sink_noise(m, rounding, t, r);
+}
+
+void ac_model_weigh_scores(const ac_model *m, const ac_block *block) {
+    ac_model_query *queries = m->queries + block->first;
+    for (int64_t r = 0; r < block->count; r++) {
+        queries[r].kept = m->f->softmax[block->first + r].kept;
+        queries[r].own_a = sink_noise(m, block->first + r, AC_FORWARD);
+    }
+    weigh_pass(m, block, AC_FORWARD);
+    const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
+    if (m->c->grad &&
+        (forward->prescale != backward->prescale || forward->eager != backward->eager)) {
+        weigh_pass(m, block, AC_BACKWARD);
+        return;
+    }
+    for (ac_model_query *query = queries; query < queries + block->count; query++) {
+        query->mean_e[AC_BACKWARD] = query->mean_e[AC_FORWARD];
+        query->most_e[AC_BACKWARD] = query->most_e[AC_FORWARD];
+        query->sum_a[AC_BACKWARD] = query->sum_a[AC_FORWARD];
+    }
+}
+
+AC_VECTORISED void ac_score_noise_of(ac_score_noise *noise, const ac_model *m, const ac_tile *t,
+                                     int64_t r, ac_pass pass) {
+    score_variances(noise, m, t, r, pass);
+    through_exp(noise->a, m, t, r, pass);
     /* A score's own error partly cancels in the denominator, where those of the others enter. */
-    for (int64_t x = 0; x < t->cols; x++)
-        vp[x] = a[x] * ac_square(1 - p[x]) + p[x] * p[x] * MAX(query->sum_a[pass] - a[x], 0);
-}
-
-void ac_score_noise_init(ac_score_noise *noise, ac_model *m, const ac_tile *t, ac_side side,
-                         ac_pass pass, const double *products) {
-    const size_t size = ac_tile_size(t);
-    *noise = (ac_score_noise){g_new(double, size), g_new(double, size), g_new(double, size),
-                              t->slope ? g_new0(double, size) : NULL};
-    for (int64_t r = 0; r < t->rows; r++)
-        row_noise(noise, m, t, r, side, pass, products);
-}
-
-void ac_score_noise_clear(ac_score_noise *noise) {
-    g_free(noise->e32);
-    g_free(noise->a);
-    g_free(noise->vp);
-    g_free(noise->vs);
+    const double *p = t->p + r * t->cols, sum_a = m->queries[t->query + r].sum_a[pass];
+#pragma omp simd
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double others = sum_a - noise->a[x];
+        noise->vp[x] = noise->a[x] * ac_square(1 - p[x]) + p[x] * p[x] * MAX(others, 0);
+    }
 }

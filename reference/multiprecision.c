@@ -1,5 +1,7 @@
 #include "reference/multiprecision.h"
 
+#include "base/parallel.h"
+
 #include <mpfr.h>
 
 #define PRECISION 128
@@ -9,6 +11,7 @@
 typedef struct {
     const ac_case *c;
     const ac_tensors *tensors;
+    const ac_inputs *inputs;
     /* For finite differences: this input element is moved by `nudge`. */
     const float *nudged;
     double nudge;
@@ -24,6 +27,7 @@ typedef struct {
     const float *k, *v; /* of its KV head */
     double q_descale, k_descale, v_descale;
     mpfr_ptr p, p_sink, o, lse;
+    bool *kept; /* for each key */
 } query;
 
 /* The gradients that many queries add to; each may be NULL. */
@@ -101,12 +105,16 @@ static query query_at(const problem *pr, int64_t row) {
     const int64_t kv_head = h / (c->hq / c->hkv);
     const int64_t queries = c->qlens.count ? c->qlens.of[b] : c->sq;
     const int64_t keys = c->kvlens.count ? c->kvlens.of[b] : c->skv;
+    /* A sample has some of the rows of a larger case. */
+    const ac_case *whole = pr->inputs->whole ? pr->inputs->whole : c;
+    const int64_t token = pr->inputs->rows ? pr->inputs->rows[i] : i;
+    const int64_t tokens = whole->qlens.count ? whole->qlens.of[b] : whole->sq;
     return (query){
         .problem = pr,
         .b = b,
         .h = h,
         .i = i,
-        .position = i + (c->align == AC_ALIGN_BR ? keys - queries : 0),
+        .position = token + (c->align == AC_ALIGN_BR ? keys - tokens : 0),
         .keys = keys,
         .padding = i >= queries,
         .q = address(pr, AC_Q, b, h, i, 0),
@@ -174,6 +182,37 @@ static void logit(const query *y, int64_t j, mpfr_ptr s) {
     }
 }
 
+/* A loop over keys or channels, whose steps are independent. */
+typedef struct {
+    void (*part)(const void *context, int64_t begin, int64_t end);
+    const void *context;
+    int64_t count, parts;
+} loop;
+
+static void run_part(void *context, int64_t index) {
+    const loop *l = context;
+    l->part(l->context, l->count * index / l->parts, l->count * (index + 1) / l->parts);
+    if (l->parts > 1) /* its thread may end here */
+        mpfr_free_cache2(MPFR_FREE_LOCAL_CACHE);
+}
+
+/* Each number is made by one thread in a fixed order, so the bits are those of a plain loop. */
+static void spread(const query *y, void (*part)(const void *, int64_t, int64_t),
+                   const void *context, int64_t count) {
+    enum { WORTH_A_THREAD = 4096 };
+    const int64_t work = y->keys * y->problem->c->d / WORTH_A_THREAD;
+    loop l = {part, context, count, work > 1 ? MIN(work, 4 * (int64_t)ac_parallel_threads()) : 1};
+    l.parts = MIN(l.parts, count);
+    ac_parallel_for(l.parts, run_part, &l);
+}
+
+static void logits(const void *context, int64_t begin, int64_t end) {
+    const query *y = context;
+    for (int64_t j = begin; j < end; j++)
+        if ((y->kept[j] = keeps(y, j)))
+            logit(y, j, y->p + j);
+}
+
 /* P = exp(s - top) / total, over the kept keys and the sink, which is entry skv. Taking out the top
  * logit only keeps exp within MPFR's range. */
 static void softmax(query *y) {
@@ -182,26 +221,21 @@ static void softmax(query *y) {
     NUMBER(total);
     mpfr_set_inf(top, -1);
     mpfr_set_zero(total, 1);
-    g_autofree bool *counts = g_new(bool, (size_t)c->skv + 1);
+    spread(y, logits, y, c->skv);
+    if ((y->kept[c->skv] = c->sinks && !y->padding))
+        load(y->problem, y->p_sink, entry(y, AC_SINK, 0));
+    for (int64_t j = 0; j <= c->skv; j++)
+        if (y->kept[j])
+            mpfr_max(top, top, y->p + j, RN);
     for (int64_t j = 0; j <= c->skv; j++) {
-        counts[j] = j < c->skv ? keeps(y, j) : c->sinks && !y->padding;
-        if (!counts[j])
-            continue;
-        if (j < c->skv)
-            logit(y, j, y->p + j);
-        else
-            load(y->problem, y->p_sink, entry(y, AC_SINK, 0));
-        mpfr_max(top, top, y->p + j, RN);
-    }
-    for (int64_t j = 0; j <= c->skv; j++) {
-        if (counts[j]) {
+        if (y->kept[j]) {
             mpfr_sub(y->p + j, y->p + j, top, RN);
             mpfr_exp(y->p + j, y->p + j, RN);
             mpfr_add(total, total, y->p + j, RN);
         }
     }
     for (int64_t j = 0; j <= c->skv; j++)
-        if (counts[j])
+        if (y->kept[j])
             mpfr_div(y->p + j, y->p + j, total, RN);
     mpfr_log(y->lse, total, RN);
     mpfr_add(y->lse, y->lse, top, RN);
@@ -217,23 +251,44 @@ static void drop(const query *y, int64_t j, mpfr_ptr out, mpfr_srcptr x) {
     mpfr_div(out, out, share, RN);
 }
 
+/* sum = the sum over kept j of weight_j x_j, where each x_j has `width` channels. */
+typedef struct {
+    const query *y;
+    mpfr_ptr sum, weights;
+    const float *x;
+    int64_t width;
+} weighted_sum;
+
+static void sum_channels(const void *context, int64_t begin, int64_t end) {
+    const weighted_sum *w = context;
+    /* Neighbouring numbers share cache lines, so each thread sums in its own. */
+    mpfr_ptr own = zeros(end - begin);
+    for (int64_t j = 0; j < w->y->keys; j++)
+        for (int64_t e = begin; w->y->kept[j] && e < end; e++)
+            add_product(w->y->problem, own + e - begin, w->weights + j, w->x + j * w->width + e);
+    for (int64_t e = begin; e < end; e++)
+        mpfr_set(w->sum + e, own + e - begin, RN);
+    release(own, end - begin, NULL);
+}
+
 /* O = sum over kept j of drop(P_j) V_j */
 static void forward(query *y) {
     const ac_case *c = y->problem->c;
-    NUMBER(weight);
     y->p = zeros(c->skv + 1);
     y->p_sink = y->p + c->skv;
     y->o = zeros(c->dv);
     y->lse = zeros(1);
+    y->kept = g_new(bool, (size_t)c->skv + 1);
     softmax(y);
+    mpfr_ptr weights = zeros(c->skv);
     for (int64_t j = 0; j < c->skv; j++) {
-        if (!keeps(y, j))
+        if (!y->kept[j])
             continue;
-        drop(y, j, weight, y->p + j);
-        mpfr_mul_d(weight, weight, y->v_descale, RN);
-        for (int64_t e = 0; e < c->dv; e++)
-            add_product(y->problem, y->o + e, weight, y->v + j * c->dv + e);
+        drop(y, j, weights + j, y->p + j);
+        mpfr_mul_d(weights + j, weights + j, y->v_descale, RN);
     }
+    spread(y, sum_channels, &(weighted_sum){y, y->o, weights, y->v, c->dv}, c->dv);
+    release(weights, c->skv, NULL);
 }
 
 /* delta = dO . O */
@@ -263,45 +318,65 @@ static void through_cap_and_scale(const query *y, int64_t j, mpfr_ptr ds) {
     mpfr_mul_d(ds, ds, c->scale, RN);
 }
 
+typedef struct {
+    const query *y;
+    const totals *sums;
+    mpfr_ptr delta, ds, g;
+} gradients;
+
 /* dS_j = P_j (drop(dO . V_j) - delta) is the gradient of a logit, and so of its bias. With G_j that
- * of q . k: dQ = sum of G_j K_j, dK_j += G_j Q, dV_j += drop(P_j) dO, and dSink -= P_sink delta. */
-static void backward(const query *y, double *dq_out, const totals *sums) {
+ * of q . k: dK_j += G_j Q, and dV_j += drop(P_j) dO. */
+static void key_gradients(const void *context, int64_t begin, int64_t end) {
+    const gradients *of = context;
+    const query *y = of->y;
     const problem *pr = y->problem;
     const ac_case *c = pr->c;
     const float *dout = entry(y, AC_DO, 0);
-    mpfr_ptr dq = zeros(c->d);
-    NUMBER(delta);
     NUMBER(x);
-    mpfr_set_zero(delta, 1);
-    add_delta(y, delta);
-    for (int64_t j = 0; j < c->skv; j++) {
-        if (!keeps(y, j))
+    for (int64_t j = begin; j < end; j++) {
+        if (!y->kept[j])
             continue;
         dot(pr, x, dout, y->v + j * c->dv, c->dv);
         drop(y, j, x, x);
-        mpfr_sub(x, x, delta, RN);
-        mpfr_mul(x, x, y->p + j, RN);
-        add_entry(y, sums->dbias, AC_DBIAS, j, x);
-        through_cap_and_scale(y, j, x);
-        add_entry(y, sums->dprebias, AC_DPREBIAS, j, x);
-        for (int64_t e = 0; e < c->d; e++)
-            add_product(pr, dq + e, x, y->k + j * c->d + e);
-        for (int64_t e = 0; sums->dk && e < c->d; e++)
-            add_product(pr, sums->dk + j * c->d + e, x, y->q + e);
+        mpfr_sub(x, x, of->delta, RN);
+        mpfr_mul(of->ds + j, x, y->p + j, RN);
+        mpfr_set(of->g + j, of->ds + j, RN);
+        through_cap_and_scale(y, j, of->g + j);
+        for (int64_t e = 0; of->sums->dk && e < c->d; e++)
+            add_product(pr, of->sums->dk + j * c->d + e, of->g + j, y->q + e);
         drop(y, j, x, y->p + j);
-        for (int64_t e = 0; sums->dv && e < c->dv; e++)
-            add_product(pr, sums->dv + j * c->dv + e, x, dout + e);
+        for (int64_t e = 0; of->sums->dv && e < c->dv; e++)
+            add_product(pr, of->sums->dv + j * c->dv + e, x, dout + e);
     }
-    mpfr_mul(x, y->p_sink, delta, RN);
-    mpfr_neg(x, x, RN);
-    add_entry(y, sums->dsink, AC_DSINK, 0, x);
+}
+
+/* dQ = sum of G_j K_j, and dSink -= P_sink delta. */
+static void backward(const query *y, double *dq_out, const totals *sums) {
+    const ac_case *c = y->problem->c;
+    NUMBER(delta);
+    mpfr_set_zero(delta, 1);
+    add_delta(y, delta);
+    const gradients of = {y, sums, delta, zeros(c->skv), zeros(c->skv)};
+    spread(y, key_gradients, &of, c->skv);
+    for (int64_t j = 0; j < c->skv; j++) {
+        add_entry(y, sums->dbias, AC_DBIAS, j, of.ds + j);
+        add_entry(y, sums->dprebias, AC_DPREBIAS, j, of.g + j);
+    }
+    mpfr_ptr dq = zeros(c->d);
+    spread(y, sum_channels, &(weighted_sum){y, dq, of.g, y->k, c->d}, c->d);
+    mpfr_mul(delta, y->p_sink, delta, RN);
+    mpfr_neg(delta, delta, RN);
+    add_entry(y, sums->dsink, AC_DSINK, 0, delta);
     release(dq, c->d, dq_out);
+    release(of.ds, c->skv, NULL);
+    release(of.g, c->skv, NULL);
 }
 
 static void finish(query *y, double *o, double *lse) {
     release(y->p, y->problem->c->skv + 1, NULL);
     release(y->o, y->problem->c->dv, o);
     release(y->lse, 1, lse);
+    g_free(y->kept);
 }
 
 static int64_t count_of(const ac_case *c, ac_slot slot) {
@@ -309,7 +384,7 @@ static int64_t count_of(const ac_case *c, ac_slot slot) {
 }
 
 void ac_mpfr_attend(const ac_inputs *inputs, double *const *values) {
-    const problem pr = {.c = &inputs->c, .tensors = &inputs->tensors};
+    const problem pr = {&inputs->c, &inputs->tensors, .inputs = inputs};
     const ac_case *c = pr.c;
     mpfr_ptr all[AC_SLOT_COUNT] = {0};
     for (ac_slot slot = AC_DK; slot < AC_SLOT_COUNT; slot++)
@@ -330,7 +405,7 @@ void ac_mpfr_attend(const ac_inputs *inputs, double *const *values) {
 }
 
 void ac_mpfr_attend_row(const ac_inputs *inputs, int64_t row, double *o, double *lse, double *dq) {
-    const problem pr = {.c = &inputs->c, .tensors = &inputs->tensors};
+    const problem pr = {&inputs->c, &inputs->tensors, .inputs = inputs};
     query y = query_at(&pr, row);
     forward(&y);
     if (pr.c->grad)
@@ -340,7 +415,7 @@ void ac_mpfr_attend_row(const ac_inputs *inputs, int64_t row, double *o, double 
 }
 
 int64_t ac_mpfr_row_cost(const ac_inputs *inputs, int64_t row) {
-    const problem pr = {.c = &inputs->c, .tensors = &inputs->tensors};
+    const problem pr = {&inputs->c, &inputs->tensors, .inputs = inputs};
     const query y = query_at(&pr, row);
     int64_t kept = 0;
     for (int64_t j = 0; j < pr.c->skv; j++)
@@ -360,7 +435,7 @@ static void loss(const problem *pr, mpfr_ptr sum) {
 
 double ac_mpfr_finite_difference(const ac_inputs *inputs, ac_slot slot, size_t position) {
     const double step = 0x1p-44;
-    problem pr = {&inputs->c, &inputs->tensors, inputs->tensors.at[slot] + position, step};
+    problem pr = {&inputs->c, &inputs->tensors, inputs, inputs->tensors.at[slot] + position, step};
     NUMBER(above);
     NUMBER(below);
     loss(&pr, above);

@@ -2,8 +2,28 @@
 
 #define FAR (INT64_C(1) << 40)
 
-static int64_t diagonal(const ac_case *c, int64_t b) {
+static int64_t diagonal(const ac_inputs *inputs, int64_t b) {
+    const ac_case *c = inputs->whole ? inputs->whole : &inputs->c;
     return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+}
+
+static int64_t position_of(const ac_inputs *inputs, int64_t b, int64_t row) {
+    return (inputs->rows ? inputs->rows[row] : row) + diagonal(inputs, b);
+}
+
+/* The first of the sequence's rows that is at the position or after it. */
+static int64_t row_from(const ac_inputs *inputs, int64_t b, int64_t position) {
+    int64_t low = 0, high = ac_case_queries(&inputs->c, b);
+    if (!inputs->rows)
+        return CLAMP(position - diagonal(inputs, b), low, high);
+    while (low < high) {
+        const int64_t middle = (low + high) / 2;
+        if (position_of(inputs, b, middle) < position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 /* The kept entries have j - p in [begin, end). */
@@ -21,30 +41,26 @@ static ac_range chunks(const ac_case *c, ac_range positions) {
                       (MAX(positions.end, 0) + c->chunk - 1) / c->chunk * c->chunk};
 }
 
-static ac_range overlap(ac_range a, ac_range b) {
-    const int64_t begin = MAX(a.begin, b.begin);
-    return (ac_range){begin, MAX(MIN(a.end, b.end), begin)};
-}
-
-static ac_range shifted(ac_range a, int64_t by) {
-    return (ac_range){a.begin + by, a.end + by};
-}
-
 ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries) {
     const ac_case *c = &inputs->c;
-    const ac_range p =
-        shifted(overlap(queries, (ac_range){0, ac_case_queries(c, b)}), diagonal(c, b));
+    const ac_range rows = ac_range_overlap(queries, (ac_range){0, ac_case_queries(c, b)});
+    if (!ac_range_size(rows))
+        return (ac_range){0};
+    const ac_range p = {position_of(inputs, b, rows.begin),
+                        position_of(inputs, b, rows.end - 1) + 1};
     const ac_range near = {p.begin + band(c).begin, p.end - 1 + band(c).end};
-    return overlap(overlap(near, chunks(c, p)),
-                   (ac_range){0, p.begin < p.end ? ac_case_keys(c, b) : 0});
+    return ac_range_overlap(ac_range_overlap(near, chunks(c, p)),
+                            (ac_range){0, ac_case_keys(c, b)});
 }
 
 ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys) {
     const ac_case *c = &inputs->c;
-    const ac_range j = overlap(keys, (ac_range){0, ac_case_keys(c, b)});
+    const ac_range j = ac_range_overlap(keys, (ac_range){0, ac_case_keys(c, b)});
+    if (!ac_range_size(j))
+        return (ac_range){0};
     const ac_range near = {j.begin - (band(c).end - 1), j.end - band(c).begin};
-    return overlap(shifted(overlap(near, chunks(c, j)), -diagonal(c, b)),
-                   (ac_range){0, j.begin < j.end ? ac_case_queries(c, b) : 0});
+    const ac_range p = ac_range_overlap(near, chunks(c, j));
+    return (ac_range){row_from(inputs, b, p.begin), row_from(inputs, b, p.end)};
 }
 
 /* Part of a row of a score-shaped input: entry x is at[x * step]. `at` is NULL if there is none. */
@@ -69,6 +85,8 @@ void ac_scores_mask(const ac_inputs *inputs, ac_tile *t) {
         const int64_t i = t->i + r;
         const ac_range kept = ac_keys_of(inputs, t->b, (ac_range){i, i + 1});
         const strip mask = strip_of(inputs, AC_MASK, t, r), bias = strip_of(inputs, AC_BIAS, t, r);
+        if (kept.begin <= t->j && kept.end >= t->j + t->cols && !mask.at && !bias.at && !q_ids)
+            continue;
         for (int64_t x = 0, j = t->j; x < t->cols; x++, j++)
             if (j < kept.begin || j >= kept.end || (mask.at && !mask.at[x * mask.step]) ||
                 (bias.at && bias.at[x * bias.step] == -INFINITY) ||
@@ -82,7 +100,7 @@ static void modify_row(const ac_inputs *inputs, ac_tile *t, int64_t r) {
     const strip before = strip_of(inputs, AC_PREBIAS, t, r),
                 after = strip_of(inputs, AC_BIAS, t, r);
     const double alibi = c->alibi ? inputs->tensors.at[AC_SLOPES][t->h] : 0;
-    const int64_t p = t->i + r + diagonal(c, t->b);
+    const int64_t p = position_of(inputs, t->b, t->i + r);
     for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
         const double product = t->s[at];
         double s = product + (before.at ? c->scale * before.at[x * before.step] : 0);
@@ -101,9 +119,9 @@ static void modify_row(const ac_inputs *inputs, ac_tile *t, int64_t r) {
 void ac_scores_finish(const ac_inputs *inputs, ac_tile *t) {
     const ac_case *c = &inputs->c;
     const size_t size = ac_tile_size(t);
-    t->raw2 = c->prebias || c->softcap || c->bias || c->alibi ? g_new(double, size) : NULL;
-    t->slope = c->softcap ? g_new(double, size) : NULL;
-    t->drop = c->dropout ? g_new(double, size) : NULL;
+    t->raw2 = c->prebias || c->softcap || c->bias || c->alibi ? ac_doubles(size) : NULL;
+    t->slope = c->softcap ? ac_doubles(size) : NULL;
+    t->drop = c->dropout ? ac_doubles(size) : NULL;
     for (int64_t r = 0; t->raw2 && r < t->rows; r++)
         modify_row(inputs, t, r);
     for (int64_t r = 0; t->drop && r < t->rows; r++) {

@@ -1,18 +1,10 @@
 #include "reference/spot_check.h"
 
-#include "base/parallel.h"
 #include "reference/multiprecision.h"
 
 /* In multiply-adds. Rows are added while the total is within the first; a single row may take up to
  * the second, which is 128k keys at d = 128. */
 enum { USUAL_WORK = 1 << 18, MOST_WORK = 1 << 26, CANDIDATES = 16 };
-
-typedef struct {
-    const ac_inputs *inputs;
-    const ac_truth *truth;
-    const int64_t *rows;
-    double difference[AC_SPOT_ROWS], sigmas[AC_SPOT_ROWS];
-} spot_job;
 
 /* The last row, then others spread evenly by the golden ratio. */
 static void choose_rows(ac_spot_check *check, const ac_inputs *inputs) {
@@ -32,25 +24,25 @@ static void choose_rows(ac_spot_check *check, const ac_inputs *inputs) {
     }
 }
 
-static void check_row(void *context, int64_t index) {
-    spot_job *job = context;
-    const ac_case *c = &job->inputs->c;
+static void check_row(ac_spot_check *check, const ac_inputs *inputs, const ac_truth *truth,
+                      int64_t row) {
+    const ac_case *c = &inputs->c;
     g_autofree double *o = g_new(double, (size_t)c->dv);
     g_autofree double *dq = g_new(double, (size_t)c->d);
     double lse = 0;
-    ac_mpfr_attend_row(job->inputs, job->rows[index], o, &lse, dq);
+    ac_mpfr_attend_row(inputs, row, o, &lse, dq);
     const double *precise[AC_SLOT_COUNT] = {[AC_O] = o, [AC_LSE] = &lse, [AC_DQ] = dq};
     for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!precise[slot] || !job->truth->value[slot])
+        if (!precise[slot] || !truth->value[slot])
             continue;
         const int64_t width = ac_slot_shape(c, slot).n[3];
-        for (int64_t e = 0, at = job->rows[index] * width; e < width; e++, at++) {
-            const double fast = job->truth->value[slot][at], slow = precise[slot][e];
+        for (int64_t e = 0, at = row * width; e < width; e++, at++) {
+            const double fast = truth->value[slot][at], slow = precise[slot][e];
             const double difference = fast == slow         ? 0
                                       : isnan(fast - slow) ? INFINITY
                                                            : fabs(fast - slow);
-            job->difference[index] = MAX(job->difference[index], difference);
-            job->sigmas[index] = MAX(job->sigmas[index], difference / job->truth->sigma[slot][at]);
+            check->difference = MAX(check->difference, difference);
+            check->sigmas = MAX(check->sigmas, difference / truth->sigma[slot][at]);
         }
     }
 }
@@ -59,12 +51,8 @@ bool ac_spot_check_run(ac_spot_check *check, const ac_inputs *inputs, const ac_t
                        GError **error) {
     *check = (ac_spot_check){0};
     choose_rows(check, inputs);
-    spot_job job = {.inputs = inputs, .truth = truth, .rows = check->rows};
-    ac_parallel_for(check->count, check_row, &job);
-    for (int64_t n = 0; n < check->count; n++) {
-        check->difference = MAX(check->difference, job.difference[n]);
-        check->sigmas = MAX(check->sigmas, job.sigmas[n]);
-    }
+    for (int64_t n = 0; n < check->count; n++)
+        check_row(check, inputs, truth, check->rows[n]);
     return check->sigmas <= AC_SPOT_LIMIT ||
            ac_fail(
                error, AC_EXIT_INTERNAL,

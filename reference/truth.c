@@ -1,76 +1,187 @@
 #include "reference/truth.h"
 
-#include "reference/model.h"
+#include "base/parallel.h"
 #include "reference/twins.h"
 
-#include <unistd.h>
+/* What a block adds to the figures of its whole side: those of O, or of dV. */
+typedef struct {
+    ac_gain_sums gains;
+    ac_part_sums parts;
+    double live; /* tokens that have any on the other side */
+} tally;
 
 typedef struct {
+    ac_truth *truth;
+    ac_f64 f;
     ac_model model;
     ac_twins twins;
-} budget;
+    /* The sweep at hand: its blocks in each head, which are all of them unless `chosen` is set. */
+    ac_side side;
+    int64_t size, blocks, tokens;
+    const int64_t *chosen;
+    tally *tallies;
+} sweep;
 
-static void visit(void *visitor, const ac_tile *t, ac_side side) {
-    budget *b = visitor;
-    ac_model_visit(&b->model, t, side);
-    ac_twins_visit(&b->twins, t, side);
-}
-
-static float *sigma_of(const budget *b, ac_slot slot) {
-    const size_t count = ac_slot_count(b->model.c, slot);
-    float *sigma = g_new(float, count);
-    const ac_format *format = ac_dtype_format(ac_slot_dtype(b->model.c, slot));
-    for (size_t at = 0; at < count; at++) {
+AC_VECTORISED static void set_sigma(float *sigma, ac_dtype dtype, const double *value,
+                                    const double *variance, const double *worst, int64_t count) {
+    const ac_format format = *ac_dtype_format(dtype);
+#pragma omp simd
+    for (int64_t at = 0; at < count; at++) {
         /* Equal elements are all stored with the same error, which can be 1.7 times its mean. */
-        const double x = b->model.f->out[slot].total[at];
-        const double stored =
-            fabs(x) < format->max ? 0.8 * fabs(ac_format_quantise(format, x) - x) : 0;
-        const double larger =
-            MAX(sqrt(b->model.variance[slot][at]), MAX(b->twins.worst[slot][at], stored));
-        sigma[at] = (float)CLAMP(larger, AC_SIGMA_EXACT, FLT_MAX);
+        const double x = value[at], error = 0.8 * fabs(ac_format_quantise(&format, x) - x);
+        const double stored = fabs(x) < format.max ? error : 0, modelled = sqrt(variance[at]);
+        const double seen = MAX(worst[at], stored), larger = MAX(modelled, seen);
+        const double bounded = MIN(larger, FLT_MAX);
+        sigma[at] = (float)MAX(bounded, AC_SIGMA_EXACT);
     }
-    return sigma;
 }
 
-static double live_rows(const ac_model *m, ac_slot slot) {
-    double queries = 0, keys = 0;
-    for (int64_t row = 0; row < ac_shape_rows(ac_slot_shape(m->c, AC_Q)); row++)
-        queries += m->queries[row].kept > 0;
-    if (slot != AC_DK && slot != AC_DV)
-        return queries;
-    for (int64_t row = 0; row < ac_shape_rows(ac_slot_shape(m->c, AC_K)); row++)
-        keys += m->seen[row] > 0;
-    return MIN(queries, keys);
+typedef struct {
+    ac_model_block *model;
+    const ac_twins_block *twins;
+} followers;
+
+static void follow(void *context, ac_tile *t) {
+    const followers *both = context;
+    ac_model_backward(both->model, t);
+    ac_twins_backward(both->twins, t);
+}
+
+static void keep_block(const sweep *s, int64_t task, const ac_model_block *model,
+                       const ac_twins_block *twins) {
+    const ac_case *c = s->model.c;
+    const ac_block *block = model->block;
+    tally *sums = &s->tallies[task];
+    const int64_t row = block->head * s->tokens + task % s->blocks * s->size;
+    for (ac_slot slot = AC_O; slot <= AC_DV; slot++) {
+        const double *value = block->out[slot].total;
+        if (!value)
+            continue;
+        const int64_t count = ac_block_elements(block, c, slot),
+                      first = row * (count / block->count);
+        float *sigma = s->truth->sigma[slot] + first;
+        memcpy(s->truth->value[slot] + first, value, (size_t)count * sizeof *value);
+        set_sigma(sigma, ac_slot_dtype(c, slot), value, model->variance[slot],
+                  twins->errors[slot].worst, count);
+        if (slot == AC_O || slot == AC_DV) {
+            ac_twins_add_gains(twins, slot, sigma, &sums->gains);
+            ac_model_add_parts(&sums->parts, &block->out[slot], count);
+        }
+    }
+    for (int64_t n = 0; n < block->count; n++)
+        sums->live +=
+            (s->side == AC_PER_KEY ? model->seen[n] : s->f.softmax[block->first + n].kept) > 0;
+}
+
+static void run_block(void *context, int64_t task) {
+    sweep *s = context;
+    const ac_case *c = s->model.c;
+    const int64_t number = task % s->blocks,
+                  first = (s->chosen ? s->chosen[number] : number) * s->size;
+    const ac_range tokens = {first, MIN(first + s->size, s->side == AC_PER_KEY ? c->skv : c->sq)};
+    g_auto(ac_block) block;
+    g_auto(ac_model_block) model;
+    g_auto(ac_twins_block) twins;
+    ac_block_init(&block, &s->f, s->side, task / s->blocks, tokens);
+    ac_model_block_init(&model, &s->model, &block);
+    ac_twins_block_init(&twins, &s->twins, &block);
+    if (s->side == AC_PER_QUERY) {
+        ac_f64_forward(&s->f, &block);
+        ac_model_forward(&model);
+        ac_twins_forward(&twins);
+    }
+    if (c->grad) {
+        ac_f64_backward(&s->f, &block, follow, &(followers){&model, &twins});
+        ac_model_finish_gradients(&model);
+    }
+    ac_twins_block_finish(&twins);
+    keep_block(s, task, &model, &twins);
+}
+
+/* Makes the outputs on one side, and adds up the blocks' tallies in order. */
+static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
+    const ac_case *c = s->model.c;
+    const bool of_keys = side == AC_PER_KEY;
+    s->side = side;
+    s->size = of_keys ? AC_KEY_BLOCK : ac_block_queries(c);
+    s->tokens = keys ? ac_key_blocks_keys(keys, c) : of_keys ? c->skv : c->sq;
+    s->blocks = (s->tokens + s->size - 1) / s->size;
+    s->chosen = keys ? keys->numbers : NULL;
+    const int64_t heads = c->b * (of_keys ? c->hkv : c->hq), tasks = heads * s->blocks;
+    for (ac_slot slot = of_keys ? AC_DK : AC_O; slot <= (of_keys ? AC_DV : AC_DQ); slot++) {
+        if (!ac_slot_present(c, slot))
+            continue;
+        s->truth->value[slot] = ac_doubles(heads * s->tokens * ac_slot_shape(c, slot).n[3]);
+        s->truth->sigma[slot] = ac_floats(heads * s->tokens * ac_slot_shape(c, slot).n[3]);
+    }
+    g_autofree tally *tallies = s->tallies = g_new0(tally, (size_t)tasks);
+    ac_parallel_for(tasks, run_block, s);
+    tally all = {0};
+    for (const tally *t = tallies; t < tallies + tasks; t++) {
+        for (int n = 0; n < AC_MOST_TWIN_ERRORS; n++)
+            all.gains.zx[n] += t->gains.zx[n];
+        all.gains.xx += t->gains.xx;
+        all.parts =
+            (ac_part_sums){all.parts.reach + t->parts.reach, all.parts.spans + t->parts.spans,
+                           all.parts.totals + t->parts.totals, all.parts.live + t->parts.live};
+        all.live += t->live;
+    }
+    return all;
+}
+
+/* The gradients of biases and sinks. */
+static void keep_sums(sweep *s) {
+    ac_twin_errors errors[AC_SLOT_COUNT];
+    ac_f64_finish(&s->f);
+    ac_model_finish(&s->model);
+    ac_twins_finish(&s->twins, errors);
+    for (ac_slot slot = AC_DBIAS; slot < AC_SLOT_COUNT; slot++) {
+        if (!s->f.whole[slot])
+            continue;
+        const size_t count = ac_slot_count(s->model.c, slot);
+        s->truth->value[slot] = g_steal_pointer(&s->f.whole[slot]);
+        s->truth->sigma[slot] = ac_floats(count);
+        set_sigma(s->truth->sigma[slot], ac_slot_dtype(s->model.c, slot), s->truth->value[slot],
+                  s->model.variance[slot], errors[slot].worst, (int64_t)count);
+        ac_twin_errors_clear(&errors[slot]);
+    }
+}
+
+int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c) {
+    const int64_t last = keys->numbers[keys->count - 1] * AC_KEY_BLOCK;
+    return (keys->count - 1) * AC_KEY_BLOCK + MIN(c->skv - last, AC_KEY_BLOCK);
+}
+
+void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                         const ac_key_blocks *keys) {
+    *truth = (ac_truth){0};
+    sweep s = {.truth = truth};
+    ac_f64_init(&s.f, inputs);
+    const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
+    s.f.looks = CLAMP(2 * partials, s.f.looks, 64);
+    ac_model_init(&s.model, &s.f, accuracy);
+    ac_twins_init(&s.twins, &s.model, accuracy);
+
+    const tally of_queries = run_sweep(&s, AC_PER_QUERY, NULL);
+    const tally of_keys = inputs->c.grad ? run_sweep(&s, AC_PER_KEY, keys) : (tally){0};
+    keep_sums(&s);
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        if (truth->value[slot])
+            truth->live_rows[slot] = ac_slot_tokens(slot) == AC_KEY_TOKENS
+                                         ? MIN(of_queries.live, of_keys.live)
+                                         : of_queries.live;
+    truth->slack[AC_O] = ac_twins_largest_gain(&of_queries.gains);
+    truth->slack[AC_DV] = ac_twins_largest_gain(&of_keys.gains);
+    const ac_part_sums parts[AC_SLOT_COUNT] = {[AC_O] = of_queries.parts, [AC_DV] = of_keys.parts};
+    ac_model_add_slack(&s.model, parts, truth->slack);
+
+    ac_twins_clear(&s.twins);
+    ac_model_clear(&s.model);
+    ac_f64_clear(&s.f);
 }
 
 void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy) {
-    g_auto(ac_f64) f;
-    ac_f64_init(&f, inputs);
-    budget b;
-    ac_model_init(&b.model, &f, accuracy);
-    ac_twins_init(&b.twins, &f, accuracy);
-    const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
-    f.looks = CLAMP(2 * partials, f.looks, 64);
-    f.visit = visit;
-    f.visitor = &b;
-    ac_f64_run(&f);
-    ac_model_finish(&b.model);
-    ac_twins_finish(&b.twins);
-
-    *truth = (ac_truth){0};
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!ac_slot_present(&inputs->c, slot))
-            continue;
-        truth->sigma[slot] = sigma_of(&b, slot);
-        truth->live_rows[slot] = live_rows(&b.model, slot);
-        if (b.twins.stored[slot])
-            truth->slack[slot] =
-                ac_twins_gain(&b.twins, slot, truth->sigma[slot]) + ac_model_slack(&b.model, slot);
-    }
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        truth->value[slot] = g_steal_pointer(&f.out[slot].total);
-    ac_model_clear(&b.model);
-    ac_twins_clear(&b.twins);
+    ac_truth_compute_at(truth, inputs, accuracy, NULL);
 }
 
 void ac_truth_clear(ac_truth *truth) {
@@ -81,17 +192,16 @@ void ac_truth_clear(ac_truth *truth) {
     *truth = (ac_truth){0};
 }
 
-bool ac_truth_fits(const ac_case *c, GError **error) {
-    /* Every array that the reference, the model and one twin hold at once. */
-    const double per_input = 44, per_extra = 16, per_output = 140;
-    double needed = 0;
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++)
+double ac_truth_bytes(const ac_case *c) {
+    /* A value and a sigma. A gradient of a bias is also whole in the model and in each twin. */
+    const double per_output = 12, per_sum = per_output + 8 * (5 + AC_MOST_TWINS);
+    const double per_query = sizeof(ac_model_query) + (1 + AC_MOST_TWINS) * sizeof(ac_softmax_row);
+    const double per_token = 200; /* for finding those that are alike */
+    double bytes = ac_parallel_threads() * ac_block_bytes(c) +
+                   (double)(c->b * c->hq) * (double)c->sq * (per_query + per_token) +
+                   (double)(c->b * c->hkv) * (double)c->skv * per_token;
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
         if (ac_slot_present(c, slot))
-            needed += (double)ac_slot_count(c, slot) * (slot <= AC_DO            ? per_input
-                                                        : slot < AC_FIRST_OUTPUT ? per_extra
-                                                                                 : per_output);
-    const double memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    return needed <= memory || ac_fail(error, AC_EXIT_UNTESTED,
-                                       "it needs about %.0f GB of memory; this machine has %.0f",
-                                       needed / 1e9, memory / 1e9);
+            bytes += (double)ac_slot_count(c, slot) * (slot <= AC_DV ? per_output : per_sum);
+    return bytes;
 }

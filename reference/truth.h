@@ -21,5 +21,18 @@ void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accurac
 void ac_truth_clear(ac_truth *truth);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_truth, ac_truth_clear)
 
-/* Fails, with the amount, if computing the case's truth would not fit in this machine's memory. */
-bool ac_truth_fits(const ac_case *c, GError **error);
+/* Some of a case's blocks of AC_KEY_BLOCK keys, by their numbers, rising. */
+typedef struct {
+    int64_t count;
+    const int64_t *numbers;
+} ac_key_blocks;
+
+/* How many keys they hold. */
+int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c);
+
+/* As ac_truth_compute, but dK and dV have only those keys. */
+void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                         const ac_key_blocks *keys);
+
+/* About the most memory that computing it takes, beside the inputs. */
+double ac_truth_bytes(const ac_case *c);

@@ -1,57 +1,116 @@
+/* report.html. The verdict and the grid are plain HTML. page.js draws the rest from data in the
+ * page, a screenful at a time, and sets the words of kernels and users only as text. */
+#include "page_assets.h"
 #include "reports/formats.h"
+#include "reports/package.h"
 #include "reports/summary.h"
+#include "reports/traits.h"
 
-static const char style[] =
-    "body{font:15px/1.45 system-ui,sans-serif;margin:2em auto;max-width:78em;padding:0 1em}"
-    "pre,summary{font:13px/1.5 ui-monospace,monospace}"
-    "pre{white-space:pre-wrap;overflow-wrap:anywhere;background:#f4f4f4;padding:.7em}"
-    "summary{cursor:pointer;overflow-wrap:anywhere}summary span{color:#555}"
-    ".failed b{color:#b00020}.passed b{color:#1b6e20}.skipped b{color:#7a5b00}";
-
-static void add_section(const json_t *results, const char *status, GString *text) {
-    const size_t count = ac_summary_count(json_object_get(results, "summary"), status);
-    if (count)
-        ac_append_markup(text, "<h2>%zu %s</h2>\n", count, status);
-    size_t index = 0, shown = 0;
-    const json_t *record = NULL;
-    json_array_foreach (json_object_get(results, "cases"), index, record) {
-        if (!ac_record_is(record, status))
-            continue;
-        g_autoptr(GString) details = g_string_new(NULL);
-        ac_record_describe(record, "", details);
-        g_autofree char *note =
-            ac_record_is(record, "passed")
-                ? g_strdup_printf("max |z| %.2f", ac_record_largest(record, "max_z"))
-                : g_strdup(ac_record_text(record, "reason"));
-        ac_append_markup(text,
-                         "<details class=\"%s\"%s><summary><b>%s</b> %s <span>%s</span></summary>"
-                         "<pre>%s</pre></details>\n",
-                         status, ac_record_is(record, "failed") && shown++ < 3 ? " open" : "",
-                         status, ac_record_title(record), note, details->str);
+static void add_cell(const char *feature, const char *dtype, const json_t *counts, GString *text) {
+    static const char *const marks[][2] = {{"failed", "✗"}, {"passed", "✓"}, {"skipped", "–"}};
+    g_string_append_printf(text, "<td class=\"%s\">",
+                           ac_summary_count(counts, "failed") ? "bad" : "");
+    for (size_t i = 0; i < G_N_ELEMENTS(marks); i++) {
+        const size_t count = ac_summary_count(counts, marks[i][0]);
+        g_autofree char *escaped = g_uri_escape_string(feature, NULL, FALSE);
+        if (count)
+            ac_append_markup(text,
+                             "<a class=\"%s\" title=\"%zu %s\" "
+                             "href=\"#status=%s&amp;feature=%s&amp;text=dtype%%3D%s,\">%s%zu</a> ",
+                             marks[i][0], count, marks[i][0], marks[i][0], escaped, dtype,
+                             marks[i][1], count);
     }
+    g_string_append(text, "</td>");
+}
+
+static void add_grid(const json_t *records, GString *text) {
+    g_autoptr(json_t) grid = ac_traits_grid(records);
+    g_auto(GStrv) dtypes = ac_traits_dtypes(grid);
+    g_string_append(text, "<h2>Features</h2><p class=\"key\">✓ passed &nbsp; ✗ failed &nbsp; – "
+                          "skipped. A case counts under each of its features.</p>\n"
+                          "<table id=\"grid\"><tr><th></th>");
+    for (char **dtype = dtypes; *dtype; dtype++)
+        ac_append_markup(text, "<th>%s</th>", *dtype);
+    const char *feature = NULL;
+    json_t *row = NULL;
+    json_object_foreach (grid, feature, row) {
+        ac_append_markup(text, "</tr>\n<tr><th>%s</th>", feature);
+        for (char **dtype = dtypes; *dtype; dtype++)
+            add_cell(feature, *dtype, json_object_get(row, *dtype), text);
+    }
+    g_string_append(text, "</tr></table>\n");
+}
+
+/* What page.js needs of a record. */
+static json_t *row_of(const json_t *record) {
+    g_autoptr(GString) details = g_string_new(NULL);
+    ac_record_describe(record, "", details);
+    json_t *pictures = json_object(), *tensor = NULL;
+    const char *name = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        if (json_object_get(tensor, "picture"))
+            json_object_set(pictures, name, json_object_get(tensor, "picture"));
+    return json_pack(
+        "{ss ss ss ss ss ss so so ss so}", "title", ac_record_title(record), "id",
+        ac_record_text(record, "case"), "status", ac_record_text(record, "status"), "group",
+        ac_record_text(record, "group"), "reason", ac_record_text(record, "reason"), "repro",
+        ac_record_text(record, "repro"), "features", ac_traits_features(record), "used",
+        ac_json_real(ac_record_used(record)), "details", details->str, "pictures", pictures);
+}
+
+static void add_data(const json_t *records, GString *text) {
+    g_string_append(text, "<script type=\"application/json\" id=\"data\">[");
+    size_t index = 0;
+    const json_t *record = NULL;
+    json_array_foreach (records, index, record) {
+        g_autoptr(json_t) row = row_of(record);
+        char *dump = json_dumps(row, JSON_COMPACT | JSON_REAL_PRECISION(9));
+        g_autoptr(GString) safe = g_string_new(dump);
+        free(dump);
+        /* Nothing else can end a script element, or open a comment in one. */
+        g_string_replace(safe, "<", "\\u003c", 0);
+        g_string_append_printf(text, "%s\n%s", index ? "," : "", safe->str);
+    }
+    g_string_append(text, "]</script>\n");
+}
+
+void ac_html_begin(GString *text, const char *title) {
+    ac_append_markup(
+        text,
+        "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
+        "<meta name=\"viewport\" content=\"width=device-width\">\n"
+        "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
+        "style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n<title>%s</title>\n",
+        title);
+    g_string_append_printf(text, "<style>%s</style>\n", page_css);
 }
 
 void ac_format_html(const json_t *results, GString *text) {
-    const json_t *summary = json_object_get(results, "summary");
-    const char *verdict = ac_summary_count(summary, "failed")                   ? "failed"
-                          : !json_is_true(json_object_get(results, "complete")) ? "incomplete"
-                          : ac_summary_count(summary, "passed")                 ? "passed"
-                                                                                : "nothing tested";
-    g_autofree char *title = ac_summary_title(results);
+    const json_t *summary = json_object_get(results, "summary"), *sentence = NULL;
+    const json_t *records = json_object_get(results, "cases");
+    const char *verdict = ac_summary_verdict(results);
+    g_autofree char *name = ac_summary_title(results);
+    g_autofree char *title = g_strconcat(name, ": ", verdict, NULL);
+    g_autofree char *counts = ac_summary_counts(summary), *classes = ac_summary_classes(results);
+    ac_html_begin(text, title);
+    ac_append_markup(text, "<h1>%s: <b class=\"%s\">%s</b></h1>\n<p class=\"lead\">%s. %s</p>\n",
+                     name, verdict, verdict, counts, classes);
+    size_t index = 0;
+    json_array_foreach (json_object_get(summary, "failures_share"), index, sentence)
+        ac_append_markup(text, "<p class=\"shared\">Of the failures, %s.</p>\n",
+                         json_string_value(sentence));
+    g_string_append(text, "<div class=\"columns\"><section>");
+    add_grid(records, text);
     g_autoptr(GString) overview = g_string_new(NULL);
+    ac_summary_describe_origin(results, overview);
+    ac_package_describe(results, overview);
     ac_summary_describe(results, overview);
-    g_string_append_printf(text,
-                           "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n"
-                           "<style>%s</style>\n",
-                           style);
     ac_append_markup(text,
-                     "<title>%s: %s</title>\n<h1 class=\"%s\">%s: <b>%s</b></h1>\n"
-                     "<p>attncheck %s, %s</p>\n<pre>$ %s\n%s</pre>\n",
-                     title, verdict, verdict, title, verdict, ac_record_text(results, "attncheck"),
-                     ac_record_text(results, "started"), ac_record_text(results, "command"),
+                     "</section><section><h2>Headroom against length</h2><div id=\"plot\"></div>\n"
+                     "<details><summary>This run</summary><pre>%s</pre></details></section></div>\n"
+                     "<h2>Cases</h2><div id=\"cases\"><noscript>The list needs JavaScript; "
+                     "results.json has the same.</noscript></div>\n",
                      overview->str);
-    add_section(results, "failed", text);
-    add_section(results, "skipped", text);
-    add_section(results, "passed", text);
-    g_string_append(text, "</html>\n");
+    add_data(records, text);
+    g_string_append_printf(text, "<script>%s</script>\n</html>\n", page_js);
 }

@@ -46,8 +46,11 @@ void ac_format_junit(const json_t *results, GString *text) {
     const json_t *record = NULL;
     json_array_foreach (records, index, record)
         add_case(record, text);
+    g_autofree char *why = ac_record_words(results, "errors");
     if (errors)
-        g_string_append(text, "    <testcase classname=\"attncheck\" name=\"complete\"><error "
-                              "message=\"not every case was judged\"/></testcase>\n");
+        ac_append_markup(text,
+                         "    <testcase classname=\"attncheck\" name=\"complete\"><error "
+                         "message=\"not every case was judged\">%s</error></testcase>\n",
+                         why);
     g_string_append(text, "  </testsuite>\n</testsuites>\n");
 }

@@ -10,7 +10,9 @@ json_t *ac_json_text(const char *text) {
     g_autoptr(GString) clean = g_string_new(NULL);
     for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
         const gunichar c = g_utf8_get_char(at);
-        g_string_append_unichar(clean, g_unichar_isprint(c) || c == '\n' ? c : 0xFFFD);
+        /* The joiners are part of ordinary words in some scripts, and of emoji. */
+        const bool kept = g_unichar_isprint(c) || c == '\n' || c == 0x200C || c == 0x200D;
+        g_string_append_unichar(clean, kept ? c : 0xFFFD);
     }
     return json_string(clean->str);
 }
@@ -52,8 +54,64 @@ double ac_record_largest(const json_t *record, const char *key) {
     return largest;
 }
 
+double ac_record_used(const json_t *record) {
+    double used = NAN;
+    const char *name = NULL;
+    json_t *t = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, t) {
+        used = fmax(used, ac_record_real(t, "nonfinite") > 0 ? INFINITY : 0);
+        used = fmax(used, ac_record_real(t, "max_z") / ac_record_real(t, "max_z_limit"));
+        used = fmax(used, ac_record_real(t, "rms") / ac_record_real(t, "rms_limit"));
+        /* A gain fails only if it is also significant. */
+        used =
+            fmax(used, fmin(fabs(ac_record_real(t, "gain")) / ac_record_real(t, "gain_limit"),
+                            fabs(ac_record_real(t, "gain_t")) / ac_record_real(t, "gain_t_limit")));
+    }
+    return used;
+}
+
+double ac_record_median(const json_t *record, const char *pass) {
+    return ac_record_real(json_object_get(json_object_get(record, "passes"), pass),
+                          "median_seconds");
+}
+
+char *ac_record_declared(const json_t *pass) {
+    GString *text = g_string_new(ac_record_text(pass, "class"));
+    if (ac_record_real(pass, "partials") > 0)
+        g_string_append_printf(text, " with %.0f partials", ac_record_real(pass, "partials"));
+    if (*ac_record_text(pass, "habits"))
+        g_string_append_printf(text, ", habits %s", ac_record_text(pass, "habits"));
+    return g_string_free(text, FALSE);
+}
+
+void ac_record_tally(json_t *counts, const char *key) {
+    const json_int_t count = json_integer_value(json_object_get(counts, key));
+    json_object_set_new(counts, key, json_integer(count + 1));
+}
+
+void ac_record_rule(json_t *record, const char *status, const char *cause, char *reason) {
+    json_object_update_new(record, json_pack("{ss ss so}", "status", status, "cause", cause,
+                                             "reason", ac_json_text(reason)));
+    g_free(reason);
+}
+
 bool ac_record_is(const json_t *record, const char *status) {
     return !strcmp(ac_record_text(record, "status"), status);
+}
+
+bool ac_record_fails(const json_t *record, const char *word) {
+    size_t index = 0;
+    const json_t *item = NULL;
+    json_array_foreach (json_object_get(record, "fails"), index, item)
+        if (!g_strcmp0(json_string_value(item), word))
+            return true;
+    return false;
+}
+
+const char *ac_record_label(const json_t *record) {
+    return ac_record_is(record, "failed")   ? "FAIL"
+           : ac_record_is(record, "passed") ? "PASS"
+                                            : "SKIP";
 }
 
 const char *ac_record_title(const json_t *record) {
@@ -109,12 +167,10 @@ static void describe_passes(const json_t *record, const char *indent, GString *t
     const char *name = NULL;
     json_t *pass = NULL;
     json_object_foreach (json_object_get(record, "passes"), name, pass) {
-        g_string_append_printf(text, "%s%s: judged as %s", indent, name,
-                               ac_record_text(pass, "class"));
-        if (ac_record_real(pass, "partials") > 0)
-            g_string_append_printf(text, " with %.0f partials", ac_record_real(pass, "partials"));
-        if (*ac_record_text(pass, "habits"))
-            g_string_append_printf(text, ", habits %s", ac_record_text(pass, "habits"));
+        g_autofree char *declared = ac_record_declared(pass);
+        g_string_append_printf(text, "%s%s: judged as %s", indent, name, declared);
+        if (json_object_get(pass, "median_seconds"))
+            g_string_append_printf(text, "; median %.3g ms", 1e3 * ac_record_median(record, name));
         if (*ac_record_text(pass, "tightest"))
             g_string_append_printf(text, "; tightest class met: %s",
                                    ac_record_text(pass, "tightest"));
@@ -134,6 +190,8 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
         const json_t *owner = json_object_get(json_object_get(tensor, "worst"), "owner");
         if (*ac_record_text(tensor, "failed_gate"))
             describe_failure(name, tensor, g_string_append(text, indent));
+        if (*ac_record_text(tensor, "where"))
+            g_string_append_printf(text, "%s  in %s\n", indent, ac_record_text(tensor, "where"));
         if (*ac_record_text(tensor, "failed_gate") && owner)
             describe_owner(name, owner, g_string_append(text, indent));
     }

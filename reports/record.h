@@ -30,7 +30,28 @@ char *ac_record_words(const json_t *record, const char *key);
 /* The largest that a figure is in any of its tensors, or NaN. */
 double ac_record_largest(const json_t *record, const char *key);
 
+/* The largest share of its limit that any gate of any tensor takes, or NaN. */
+double ac_record_used(const json_t *record);
+
+/* In seconds, of "forward" or "backward"; NaN unless it was timed. */
+double ac_record_median(const json_t *record, const char *pass);
+
+/* What a member of `passes` declares, such as "flash with 4 partials". The caller frees it. */
+char *ac_record_declared(const json_t *pass);
+
+/* Adds one to a member. */
+void ac_record_tally(json_t *counts, const char *key);
+
+/* Gives a case another verdict. It takes over `reason`. */
+void ac_record_rule(json_t *record, const char *status, const char *cause, char *reason);
+
 bool ac_record_is(const json_t *record, const char *status);
+
+/* Whether a tensor or a cause is among its `fails`. */
+bool ac_record_fails(const json_t *record, const char *word);
+
+/* PASS, FAIL or SKIP. */
+const char *ac_record_label(const json_t *record);
 
 /* The case's id, or the file that its inputs came from. */
 const char *ac_record_title(const json_t *record);

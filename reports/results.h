@@ -18,3 +18,7 @@ bool ac_results_begin(ac_results *results, json_t *run, const char *folder, GErr
 bool ac_results_add(ac_results *results, json_t *record, GError **error);
 bool ac_results_finish(ac_results *results, bool complete, GError **error);
 void ac_results_clear(ac_results *results);
+
+/* What a folder's results.json holds, as a new object; or NULL. Of a run that was killed, it is
+ * made from results.jsonl, and is not complete. */
+json_t *ac_results_load(const char *folder, GError **error);

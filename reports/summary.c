@@ -1,11 +1,9 @@
 #include "reports/summary.h"
 
-#include <math.h>
+#include "reference/accuracy.h"
+#include "reports/traits.h"
 
-static void tally(json_t *counts, const char *key) {
-    const json_int_t count = json_integer_value(json_object_get(counts, key));
-    json_object_set_new(counts, key, json_integer(count + 1));
-}
+#include <math.h>
 
 static void keep_largest(json_t *summary, const json_t *tensor, const char *key) {
     json_t *worst = json_object_get(summary, "worst_passing");
@@ -14,32 +12,32 @@ static void keep_largest(json_t *summary, const json_t *tensor, const char *key)
 }
 
 static void add_record(json_t *summary, const json_t *record) {
-    tally(summary, ac_record_text(record, "status"));
+    ac_record_tally(summary, ac_record_text(record, "status"));
     if (ac_record_is(record, "skipped"))
-        tally(json_object_get(summary, "skips"), ac_record_text(record, "reason"));
+        ac_record_tally(json_object_get(summary, "skips"), ac_record_text(record, "reason"));
     if (!strcmp(ac_record_text(record, "cause"), AC_KNOWN_FAILURE))
-        tally(summary, "known_failures");
+        ac_record_tally(summary, "known_failures");
     if (*ac_record_text(record, "path"))
-        tally(json_object_get(summary, "paths"), ac_record_text(record, "path"));
+        ac_record_tally(json_object_get(summary, "paths"), ac_record_text(record, "path"));
     size_t index = 0;
     const char *name = NULL;
     json_t *item = NULL;
     json_array_foreach (json_object_get(record, "absent"), index, item)
-        tally(json_object_get(summary, "not_judged"), json_string_value(item));
+        ac_record_tally(json_object_get(summary, "not_judged"), json_string_value(item));
     json_object_foreach (json_object_get(record, "passes"), name, item) {
         const char *habits = ac_record_text(item, "habits");
         g_autofree char *declared =
             g_strconcat(name, " ", ac_record_text(item, "class"),
                         ac_record_real(item, "partials") > 0 ? " with partials" : "",
                         *habits ? " + " : "", habits, NULL);
-        tally(json_object_get(summary, "declared"), declared);
+        ac_record_tally(json_object_get(summary, "declared"), declared);
         g_autofree char *met = g_strjoin(" ", name, ac_record_text(item, "tightest"), NULL);
         if (*ac_record_text(item, "tightest"))
-            tally(json_object_get(summary, "tightest"), met);
+            ac_record_tally(json_object_get(summary, "tightest"), met);
     }
     json_object_foreach (json_object_get(record, "tensors"), name, item) {
         if (json_is_true(json_object_get(item, "inconclusive")))
-            tally(json_object_get(summary, "inconclusive"), name);
+            ac_record_tally(json_object_get(summary, "inconclusive"), name);
         if (ac_record_is(record, "passed")) {
             keep_largest(summary, item, "max_z");
             keep_largest(summary, item, "rms");
@@ -56,11 +54,16 @@ json_t *ac_summary_of(const json_t *records) {
     const json_t *record = NULL;
     json_array_foreach (records, index, record)
         add_record(summary, record);
+    json_object_set_new(summary, "failures_share", ac_traits_shared(records));
     return summary;
 }
 
 size_t ac_summary_count(const json_t *summary, const char *status) {
     return (size_t)json_integer_value(json_object_get(summary, status));
+}
+
+bool ac_summary_tested(const json_t *summary) {
+    return ac_summary_count(summary, "passed") || ac_summary_count(summary, "known_failures");
 }
 
 static bool is_emulated(const json_t *results) {
@@ -70,6 +73,69 @@ static bool is_emulated(const json_t *results) {
 char *ac_summary_title(const json_t *results) {
     return g_strconcat(ac_record_text(results, "title"), is_emulated(results) ? " (emulated)" : "",
                        NULL);
+}
+
+const char *ac_summary_verdict(const json_t *results) {
+    const json_t *summary = json_object_get(results, "summary");
+    return ac_summary_count(summary, "failed")                   ? "failed"
+           : !json_is_true(json_object_get(results, "complete")) ? "incomplete"
+           : ac_summary_tested(summary)                          ? "passed"
+                                                                 : "nothing tested";
+}
+
+char *ac_summary_counts(const json_t *summary) {
+    return g_strdup_printf("%zu passed, %zu failed, %zu skipped",
+                           ac_summary_count(summary, "passed"), ac_summary_count(summary, "failed"),
+                           ac_summary_count(summary, "skipped"));
+}
+
+/* The loosest that any passing case needed: the tightest that it met if that is known, and
+ * otherwise what it declared. */
+static void append_class(GString *text, const json_t *records, const char *name) {
+    int loosest = -1;
+    double partials = 0;
+    size_t index = 0;
+    const json_t *record = NULL;
+    json_array_foreach (records, index, record) {
+        const json_t *pass = json_object_get(json_object_get(record, "passes"), name);
+        const char *met =
+            ac_record_text(pass, json_object_get(pass, "tightest") ? "tightest" : "class");
+        for (int level = 0; ac_record_is(record, "passed") && level < AC_CLASS_COUNT; level++) {
+            if (!strcmp(met, ac_class_name((ac_class)level))) {
+                loosest = MAX(loosest, level);
+                partials = fmax(partials, ac_record_real(pass, "partials"));
+            }
+        }
+    }
+    if (loosest >= 0)
+        g_string_append_printf(text, "%s%s %s", text->len ? ", " : "The passes meet class ",
+                               ac_class_name((ac_class)loosest), name);
+    if (partials)
+        g_string_append_printf(text, " with up to %.0f partials", partials);
+}
+
+char *ac_summary_classes(const json_t *results) {
+    GString *text = g_string_new(NULL);
+    append_class(text, json_object_get(results, "cases"), "forward");
+    append_class(text, json_object_get(results, "cases"), "backward");
+    return g_string_free(g_string_append(text, text->len ? "." : ""), FALSE);
+}
+
+void ac_summary_describe_origin(const json_t *results, GString *text) {
+    const json_t *kernel = json_object_get(results, "kernel"),
+                 *machine = json_object_get(results, "machine");
+    g_string_append_printf(
+        text, "$ %s\nattncheck %s, %s, on %s\n", ac_record_text(results, "command"),
+        ac_record_text(results, "attncheck"), ac_record_text(results, "started"),
+        ac_record_text(machine, *ac_record_text(machine, "cpu") ? "cpu" : "processor"));
+    if (*ac_record_text(kernel, "name"))
+        g_string_append_printf(text, "kernel: %s %s, SHA-256 %.12s\n",
+                               ac_record_text(kernel, "name"), ac_record_text(kernel, "version"),
+                               ac_record_text(kernel, "sha256"));
+    size_t index = 0;
+    const json_t *message = NULL;
+    json_array_foreach (json_object_get(results, "errors"), index, message)
+        g_string_append_printf(text, "error: %s\n", json_string_value(message));
 }
 
 static void describe_tally(const json_t *summary, const char *key, const char *heading,
@@ -105,9 +171,12 @@ void ac_summary_describe(const json_t *results, GString *text) {
     if (json_object_size(worst))
         g_string_append_printf(text, "worst among the passes: max |z| %.2f, rms %.2f\n",
                                ac_record_real(worst, "max_z"), ac_record_real(worst, "rms"));
+    size_t index = 0;
+    const json_t *sentence = NULL;
+    json_array_foreach (json_object_get(summary, "failures_share"), index, sentence)
+        g_string_append_printf(text, "of the failures, %s\n", json_string_value(sentence));
     if (!json_is_true(json_object_get(results, "complete")))
         g_string_append(text, "INCOMPLETE: not every case was judged\n");
-    g_string_append_printf(text, "%zu passed, %zu failed, %zu skipped\n",
-                           ac_summary_count(summary, "passed"), ac_summary_count(summary, "failed"),
-                           ac_summary_count(summary, "skipped"));
+    g_autofree char *counts = ac_summary_counts(summary);
+    g_string_append_printf(text, "%s\n", counts);
 }

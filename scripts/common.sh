@@ -31,13 +31,15 @@ quietly() {
   }
 }
 
-# build FOLDER [MESON OPTION...]
+# build FOLDER [MESON OPTION...]: builds $TARGETS, or everything.
 build() {
-  local folder=$1 again=()
+  local folder=$1 again=() targets
+  read -ra targets <<<"${TARGETS:-}"
   shift
   need gcc g++ libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
-    libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev libxxhash-dev libyaml-dev openmpi-bin
+    liblzf-dev libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev libxxhash-dev \
+    libyaml-dev openmpi-bin
   echo "building in $folder/" >&2
   [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
-  quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder"
+  quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder" "${targets[@]}"
 }

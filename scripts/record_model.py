@@ -25,7 +25,7 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--dtype", choices=["bfloat16", "float16"], default="bfloat16")
     parser.add_argument("--out", type=Path, required=True, help="the folder to write to")
-    licence = Path(__file__).parent.parent / "LICENSE"
+    licence = Path(__file__).resolve().parents[1] / "LICENSE"
     parser.add_argument("--text", type=Path, default=licence, help="what the model reads")
     args = parser.parse_args()
 

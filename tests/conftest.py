@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("ATTNCHECK_BUILD", ROOT / "build")).resolve()
 UNRULY = BUILD / "tests/unruly.so"
+# For the tests that build the project again, to see where it is installed.
+QUICK_BUILD = {"CFLAGS": "-O1 -g0", "CXXFLAGS": "-O1 -g0"}
 sys.path.insert(0, str(BUILD / "python"))
 
 

@@ -1,11 +1,20 @@
 executable('unit',
   'unit/support.c', 'unit/test_case.c', 'unit/test_dtype.c', 'unit/test_fill.c',
-  'unit/test_gates.c', 'unit/test_reference.c', 'unit/test_storage.c',
+  'unit/test_gates.c', 'unit/test_library.c', 'unit/test_properties.c', 'unit/test_reference.c',
+  'unit/test_sample.c', 'unit/test_storage.c',
   c_args: '-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
-  dependencies: [core, criterion])
+  link_with: libattncheck, dependencies: [core, criterion])
 
-shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin)
+private = {'install': false}
+shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin + private)
 if is_variable('emulator')
   shared_module('unruly-device', 'kernels/unruly_device.cpp', link_with: emulator,
-    kwargs: plugin + as_cpp)
+    kwargs: plugin + as_cpp + private)
 endif
+
+# They are always compiled, so that they keep up with the code.
+foreach name : ['ids', 'suites']
+  build_target('fuzz-' + name, 'fuzz' / name + '.c', dependencies: core,
+    target_type: get_option('fuzz') ? 'executable' : 'static_library',
+    link_args: get_option('fuzz') ? '-fsanitize=fuzzer' : [])
+endforeach

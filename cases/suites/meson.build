@@ -1,3 +1,3 @@
-foreach name : ['core', 'models', 'sharded', 'smoke', 'wan-ci']
-  import('fs').copyfile(name + '.yaml', install: wheel, install_dir: bundle_folder / 'cases/suites')
+foreach name : ['core', 'long', 'models', 'sharded', 'smoke', 'wan-ci']
+  import('fs').copyfile(name + '.yaml', install: true, install_dir: bundle_folder / 'cases/suites')
 endforeach

@@ -49,25 +49,14 @@ static bool receive_capture(ac_capture *capture, const json_t *request, bool out
     size_t index = 0;
     json_array_foreach (json_object_get(request, "datasets"), index, item)
         ok = ok && receive_dataset(&w, item, error);
-    g_autoptr(GBytes) image = ac_h5_finish(&w, ok ? error : NULL);
-    if (!ok || !image)
-        return false;
-    g_auto(ac_h5) file =
-        ac_h5_open_image(g_bytes_get_data(image, NULL), g_bytes_get_size(image), error);
-    return file >= 0 && ac_capture_read_open(capture, file, outputs, error);
+    return ac_capture_read_built(capture, &w, outputs, ok ? error : NULL) && ok;
 }
 
 static bool judge(const ac_capture *capture, const json_t *request G_GNUC_UNUSED, GError **error) {
-    g_auto(ac_verdict) verdict = {.accuracy = capture->accuracy, .lse = capture->lse};
-    ac_cache none = {0};
-    if (!ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error))
-        return false;
-    if (verdict.status == AC_FAILED &&
-        !ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error))
-        return false;
-    g_autoptr(json_t) record = ac_recording_case(&capture->inputs, &verdict, NULL);
-    ac_record_print(record, stdout);
-    return true;
+    g_autoptr(json_t) record = ac_recording_judge(capture, error);
+    if (record)
+        ac_record_print(record, stdout);
+    return record;
 }
 
 static bool save(const ac_capture *capture, const json_t *request, GError **error) {
@@ -77,6 +66,8 @@ static bool save(const ac_capture *capture, const json_t *request, GError **erro
 
 static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UNUSED,
                       GError **error) {
+    if (capture->inputs.c.rows)
+        return ac_fail(error, AC_EXIT_USAGE, "reference() gives every row; leave out rows");
     g_auto(ac_golden) golden;
     if (!ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64, error))
         return false;

@@ -53,21 +53,38 @@ static int by_text(gconstpointer a, gconstpointer b) {
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-char *ac_bundle_find_suite(const char *spec, GError **error) {
-    g_autofree char *path =
-        is_path(spec) ? g_strdup(spec) : ac_bundle_path("cases/suites/", spec, ".yaml");
-    if (is_path(spec) || g_file_test(path, G_FILE_TEST_EXISTS))
-        return g_steal_pointer(&path);
-    g_autofree char *folder = ac_bundle_path("cases/suites", "", "");
+/* The names of a bundled folder's files, without their extensions, joined by commas. */
+static char *names_in(const char *name_of_folder) {
+    g_autofree char *folder = ac_bundle_path(name_of_folder, "", "");
     g_autoptr(GDir) dir = g_dir_open(folder, 0, NULL);
     g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     for (const char *name; dir && (name = g_dir_read_name(dir));)
         g_ptr_array_add(names, g_strndup(name, strcspn(name, ".")));
     g_ptr_array_sort(names, by_text);
     g_ptr_array_add(names, NULL);
-    g_autofree char *list = g_strjoinv(", ", (char **)names->pdata);
+    return g_strjoinv(", ", (char **)names->pdata);
+}
+
+char *ac_bundle_find_suite(const char *spec, GError **error) {
+    g_autofree char *path =
+        is_path(spec) ? g_strdup(spec) : ac_bundle_path("cases/suites/", spec, ".yaml");
+    if (is_path(spec) || g_file_test(path, G_FILE_TEST_EXISTS))
+        return g_steal_pointer(&path);
+    g_autofree char *list = names_in("cases/suites");
     ac_fail(error, AC_EXIT_USAGE, "no suite is called '%s'; give a YAML file, or one of: %s", spec,
             list);
+    return NULL;
+}
+
+char *ac_bundle_find_profile(const char *name, GError **error) {
+    /* A bare name keeps its meaning when there are later versions. */
+    const bool versioned = *name && g_ascii_isdigit(name[strlen(name) - 1]);
+    g_autofree char *path =
+        ac_bundle_path("cases/profiles/", name, versioned ? ".yaml" : "-1.yaml");
+    if (!is_path(name) && g_file_test(path, G_FILE_TEST_EXISTS))
+        return g_steal_pointer(&path);
+    g_autofree char *list = names_in("cases/profiles");
+    ac_fail(error, AC_EXIT_USAGE, "no profile is called '%s'; this release has: %s", name, list);
     return NULL;
 }
 

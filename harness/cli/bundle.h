@@ -25,3 +25,6 @@ GPtrArray *ac_bundle_faults(GError **error);
 /* Each gives a bundled name or a path as a path, or NULL. A Python kernel's ends in :name. */
 char *ac_bundle_find_suite(const char *spec, GError **error);
 char *ac_bundle_find_kernel(const char *spec, GError **error);
+
+/* Only a bundled one will do. A name with no version means version 1. */
+char *ac_bundle_find_profile(const char *name, GError **error);

@@ -1,5 +1,6 @@
+#include "base/memory.h"
 #include "base/text.h"
-#include "golden/layout.h"
+#include "golden/sampled.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/selection.h"
 
@@ -14,11 +15,20 @@ typedef struct {
     bool out_is_file;
 } request;
 
+/* In bytes, as floats. Larger inputs of a sampled case are left for the id to make again. */
+#define MOST_STORED 128e6
+
 static bool make_one(const request *r, const ac_case *c, GError **error) {
-    if (!ac_truth_fits(c, error))
+    const double input_bytes = ac_slots_bytes(c, AC_Q, AC_FIRST_OUTPUT);
+    const bool stored = !c->rows || input_bytes <= MOST_STORED;
+    if (c->rows && !r->out)
+        return ac_fail(error, AC_EXIT_UNTESTED, "a sampled case is not cached; give --out");
+    if (!ac_memory_fits((stored ? input_bytes : 0) +
+                            (c->rows ? ac_sampled_golden_bytes(c) : ac_golden_bytes(c)),
+                        1, error))
         return false;
     g_auto(ac_inputs) inputs;
-    ac_inputs_generate(&inputs, c);
+    (stored ? ac_inputs_generate : ac_inputs_generate_extras)(&inputs, c);
     g_auto(ac_golden) golden;
     if (r->maker == AC_BY_MPFR ? !ac_golden_make(&golden, &inputs, &r->accuracy, AC_BY_MPFR, error)
                                : !ac_cache_get(r->cache, &inputs, &r->accuracy, &golden, error))
@@ -26,8 +36,7 @@ static bool make_one(const request *r, const ac_case *c, GError **error) {
     if (!r->out)
         return true;
     g_autofree char *path = r->out_is_file ? g_strdup(r->out) : ac_cli_case_file(r->out, c, "");
-    g_autoptr(GBytes) image = ac_golden_image(&golden, &inputs, error);
-    if (!image || !ac_layout_save(image, path, error))
+    if (!ac_golden_save(&golden, stored ? &inputs : NULL, path, error))
         return false;
     ac_cli_progress(0, 0, NULL);
     puts(path);
@@ -74,19 +83,26 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     if (!cases || !prepare_out(&r, &selection, cases->len, error))
         return AC_EXIT_USAGE;
 
+    guint made = 0;
     for (guint i = 0; i < cases->len; i++) {
         const ac_case *c = &g_array_index(cases, ac_suite_entry, i).c;
         g_autofree char *id = ac_case_id(c);
         ac_cli_progress(i, cases->len, id);
-        if (!make_one(&r, c, error)) {
-            ac_fail_in(error, "%s", id);
-            return AC_EXIT_INTERNAL;
+        if (make_one(&r, c, error)) {
+            made++;
+            continue;
         }
+        const bool skipped = ac_error_status(*error) == AC_EXIT_UNTESTED;
+        ac_fail_in(error, "%s%s", skipped ? "skipped " : "", id);
+        if (!skipped)
+            return AC_EXIT_INTERNAL;
+        ac_cli_notice((*error)->message);
+        g_clear_error(error);
     }
     ac_cli_progress(0, 0, NULL);
     if (!out && goldens.cache.unwritable)
         return AC_EXIT_USAGE;
     if (!out)
-        printf("%u goldens made or found in %s\n", cases->len, goldens.folder);
-    return AC_EXIT_PASSED;
+        printf("%u goldens made or found in %s\n", made, goldens.folder);
+    return made ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
 }

@@ -1,15 +1,23 @@
 /* What `run` and `check` share: judging outputs, and reporting each case and then all of them. */
 #pragma once
 
+#include "harness/baseline.h"
 #include "harness/cli/cli.h"
+#include "harness/qualification.h"
 #include "harness/recording.h"
 #include "reports/results.h"
+
+/* Finding the class that a failure meets takes several budgets, too many for a kernel that fails
+ * everywhere. The line that reproduces a later failure gives its class. */
+enum { AC_CLASSIFIED_FAILURES = 20 };
 
 typedef struct {
     char *out, *known_path;
     gboolean verbose, classify;
     gboolean stream; /* standard output has each case's record, and nothing else */
     ac_cache_options goldens;
+    ac_baseline baseline;
+    const ac_qualification *qualification; /* if set, `out` becomes a package */
 
     const volatile sig_atomic_t *interrupted;
     json_t *known;
@@ -17,6 +25,7 @@ typedef struct {
     size_t total;
     int classified_failures;
     ac_exit trouble;
+    json_t *errors; /* the messages of that trouble */
 } ac_judging;
 
 void ac_judging_add_options(ac_judging *j, GOptionContext *options);
@@ -26,9 +35,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_judging, ac_judging_clear)
 /* Checks and applies the options. */
 bool ac_judging_prepare(ac_judging *j, GError **error);
 
-/* `kernel` is its record, or NULL. */
-bool ac_judging_begin(ac_judging *j, const ac_cli *cli, const char *title, json_t *kernel,
-                      size_t total, GError **error);
+/* Takes over the run's record. */
+bool ac_judging_begin(ac_judging *j, json_t *run, size_t total, GError **error);
 
 /* Shows what comes next. Fails if the user has interrupted the run. */
 bool ac_judging_next(const ac_judging *j, const char *name, GError **error);

@@ -12,6 +12,17 @@ static const struct {
     {"run", "--kernel K (--suite S | --case ID | --inputs FILE.h5...)",
      "Run a kernel on cases, and judge its outputs.", ac_command_run},
     {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check},
+    {"explain", "(--kernel K (--case ID | --inputs FILE.h5) | FILE.h5)",
+     "Say where a failure's errors lie, and what would account for them.", ac_command_explain},
+    {"shrink", "--kernel K --case ID", "Find a small case that fails in the same way.",
+     ac_command_shrink},
+    {"diff", "A B", "Say what changed between two result folders.", ac_command_diff},
+    {"merge", "DIR... [--out DIR]", "Make one report from the results of a suite's parts.",
+     ac_command_merge},
+    {"qualify", "--profile P (--kernel K | --outputs DIR | --export DIR) [--out DIR]",
+     "Run a frozen list of cases, and make a self-attested package.", ac_command_qualify},
+    {"verify", "DIR", "Check that such a package is whole, and meets its claims.",
+     ac_command_verify},
     {"list", "(--suite S | --case ID)", "Print the id of each case.", ac_command_list},
     {"golden", "(--suite S | --case ID)",
      "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden},
@@ -63,6 +74,8 @@ int main(int argc, char **argv) {
         return AC_EXIT_USAGE;
     }
     setlocale(LC_CTYPE, "");
+    /* HDF5 would crash as it tidied up after a file that a full disk kept it from closing. */
+    H5dont_atexit();
     /* Tiles are allocated and freed all the time. Left to itself, glibc would map each afresh. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);

@@ -45,6 +45,8 @@ static bool is_scored(const matrix *m, guint index, const ac_verdict *verdict,
 }
 
 static bool run_case(const matrix *m, const ac_case *c, GError **error) {
+    if (c->rows)
+        return ac_fail(error, AC_EXIT_USAGE, "--full cannot take sampled cases");
     g_auto(ac_inputs) inputs;
     ac_inputs_generate(&inputs, c);
     g_auto(ac_golden) golden;
@@ -128,7 +130,7 @@ ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *
         g_autofree char *id = ac_case_id(c);
         ac_cli_progress(n, cases->len, id);
         g_string_append_printf(csv, "\n\"%s\"", id);
-        if (!ac_truth_fits(c, error) || !run_case(&m, c, error))
+        if (!ac_runner_fits(c, 1, error) || !run_case(&m, c, error))
             return AC_EXIT_INTERNAL;
     }
     ac_cli_progress(0, 0, NULL);

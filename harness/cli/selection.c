@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "cases/draw.h"
-#include "cases/mesh.h"
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 
@@ -20,6 +19,7 @@ void ac_selection_add_options(ac_selection *s, GOptionContext *options) {
                   "Only cases with all of these values, such as dtype=bf16,causal=1"),
         AC_OPTION("exclude", FILENAME_ARRAY, &s->exclusions, "KEYS",
                   "No cases with all of these values"),
+        AC_OPTION("part", FILENAME, &s->part, "I/N", "Only every Nth of them, from the Ith"),
         {0}};
     g_option_context_add_main_entries(options, entries, NULL);
     g_option_context_set_description(
@@ -35,10 +35,12 @@ void ac_selection_clear(ac_selection *s) {
     g_strfreev(s->exclusions);
     g_free(s->random);
     g_free(s->seed);
+    g_free(s->part);
 }
 
 bool ac_selection_is_empty(const ac_selection *s) {
-    return !s->suites && !s->cases && !s->groups && !s->filters && !s->exclusions && !s->random;
+    return !s->suites && !s->cases && !s->groups && !s->filters && !s->exclusions && !s->random &&
+           !s->part;
 }
 
 static bool gather(const ac_selection *s, GArray *all, GError **error) {
@@ -55,6 +57,8 @@ static bool gather(const ac_selection *s, GArray *all, GError **error) {
             return false;
         g_array_append_val(all, entry);
     }
+    if (s->groups && !s->suites)
+        return ac_fail(error, AC_EXIT_USAGE, "--group goes with --suite");
     if (s->seed && !s->random)
         return ac_fail(error, AC_EXIT_USAGE, "--seed goes with --random; a case has a seed= key");
     return all->len || s->random || ac_fail(error, AC_EXIT_USAGE, "give --suite or --case");
@@ -123,12 +127,32 @@ static bool draw(const ac_selection *s, ac_runner *runner, sieve *v, GError **er
     return true;
 }
 
-static int by_ranks(gconstpointer left, gconstpointer right) {
-    const ac_suite_entry *a = left, *b = right;
-    return ac_mesh_ranks(&a->c) - ac_mesh_ranks(&b->c);
+static bool take_part(ac_selection *s, GArray *chosen, GError **error) {
+    g_auto(GStrv) halves = g_strsplit(s->part, "/", 2);
+    if (g_strv_length(halves) != 2 || !ac_parse_integer(halves[1], 1, 1000000, &s->parts, NULL) ||
+        !ac_parse_integer(halves[0], 1, s->parts, &s->number, NULL))
+        return ac_fail(error, AC_EXIT_USAGE, "--part '%s' is not I/N, with I from 1 to N", s->part);
+    ac_digester *digester = ac_digester_new();
+    guint kept = 0;
+    for (guint i = 0; i < chosen->len; i++) {
+        const ac_suite_entry entry = g_array_index(chosen, ac_suite_entry, i);
+        g_autofree char *id = ac_case_id(&entry.c);
+        ac_digester_add(digester, id, strlen(id) + 1);
+        if (i % s->parts + 1 == s->number)
+            g_array_index(chosen, ac_suite_entry, kept++) = entry;
+    }
+    s->whole = ac_digester_finish(digester);
+    g_array_set_size(chosen, kept);
+    return true;
 }
 
-GArray *ac_selection_resolve(const ac_selection *s, ac_runner *runner, GError **error) {
+json_t *ac_selection_part(const ac_selection *s) {
+    return s->parts ? json_pack("{sI sI ss}", "number", (json_int_t)s->number, "of",
+                                (json_int_t)s->parts, "selection", s->whole.hex)
+                    : json_null();
+}
+
+GArray *ac_selection_resolve(ac_selection *s, ac_runner *runner, GError **error) {
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GArray) filters = g_array_new(FALSE, FALSE, sizeof(ac_keys));
     g_autoptr(GArray) exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys));
@@ -143,16 +167,15 @@ GArray *ac_selection_resolve(const ac_selection *s, ac_runner *runner, GError **
     for (guint i = 0; i < all->len; i++) {
         const ac_suite_entry *entry = &g_array_index(all, ac_suite_entry, i);
         const bool in_group =
-            !s->groups || (entry->group && g_strv_contains((const char **)s->groups, entry->group));
+            !s->groups || !entry->group || g_strv_contains((const char **)s->groups, entry->group);
         if (in_group && passes(&v, &entry->c))
             choose(&v, entry);
     }
     if (s->random && !draw(s, runner, &v, error))
         return NULL;
-    /* So that ranks are started once for each count. The sort is stable. */
-    g_array_sort(chosen, by_ranks);
+    ac_suite_sort_by_ranks(chosen);
     if (chosen->len)
-        return g_steal_pointer(&chosen);
+        return !s->part || take_part(s, chosen, error) ? g_steal_pointer(&chosen) : NULL;
     ac_fail(error, AC_EXIT_UNTESTED, "the filters leave none of the %u cases", all->len);
     return NULL;
 }

@@ -18,7 +18,7 @@ static bool fits_hint(const char *id, char **words) {
 /* Sets *failure, which the caller frees, if the subject fails the case. */
 static bool try_case(const selftest *t, ac_subject *subject, const ac_case *c, const char *id,
                      int *passes, char **failure, GError **error) {
-    if (!ac_truth_fits(c, NULL))
+    if (!ac_runner_fits(c, 1, NULL))
         return true;
     g_auto(ac_inputs) inputs;
     ac_inputs_generate(&inputs, c);

@@ -74,6 +74,13 @@ static cpu_span lone_last_key_dropped(const cpu_head *head, int64_t i) {
     return span;
 }
 
+static void one_key_dropped(const cpu_head *head, cpu_tile *tile) {
+    cpu_mask(head, tile);
+    const int64_t x = head->skv * 7 / 8 - tile->j;
+    for (int64_t r = 0; head->skv > 64 && x >= 0 && x < tile->cols && r < tile->rows; r++)
+        tile->s[r * tile->cols + x] = -INFINITY;
+}
+
 static void tail_in_max(const cpu_head *head, const cpu_tile *tile, cpu_running *running) {
     float zeros[1] = {0};
     for (int64_t r = 0; fault_overhang(head, tile) && r < tile->rows; r++)
@@ -199,6 +206,8 @@ const fault mask_faults[] = {
      .stages.keys = no_diagonal},
     {"causal-backward", "causal", "the backward pass is always causal", "",
      .distort = backward_causal},
+    {"one-key-dropped", "mask", "a single key, seven eighths of the way along, is never seen", "",
+     .stages.mask = one_key_dropped},
     {"tail-dropped", "tail", "the last partial tile of keys is dropped", "",
      .stages.keys = whole_tiles_only},
     {"tail-lone-key", "tail", "a last key that is alone in a tile of 256 is dropped", "257",

@@ -1,7 +1,7 @@
 # One source, built for each device whose toolkit is here, and for the emulator.
 device_source = files('attention.cu')
 include_flag = '-I' + meson.project_source_root() / 'include'
-in_gpu = {'install': wheel, 'install_dir': bundle_folder / 'kernels/gpu'}
+in_gpu = {'install': true, 'install_dir': bundle_folder / 'kernels/gpu'}
 on_device = in_gpu + {'input': device_source, 'build_by_default': true}
 
 nvcc = find_program(get_option('nvcc'), required: get_option('cuda'))

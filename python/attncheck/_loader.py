@@ -2,11 +2,31 @@
 
 import importlib
 import importlib.util
+import os
 import sys
+from collections.abc import Mapping
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from ._kernel import Decline, Kernel
+
+
+def distrust_stale_bytecode() -> None:
+    """Python dates bytecode to the second, so it misses an edit that a script makes just after."""
+    usual = SourceFileLoader.path_stats
+
+    def path_stats(self: SourceFileLoader, path: str) -> Mapping[str, Any]:
+        stats, cached = usual(self, path), importlib.util.cache_from_source(path)
+        if (
+            os.path.exists(cached)
+            and int(stats["mtime"]) <= os.stat(cached).st_mtime < stats["mtime"]
+        ):
+            raise OSError("the import then takes the source")
+        return stats
+
+    SourceFileLoader.path_stats = path_stats  # type: ignore[method-assign]
 
 
 def import_file(path: Path) -> ModuleType:
@@ -38,6 +58,7 @@ def find_kernel(source: str) -> Kernel:
     file, _, name = source.rpartition(":")
     if not Path(file).is_file():
         raise Decline(f"there is no file {file}")
+    distrust_stale_bytecode()
     thing: object = import_file(Path(file))
     others = ", ".join(key for key, value in vars(thing).items() if isinstance(value, Kernel))
     for part in name.split("."):

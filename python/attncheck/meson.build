@@ -1,4 +1,4 @@
-in_package = {'install': wheel, 'install_dir': package_folder}
+in_package = {'install': true, 'install_dir': package_folder}
 configure_file(input: '_native.py', output: '_native.py', kwargs: in_package,
   configuration: {'VERSION': meson.project_version(), 'BUNDLE': wheel ? 'native' : '../..'})
 foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_boot.py', '_buffers.py',

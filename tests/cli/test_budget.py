@@ -197,6 +197,7 @@ def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
         ),
         ("flush16=1", "dtype=fp16,b=2,hq=2,sq=65,d=32,fill=smallgrad"),
         ("", "dtype=fp32,b=2,sq=48,skv=79,d=1,align=br,fill=dominant,seed=23"),
+        ("eager=1", "dtype=fp16,hq=2,hkv=1,sq=1,skv=224,d=44,alibi=1,fill=lowrank,seed=909"),
         (
             "eager=1",
             "dtype=bf16,b=2,hq=2,sq=16,skv=264,d=64,causal=1,align=br,softcap=50,sinks=1,fill=negative,seed=872",

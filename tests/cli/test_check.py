@@ -59,15 +59,21 @@ def test_expected_values_in_the_file_are_not_trusted(tool, data):
     tool("check", "golden.h5", status=1)
 
 
-@pytest.mark.parametrize("kind", ["<f2", ">f2", ">f4", "<f8", ">f8"])
-def test_any_float_type_gives_the_same_result(tool, data, kind):
+@pytest.mark.parametrize(
+    ("kind", "compression"),
+    [("<f2", "gzip"), (">f2", "lzf"), (">f4", "szip"), ("<f8", "lzf"), (">f8", "gzip")],
+)
+def test_any_float_type_gives_the_same_result(tool, data, kind, compression):
     clean = tool.check(CASE, **data).tensors
     other = {
         group: {name: x if name == "lse" else x.astype(kind) for name, x in tensors.items()}
         for group, tensors in data.items()
     }
     typed = np.bytes_(" DTYPE=float16, Causal=true, align=BR")
-    assert tool.check(typed, **other, options={"compression": "gzip"}).tensors == clean
+    assert (
+        tool.check(typed, **other, options={"compression": compression, "shuffle": True}).tensors
+        == clean
+    )
 
 
 def test_forward_only_file(tool, data):

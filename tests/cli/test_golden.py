@@ -46,6 +46,20 @@ def test_a_flipped_bit_in_the_data_is_detected(tool):
     assert "/inputs/k is damaged" in tool.run("cpu", "--inputs", "g.h5", status=2).err
 
 
+def test_a_flipped_bit_in_a_header_is_detected(tool):
+    tool("golden", "--case", CASE, "--out", "g.h5")
+    with h5py.File(tool.folder / "g.h5") as file:
+        header = h5py.h5o.get_info(file["inputs/k"].id).addr
+    # HDF5 1.10 leaks a header whose checksum is wrong, even in a program that only opens it. Its
+    # frames can be named only by the slow unwinder.
+    (tool.folder / "leaks").write_text("leak:^H5C_protect$\n")
+    tool.env["LSAN_OPTIONS"] = "suppressions=leaks:print_suppressions=0:fast_unwind_on_malloc=0"
+    for offset in range(header, header + 120, 7):
+        damage(tool.folder / "g.h5", offset)
+        assert "/inputs/k" in tool.run("cpu", "--inputs", "g.h5", status=2).err
+        damage(tool.folder / "g.h5", offset)
+
+
 def test_a_suite_goes_to_a_folder(tool):
     args = ("golden", "--suite", "smoke", "--group", "windows", "--out")
     assert len(tool(*args, "new/dir").out.split()) == len(os.listdir(tool.folder / "new/dir")) > 5

@@ -1,6 +1,7 @@
 """`run`, with a Python function as the kernel."""
 
 import ctypes
+import os
 import re
 import shutil
 import subprocess
@@ -176,3 +177,21 @@ def test_python_picks_the_interpreter_and_is_in_the_line_to_paste(tool):
     again = subprocess.run(outcome.cases[1]["repro"], shell=True, env=tool.env, capture_output=True)
     assert again.returncode == 1 and b"the other one" in again.stderr
     assert "no program" in unruly(tool, "", "--python", "absent", status=2).err
+
+
+def test_an_edit_within_a_second_is_what_gets_judged(tool):
+    tool.env.pop("PYTHONDONTWRITEBYTECODE", None)
+    tool.env["PYTHONPYCACHEPREFIX"] = str(tool.folder / "bytecode")
+    (tool.folder / "one_key.py").write_text(
+        "import attncheck, helper\n"
+        "@attncheck.kernel('numpy')\n"
+        "def attention(q, k, v, p):\n"
+        "    return v * helper.FACTOR\n"
+    )
+    for factor, status, moment in (("1.0", 0, 0.1), ("1.5", 1, 0.3)):
+        helper = tool.folder / "helper.py"
+        helper.write_text(f"FACTOR = {factor}")
+        os.utime(helper, (1000 + moment,) * 2)
+        tool.run("one_key.py:attention", "--case", "dtype=fp32,sq=1,d=4,grad=0", status=status)
+        (bytecode,) = (tool.folder / "bytecode").rglob(f"{tool.folder.name}/helper.*.pyc")
+        os.utime(bytecode, (1000.2,) * 2)

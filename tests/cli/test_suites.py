@@ -72,11 +72,14 @@ MANY = str(list(range(1, 100)))
         ("# A comment.", "a: 1\n---", "a second document"),
         ("[bf16, float16]", "[" * 5000, "nested over"),
         ("rest: *small", f"sq: {MANY}\n      d: {MANY}\n      b: {MANY}", "over 100000 cases"),
-        ("&small {", "&small {<<: *small, ", "keys and merges"),
+        ("&small {", "&small {<<: *small, ", "an alias is inside what it stands for"),
         (SUITE, "", "the file is empty"),
         (SUITE, "- a", "key: value"),
+        ("    catches", "\tcatches", "indent with spaces, not tabs"),
+        ("catches: an", "catches:\u00a0an", "no-break spaces"),
+        ("# A comment.", "```yaml", "backticks"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_bad_suite_names_the_file_and_the_cause(tool, old, new, message):
     error = listed(tool, SUITE.replace(old, new), status=2).err

@@ -1,4 +1,4 @@
-"""The Python in the README and the manual, with the commands that follow each piece."""
+"""The parts of the README and the manual that need PyTorch or JAX."""
 
 import os
 import re
@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from conftest import BUILD, ROOT
+from guides import follow
 
 pytestmark = pytest.mark.heavy
 
@@ -32,3 +33,9 @@ def test_the_examples_run(tool, page):
             done = subprocess.run(line, cwd=tool.folder, env=env, capture_output=True, text=True)
             assert done.returncode == 0, done.stdout + done.stderr
             assert re.match(r"[1-9]\d* passed", done.stdout.splitlines()[-1])
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/upgrades.md"])
+def test_the_commands_print_what_is_shown(tool, page):
+    (tool.folder / "scripts").symlink_to(ROOT / "scripts")
+    follow(tool, page)

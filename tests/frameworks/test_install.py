@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from conftest import ROOT
+from conftest import QUICK_BUILD, ROOT
 
 pytestmark = pytest.mark.heavy
 
@@ -18,7 +18,7 @@ def test_a_new_environment_runs_smoke_on_pytorch(tool, source):
 
     env = {
         name: x for name, x in tool.env.items() if name not in ("ATTNCHECK_PYTHON", "PYTHONPATH")
-    }
+    } | QUICK_BUILD
     run(sys.executable, "-m", "venv", "venv")
     if source == "wheel":
         run("venv/bin/pip", "wheel", "--no-deps", ROOT)

@@ -43,7 +43,7 @@ Test(case, bad_ids_name_their_cause) {
         {"dtype=bf16,sq=1,d=1,window=-2:0", "from -1"},
         {"dtype=bf16,sq=1,d=1,scale=nan", "not finite"},
         {"dtype=bf16,sq=1,d=1,scale=1x", "not a number"},
-        {"dtype=bf16,sq=1,d=1,rows=2", "not supported"},
+        {"dtype=bf16,sq=9,d=4,rows=4,dropout=0.1", "rows cannot go with"},
         {"dtype=bf16,sq=4,d=1,b=3,qlens=1:2", "2 lengths, but b=3"},
         {"dtype=bf16,sq=4,d=1,kvlens=5", "the padded length is 4"},
         {"dtype=e4m3,sq=4,d=1,grad=1", "forward only"},

@@ -44,7 +44,7 @@ Test(gates, one_element_fails_just_past_eight_sigma) {
     cr_expect_eq(measured(f).failed, AC_GATE_NONE);
     f->got[77] += 0.2F * f->sigma[77];
     const ac_measure m = measured(f);
-    cr_expect(m.failed == AC_GATE_MAX && m.worst == 77 && m.over == 1);
+    cr_expect(m.failed == AC_GATE_MAX && m.picture.worst->at == 77 && m.over == 1);
 }
 
 Test(gates, non_finite_comes_first) {
@@ -53,7 +53,7 @@ Test(gates, non_finite_comes_first) {
     f->got[9] = NAN;
     f->got[11] = INFINITY;
     const ac_measure m = measured(f);
-    cr_expect(m.failed == AC_GATE_NONFINITE && m.worst == 9 && m.nonfinite == 2);
+    cr_expect(m.failed == AC_GATE_NONFINITE && m.picture.worst->at == 9 && m.nonfinite == 2);
 }
 
 Test(gates, overflow_is_right_only_where_the_truth_overflows_that_way) {
@@ -74,7 +74,7 @@ Test(gates, rms_fails_past_its_limit_which_is_wider_for_few_rows) {
     add_noise(f, 0.1F);
     cr_expect_eq(measured(f).failed, AC_GATE_RMS);
     f->truth.live_rows[AC_O] = 9;
-    cr_expect_eq(measured(f).rms_limit, 2);
+    cr_expect_eq(measured(f).spread.rms_limit, 2);
     cr_expect_eq(measured(f).failed, AC_GATE_NONE);
 }
 
@@ -94,7 +94,7 @@ Test(gates, gain_fails_beyond_a_quarter_u_and_the_slack) {
         f->got[at] *= 1 - 0.3F * 0x1p-8F;
     add_noise(f, 0.5F);
     cr_expect_eq(measured(f).failed, AC_GATE_GAIN);
-    cr_expect_float_eq(measured(f).gain, -0.3, 0.001);
+    cr_expect_float_eq(measured(f).spread.gain, -0.3, 0.001);
     f->truth.slack[AC_O] = 0.1 * 0x1p-8;
     cr_expect_eq(measured(f).failed, AC_GATE_NONE);
 }
@@ -107,8 +107,8 @@ Test(gates, gain_that_a_few_rows_make_is_not_significant) {
     for (int at = 16 * WIDTH; at < 20 * WIDTH; at++)
         f->got[at] *= 1 + 3.5F * 0x1p-8F;
     const ac_measure m = measured(f);
-    cr_expect(m.gain > AC_GAIN_LIMIT && m.failed == AC_GATE_NONE, "gain %g, t %g", m.gain,
-              m.gain_t);
+    cr_expect(m.spread.gain > AC_GAIN_LIMIT && m.failed == AC_GATE_NONE, "gain %g, t %g",
+              m.spread.gain, m.spread.gain_t);
 }
 
 Test(gates, inconclusive_when_zeros_would_pass_and_the_truth_is_not_zero) {

@@ -87,8 +87,8 @@ Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
 Test(reference, an_example_worked_by_hand) {
     /* Query 0 has no key. Query 2 weighs two keys 1 : 3. */
     float q[] = {5, 7, 1}, k[] = {0, 1}, v[] = {4, 8};
-    ac_inputs inputs = {
-        parsed("dtype=fp32,sq=3,skv=2,d=1,causal=1,align=br,grad=0"), {{q, k, v}}, false};
+    ac_inputs inputs = {parsed("dtype=fp32,sq=3,skv=2,d=1,causal=1,align=br,grad=0"),
+                        .tensors = {{q, k, v}}};
     inputs.c.scale = log(3);
     g_auto(ac_truth) truth;
     ac_truth_compute(&truth, &inputs, &AC_DEFAULT_ACCURACY);

@@ -1,4 +1,4 @@
 foreach name : ['__init__', 'jax_nn', 'jax_pallas', 'jax_splash', 'onnx_attention', 'torch_eager',
     'torch_flex', 'torch_sdpa']
-  import('fs').copyfile(name + '.py', install: wheel, install_dir: package_folder / 'adapters')
+  import('fs').copyfile(name + '.py', install: true, install_dir: package_folder / 'adapters')
 endforeach

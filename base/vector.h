@@ -1,0 +1,28 @@
+/* Arrays and loops for the processor's vector units. */
+#pragma once
+
+#include <math.h>
+#include <stddef.h>
+
+/* The function is compiled for each vector width, and the loader picks one. Its loops are marked
+ * `omp simd`, which lets a sum be taken in any order. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#define AC_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+/* glibc's vector exp, which it declares only under -ffast-math. It is within 4 ulp. */
+double exp(double) __attribute__((simd("notinbranch")));
+#else
+#define AC_VECTORISED
+#endif
+
+/* exp(x) where that is a normal number, and otherwise 1e-304. The vector exp is slow out there. */
+static inline double ac_exp_floored(double x) {
+    return exp(x > -700 ? x : -700);
+}
+
+/* Memory for `count` elements, aligned for vectors. g_free releases it. */
+void *ac_array_new(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
+
+#define ac_doubles(count) ((double *)ac_array_new((size_t)(count), sizeof(double)))
+#define ac_floats(count) ((float *)ac_array_new((size_t)(count), sizeof(float)))
+
+double *ac_zeros(size_t count);

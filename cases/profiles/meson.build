@@ -1,0 +1,3 @@
+foreach name : ['context-parallel-1', 'inference-1', 'training-1']
+  import('fs').copyfile(name + '.yaml', install: true, install_dir: bundle_folder / 'cases/profiles')
+endforeach

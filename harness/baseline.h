@@ -1,0 +1,19 @@
+/* Earlier results, which a case fails by falling behind. */
+#pragma once
+
+#include "base/error.h"
+#include "reports/record.h"
+
+typedef struct {
+    char *folder; /* NULL for no baseline */
+    gboolean bits;
+    json_t *index;
+    size_t compared; /* cases that had passed */
+} ac_baseline;
+
+/* `out` is where the new results will go, or NULL. */
+bool ac_baseline_load(ac_baseline *b, const char *out, GError **error);
+void ac_baseline_clear(ac_baseline *b);
+
+/* Fails the record if it has regressed. */
+void ac_baseline_apply(ac_baseline *b, json_t *record);

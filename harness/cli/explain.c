@@ -1,0 +1,156 @@
+/* attncheck explain: where a failure's errors lie, and what would account for them. */
+#include "harness/cli/claims.h"
+#include "harness/cli/suspects.h"
+#include "harness/cli/trial.h"
+#include "harness/conduct.h"
+
+enum { MOST_SHOWN = 5 };
+
+static void print_passes(const ac_verdict *verdict) {
+    bool fails[AC_PASS_COUNT] = {0}, judged[AC_PASS_COUNT] = {0};
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        fails[ac_slot_pass(slot)] |= verdict->measures[slot].failed != AC_GATE_NONE;
+        judged[ac_slot_pass(slot)] |= verdict->judged[slot];
+    }
+    if (fails[AC_FORWARD])
+        printf("  the forward pass is wrong%s\n",
+               fails[AC_BACKWARD] ? ", and the backward pass may only inherit that" : "");
+    else
+        printf("  the backward pass is wrong%s\n",
+               judged[AC_FORWARD] ? ", and the forward pass is right" : "");
+}
+
+static void print_tensor(const char *name, const json_t *tensor) {
+    const char *gate = ac_record_text(tensor, "failed_gate");
+    const json_t *owner = json_object_get(json_object_get(tensor, "worst"), "owner");
+    g_autofree char *ranks = ac_record_words(owner, "failing_ranks");
+    if (!strcmp(gate, "non-finite"))
+        printf("  %s: not finite, or wrong, in %s", name, ac_record_text(tensor, "where"));
+    else if (!strcmp(gate, "max"))
+        printf("  %s: |z| up to %.3g in %s", name, ac_record_real(tensor, "max_z"),
+               ac_record_text(tensor, "where"));
+    else if (!strcmp(gate, "rms"))
+        printf("  %s: everywhere, with an rms z of %.3g", name, ac_record_real(tensor, "rms"));
+    else if (*gate)
+        printf("  %s: everywhere, with a gain of %+.2f u", name, ac_record_real(tensor, "gain"));
+    if (*gate)
+        printf("%s%s\n", *ranks ? "; on rank " : "", ranks);
+}
+
+static void print_list(const char *heading, const GPtrArray *list) {
+    if (list->len)
+        printf("\n%s\n", heading);
+    for (guint i = 0; i < MIN(list->len, MOST_SHOWN); i++)
+        printf("  %u. %s\n", i + 1, (const char *)list->pdata[i]);
+    if (list->len > MOST_SHOWN)
+        printf("  and %u more, which this case cannot tell apart\n", list->len - MOST_SHOWN);
+}
+
+static bool try_hypotheses(ac_evidence *e, GError **error) {
+    g_autoptr(GPtrArray) findings = e->findings = g_ptr_array_new_with_free_func(g_free);
+    g_autoptr(GPtrArray) similar = g_ptr_array_new_with_free_func(g_free);
+    int faults = 0;
+    if (!ac_explain_by_faults(e, similar, &faults, error) || !ac_explain_by_conventions(e, error) ||
+        !ac_explain_by_scale(e, error))
+        return false;
+    print_list("What accounts for it:", findings);
+    const bool explained = findings->len;
+    g_ptr_array_set_size(findings, 0);
+    if (!ac_explain_by_declarations(e, error))
+        return false;
+    if (!explained)
+        print_list("Errors of the same size, but not the same errors:", similar);
+    print_list("What would allow it:", findings);
+    if (!explained && !findings->len)
+        printf("\nNothing that was tried accounts for it: %sthe rival conventions, a fitted scale "
+               "and looser declarations.\n",
+               faults ? "the planted faults, " : "");
+    if (!faults)
+        printf("\nThe planted faults are not run on a %s; `attncheck shrink` it first.\n",
+               e->inputs->c.rows ? "sampled case" : "case this large");
+    return true;
+}
+
+static ac_exit explain(const ac_inputs *inputs, const ac_tensors *outputs, ac_verdict *verdict,
+                       GError **error) {
+    ac_cache none = {0};
+    bool any = false;
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        any |= outputs->at[slot] != NULL;
+    if (any && !ac_verdict_judge(verdict, &none, inputs, outputs, error))
+        return AC_EXIT_INTERNAL;
+    const bool numerics = !g_strcmp0(verdict->cause, "numerics");
+    if (numerics && !ac_verdict_classify(verdict, &none, inputs, outputs, error))
+        return AC_EXIT_INTERNAL;
+    g_autoptr(json_t) record = ac_recording_case(inputs, verdict, NULL);
+    printf("%s %s\n", ac_record_label(record), ac_record_text(record, "case"));
+    if (!numerics) {
+        printf("  %s\n", verdict->status ? ac_record_text(record, "reason")
+                                         : "its error is rounding; there is nothing to explain");
+        return verdict->status == AC_SKIPPED ? AC_EXIT_UNTESTED : (ac_exit)verdict->status;
+    }
+    puts("\nWhere the errors lie:");
+    print_passes(verdict);
+    const char *name = NULL;
+    json_t *tensor = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        print_tensor(name, tensor);
+    if (verdict->misconduct)
+        printf("  %s\n", ac_record_text(record, "reason"));
+    fflush(stdout);
+    try_hypotheses(&(ac_evidence){inputs, outputs, verdict, NULL}, error);
+    return AC_EXIT_FAILED;
+}
+
+static bool load_case(ac_inputs *inputs, const char *id, GError **error) {
+    ac_case c;
+    if (!ac_case_parse(&c, id, error) || !ac_runner_fits(&c, 1, error))
+        return false;
+    ac_inputs_generate(inputs, &c);
+    return true;
+}
+
+ac_exit ac_command_explain(ac_cli *cli, GError **error) {
+    g_auto(ac_trial) t = AC_TRIAL(cli);
+    g_auto(ac_claims) claims = {0};
+    g_autofree char *id = NULL;
+    g_auto(GStrv) files = NULL;
+    gboolean replay = FALSE;
+    const GOptionEntry entries[] = {
+        AC_OPTION("case", FILENAME, &id, "ID", "The case to run the kernel on"),
+        AC_OPTION("inputs", NONE, &replay, NULL, "Run the kernel on the inputs of the file"),
+        AC_OPTION("reruns", INT, &t.reruns, "N", "As for run"),
+        {0}};
+    g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
+    ac_trial_add_options(&t, options);
+    ac_claims_add_options(&claims, options);
+    if (!ac_cli_parse(cli, options, &files, error))
+        return AC_EXIT_USAGE;
+    g_autoptr(GString) claimed = g_string_new(NULL);
+    ac_claims_describe(&claims, claimed);
+    const bool runs = t.launch.spec || id || replay;
+    if ((files ? g_strv_length(files) : 0) + (id != NULL) != 1 || (runs && claimed->len)) {
+        if (runs && claimed->len)
+            ac_fail(error, AC_EXIT_USAGE, "a kernel makes its own declaration, so leave out%s",
+                    claimed->str);
+        else
+            ac_fail(error, AC_EXIT_USAGE,
+                    "give one file of outputs; or --kernel, with one --case or file of --inputs");
+        return AC_EXIT_USAGE;
+    }
+
+    g_auto(ac_capture) capture = {0};
+    if (id ? !load_case(&capture.inputs, id, error)
+           : !ac_capture_read(&capture, *files, !runs, error))
+        return AC_EXIT_USAGE;
+    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
+    ac_execution execution = {0};
+    const bool ready =
+        runs ? ac_trial_start(&t, error) && ac_conduct_execute(&t.runner, &capture.inputs, t.reruns,
+                                                               &execution, &verdict, error)
+             : ac_claims_apply(&claims, &verdict, error);
+    ac_runner_clear(&t.runner);
+    if (runs)
+        capture.outputs = execution.outputs;
+    return ready ? explain(&capture.inputs, &capture.outputs, &verdict, error) : AC_EXIT_USAGE;
+}

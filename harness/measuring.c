@@ -1,0 +1,106 @@
+#include "harness/measuring.h"
+
+#include "cases/rows.h"
+#include "reference/scores.h"
+
+static void translate(const ac_case *c, const ac_truth *truth, ac_lse_style style, float *lse) {
+    for (size_t row = 0, rows = lse ? ac_slot_count(c, AC_LSE) : 0; row < rows; row++) {
+        if (truth->value[AC_LSE][row] != -INFINITY)
+            lse[row] = style.base2 ? (float)(lse[row] * M_LN2) : lse[row];
+        else if (lse[row] == style.empty)
+            lse[row] = -INFINITY;
+    }
+}
+
+static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
+                          const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                          GError **error) {
+    ac_inputs used = *inputs;
+    if (outputs->at[AC_KEEP]) {
+        used.tensors.at[AC_KEEP] = outputs->at[AC_KEEP];
+        used.generated = false;
+    }
+    g_auto(ac_golden) golden;
+    if (!ac_cache_get(cache, &used, accuracy, &golden, error))
+        return false;
+    translate(&inputs->c, &golden.truth, lse, outputs->at[AC_LSE]);
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        if (outputs->at[slot])
+            ac_gates_measure(&measures[slot], &inputs->c, &golden.truth, slot, outputs->at[slot]);
+    return true;
+}
+
+static void measure_sample(ac_measure *measures, const ac_sample *sample, const ac_truth *truth,
+                           const ac_tensors *outputs, ac_lse_style lse) {
+    const ac_case *c = &sample->inputs.c;
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+        if (!outputs->at[slot])
+            continue;
+        g_autofree float *got = ac_sample_take(sample, slot, outputs->at[slot]);
+        if (slot == AC_LSE) {
+            translate(c, truth, lse, got);
+            for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
+                outputs->at[slot][ac_sample_row(sample, slot, row)] = got[row];
+        }
+        ac_gates_add_sample(&measures[slot], sample, truth, slot, got);
+    }
+}
+
+/* Whether the row could have no key. Only its position is looked at, so a mask is taken on trust.
+ */
+static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
+    const ac_case *c = &inputs->c;
+    return c->mask || c->segments || c->bias ||
+           !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
+}
+
+/* On the rows that are not sampled, O and LSE must be finite, and dQ must be zero. LSE is
+ * brought to base e there too. */
+static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_slot slot, float *x,
+                            ac_lse_style lse) {
+    const ac_case *c = &inputs->c;
+    const int64_t width = ac_slot_shape(c, slot).n[3];
+    g_autofree int64_t *rows = ac_rows_of(c);
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
+        if (ac_rows_hold(rows, c->rows, row % c->sq))
+            continue;
+        for (int64_t at = row * width; at < (row + 1) * width; at++) {
+            if (slot == AC_LSE && lse.base2 && x[at] != lse.empty)
+                x[at] *= (float)M_LN2;
+            if (slot == AC_DQ ? x[at] == 0 : isfinite(x[at]))
+                continue;
+            if (slot != AC_LSE || (x[at] != -INFINITY && x[at] != lse.empty) ||
+                !may_be_empty(inputs, row / c->sq / c->hq, row % c->sq))
+                ac_gates_add_stray(m, c, slot, (size_t)at, x[at]);
+        }
+    }
+}
+
+bool ac_measure_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
+                        const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                        GError **error) {
+    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
+        if (outputs->at[slot])
+            ac_slot_fill_padding(&inputs->c, slot, outputs->at[slot],
+                                 slot == AC_LSE ? -INFINITY : 0);
+    if (!inputs->c.rows)
+        return measure_whole(measures, cache, inputs, outputs, accuracy, lse, error);
+
+    for (int64_t head = 0; head < inputs->c.hkv; head++) {
+        g_auto(ac_sample) sample;
+        ac_sample_init(&sample, inputs, head);
+        g_auto(ac_truth) truth;
+        ac_truth_compute(&truth, &sample.inputs, accuracy);
+        if (!head && !ac_spot_check_run(&(ac_spot_check){0}, &sample.inputs, &truth, error))
+            return false;
+        measure_sample(measures, &sample, &truth, outputs, lse);
+    }
+    for (ac_slot slot = AC_O; slot <= AC_DQ; slot++)
+        if (outputs->at[slot])
+            scan_other_rows(&measures[slot], inputs, slot, outputs->at[slot], lse);
+    return true;
+}
+
+double ac_measuring_bytes(const ac_case *c) {
+    return ac_slots_bytes(c, AC_Q, AC_SLOT_COUNT) + ac_golden_bytes(c);
+}

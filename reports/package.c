@@ -1,0 +1,102 @@
+#include "reports/package.h"
+
+#include "base/digest.h"
+
+#include <glib/gstdio.h>
+
+#define SUMS "SHA256SUMS"
+
+/* Anything else in the folder, such as a failure's outputs or a signature, is not part of it. */
+static const char *const files[] = {
+    "results.json", "results.jsonl", "junit.xml",      "report.html",
+    "summary.md",   "device.json",   "statement.html", NULL};
+
+static bool save(const char *folder, const char *name, const char *text, GError **error) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return g_file_set_contents(path, text, -1, error);
+}
+
+static char *load(const char *folder, const char *name) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    char *text = NULL;
+    g_file_get_contents(path, &text, NULL, NULL);
+    return text;
+}
+
+static char *sum_of(const char *folder, const char *name, GError **error) {
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    return ac_file_sha256(path, error);
+}
+
+void ac_package_unseal(const char *folder) {
+    static const char *const own[] = {SUMS, "statement.html", "device.json"};
+    for (size_t i = 0; i < G_N_ELEMENTS(own); i++) {
+        g_autofree char *path = g_build_filename(folder, own[i], NULL);
+        g_unlink(path);
+    }
+}
+
+bool ac_package_seal(const char *folder, const json_t *results, GError **error) {
+    g_autoptr(json_t) details = json_pack("{sO sO}", "kernel", json_object_get(results, "kernel"),
+                                          "machine", json_object_get(results, "machine"));
+    g_autofree char *device = json_dumps(details, JSON_INDENT(1));
+    g_autofree char *own_sum = sum_of(folder, "results.json", error);
+    g_autoptr(GString) text = g_string_new(NULL);
+    if (!own_sum)
+        return false;
+    ac_format_statement(results, own_sum, text);
+    if (!save(folder, "device.json", device, error) ||
+        !save(folder, "statement.html", text->str, error))
+        return false;
+    g_string_truncate(text, 0);
+    for (const char *const *name = files; *name; name++) {
+        g_autofree char *sum = sum_of(folder, *name, error);
+        if (!sum)
+            return false;
+        g_string_append_printf(text, "%s  %s\n", sum, *name);
+    }
+    return save(folder, SUMS, text->str, error);
+}
+
+bool ac_package_inspect(const char *folder, GPtrArray *problems, GError **error) {
+    g_autofree char *sums = load(folder, SUMS), *statement = load(folder, "statement.html");
+    if (!sums)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "there is no %s/" SUMS ", so that is not a finished package", folder);
+    for (const char *const *name = files; *name; name++) {
+        g_autofree char *sum = sum_of(folder, *name, NULL);
+        g_autofree char *line = g_strconcat(sum ? sum : "", "  ", *name, NULL);
+        if (!sum)
+            g_ptr_array_add(problems, g_strdup_printf("%s is missing", *name));
+        else if (!strstr(sums, line))
+            g_ptr_array_add(problems, g_strdup_printf("%s does not match " SUMS, *name));
+        else if (name == files && statement && !strstr(statement, sum))
+            g_ptr_array_add(problems, g_strdup("statement.html is of other results"));
+    }
+    return true;
+}
+
+size_t ac_package_passes(const json_t *results, const json_t *claim) {
+    size_t index = 0, count = 0;
+    const json_t *record = NULL;
+    json_array_foreach (json_object_get(results, "cases"), index, record)
+        count += ac_record_is(record, "passed") &&
+                 !strcmp(ac_record_text(record, "group"), ac_record_text(claim, "name"));
+    return count;
+}
+
+void ac_package_describe(const json_t *results, GString *text) {
+    const json_t *qualification = json_object_get(results, "qualification"), *claim = NULL;
+    size_t index = 0;
+    json_array_foreach (json_object_get(qualification, "claims"), index, claim) {
+        const double cases = ac_record_real(claim, "cases");
+        const size_t passes = ac_package_passes(results, claim);
+        g_string_append_printf(text, "%s %s: %s, %zu of %.0f cases\n",
+                               ac_record_text(qualification, "profile"),
+                               ac_record_text(claim, "name"),
+                               (double)passes == cases ? "met" : "NOT MET", passes, cases);
+    }
+    if (json_is_true(json_object_get(qualification, "by_files")))
+        g_string_append(
+            text, "BY FILES: storage, sharding, memory safety and determinism were not observed\n");
+}

@@ -1,0 +1,24 @@
+/* A qualification package: a result folder with a statement, the device's details and checksums. */
+#pragma once
+
+#include "base/error.h"
+#include "reports/record.h"
+
+/* Takes away what would make an earlier package pass for that of a run which then does not finish.
+ */
+void ac_package_unseal(const char *folder);
+
+/* Adds those three files to a folder that has the reports of `results`. */
+bool ac_package_seal(const char *folder, const json_t *results, GError **error);
+
+/* Adds a sentence for each file that is missing or edited. It fails if the folder is no
+ * package at all. */
+bool ac_package_inspect(const char *folder, GPtrArray *problems, GError **error);
+
+/* How many of a claim's cases passed. */
+size_t ac_package_passes(const json_t *results, const json_t *claim);
+
+/* A line for each claim, if the results have any. */
+void ac_package_describe(const json_t *results, GString *text);
+
+void ac_format_statement(const json_t *results, const char *results_sha256, GString *text);

@@ -1,0 +1,103 @@
+"""The guides whose commands need no framework."""
+
+import re
+import shutil
+
+import pytest
+from conftest import ROOT
+from guides import follow, shell
+
+pytestmark = pytest.mark.sweep
+
+EXAMPLE = (ROOT / "kernels/example/example.c").read_text()
+
+PRESCALED = """
+static float scaled_dot(const ac_problem *p, row r, int64_t j) {
+    float sum = 0, room[1];
+    ac_tensor one = *p->q;
+    one.data = room;
+    for (int64_t e = 0; e < p->d; e++) {
+        ac_store(&one, 0, 0, 0, 0, (float)p->scale * ac_load(p->q, r.b, r.h, r.i, e));
+        sum += ac_load(&one, 0, 0, 0, 0) * ac_load(p->k, r.b, r.kv, j, e);
+    }
+    return sum;
+}
+
+static void add_row("""
+
+# Each commit's subject, and its replacements in kernel.c.
+HISTORY = [
+    ("Add the kernel", []),
+    ("Name it", [('"example"', '"mine"')]),
+    ("Divide by the total", [("total > 0 ? 1 / total : 0", "total > 0 ? 1.0f / total : 0")]),
+    ("Use exp2", [("expf(score[j] - top)", "exp2f((score[j] - top) * 1.44269504f)")]),
+    ("Count the version", [('.version = "1"', '.version = "2"')]),
+    ("Rename the total", [("total = 0;", "denominator = 0;")]),
+    ("Finish renaming it", [("total", "denominator")]),
+    ("Name the device", [('"CPU"', '"host"')]),
+    (
+        "Scale Q before the product",
+        [
+            ("\nstatic void add_row(", PRESCALED),
+            ("(float)p->scale * dot(p->q, p->k, r, j)", "scaled_dot(p, r, j)"),
+            ("scale * dot(p->q, p->k, r, j)", "scaled_dot(p, r, j)"),
+            ("= AC_CLASS_EXACT", "= AC_CLASS_PRESCALED"),
+        ],
+    ),
+    ("Use log2", [("logf(denominator)", "log2f(denominator) * 0.693147181f")]),
+    ("Tidy a comment", [("a plugin to copy", "a plugin")]),
+    ("Release it", [('.version = "2"', '.version = "3"')]),
+]
+
+
+def git(tool, command):
+    identity = {
+        f"GIT_{who}_{what}": "test" for who in ("AUTHOR", "COMMITTER") for what in ("NAME", "EMAIL")
+    }
+    done = shell(tool, f"cd mine && {command}", **identity)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def make_history(tool):
+    shutil.copytree(ROOT / "include", tool.folder / "mine/include")
+    git(tool, "git init -q -b main")
+    source = EXAMPLE
+    for subject, replacements in HISTORY:
+        for old, new in replacements:
+            assert old in source
+            source = source.replace(old, new)
+        (tool.folder / "mine/kernel.c").write_text(source)
+        git(tool, f"git add . && git commit -qm '{subject}'")
+    git(tool, f"git tag v1 main~{len(HISTORY) - 1}")
+
+
+@pytest.mark.parametrize("page", ["debugging", "ci", "qualification"])
+def test_a_guide(tool, page):
+    follow(tool, f"docs/{page}.md")
+
+
+def test_git_bisect_finds_lost_precision_and_changed_bits(tool):
+    make_history(tool)
+    search = follow(tool, "docs/bisecting.md")[-1]
+    assert re.search(r"is the first bad commit\n(.*\n){4}    Scale Q before the product", search)
+    assert re.search(r"# skip: .* Rename the total", git(tool, "git bisect log"))
+
+    again = "git bisect reset && git bisect start main v1"
+    search = git(tool, f"{again} && git bisect run sh ../judge.sh --baseline ../good --bits")
+    assert re.search(r"is the first bad commit\n(.*\n){4}    Use exp2", search)
+
+
+def test_the_steps_of_the_workflow_after_installing(tool):
+    workflow = (ROOT / "docs/workflow.yml").read_text()
+    (tool.folder / "attncheck").symlink_to(ROOT)
+    # The plain loop is slow on the larger cases, and another test runs it on them.
+    small = 'if (p->sq * p->skv > 10000) return "too large";\n    plan->workspace_bytes ='
+    (tool.folder / "kernel.c").write_text(EXAMPLE.replace("plan->workspace_bytes =", small))
+    steps = re.findall(r"run: (.*)", workflow)
+    assert (tool.folder / steps[1].split()[0]).is_file()
+    for step in steps[2:]:
+        done = shell(tool, step, GITHUB_STEP_SUMMARY="summary")
+        assert done.returncode == 0, done.stdout
+    assert (tool.folder / "summary").read_text().startswith("### attncheck: passed")
+    assert re.findall(r"(?:ATTNCHECK_CACHE|path): (/.*)", workflow) == ["/tmp/goldens"] * 2

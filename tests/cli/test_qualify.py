@@ -1,0 +1,172 @@
+"""qualify and verify, past what their guide shows."""
+
+import hashlib
+import json
+import re
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from conftest import ROOT, UNRULY, Tool
+from simulate import parse, round_to
+
+INFERENCE = ("--profile", "inference")
+
+
+def test_the_profiles_are_frozen():
+    digests = {
+        path.stem: hashlib.sha256(path.read_bytes()).hexdigest()[:16]
+        for path in (ROOT / "cases/profiles").glob("*.yaml")
+    }
+    assert digests == {
+        "context-parallel-1": "74f01d0e555b0809",
+        "inference-1": "e4ed7ed164905bf9",
+        "training-1": "a19429f6109e146f",
+    }
+
+
+@pytest.fixture(scope="module")
+def package(tmp_path_factory):
+    tool = Tool(tmp_path_factory.mktemp("qualified"), "/nonexistent")
+    tool("qualify", "--kernel", "cpu", *INFERENCE, "--out", "out")
+    return tool.folder / "out"
+
+
+def forge(folder, change):
+    """Edits the results, and every checksum of them."""
+    path = folder / "results.json"
+    before = hashlib.sha256(path.read_bytes()).hexdigest()
+    results = json.loads(path.read_text())
+    change(results)
+    path.write_text(json.dumps(results))
+    statement = folder / "statement.html"
+    after = hashlib.sha256(path.read_bytes()).hexdigest()
+    statement.write_text(statement.read_text().replace(before, after))
+    names = (folder / "SHA256SUMS").read_text().split()[1::2]
+    sums = [f"{hashlib.sha256((folder / n).read_bytes()).hexdigest()}  {n}\n" for n in names]
+    (folder / "SHA256SUMS").write_text("".join(sums))
+
+
+FORGERIES = {
+    "the case is missing": lambda r: r["cases"].pop(5),
+    "it is there twice": lambda r: r["cases"].append(r["cases"][0]),
+    "a skip fails a claim": lambda r: r["cases"][0].update(status="skipped"),
+    "its inputs are not the profile's": lambda r: r["cases"][0].update(input_digest="0" * 32),
+    "needs o, which was not returned": lambda r: r["cases"][0]["tensors"].pop("o"),
+    "over their limits": lambda r: r["cases"][0]["tensors"]["o"].update(max_z=9),
+    "is declared eager": lambda r: r["cases"][0]["passes"]["forward"].update({"class": "eager"}),
+    "not the published inference-1": lambda r: r["qualification"].update(partials="99"),
+}
+
+
+@pytest.mark.parametrize("problem", FORGERIES)
+def test_verify_looks_past_the_checksums(tool, package, problem):
+    shutil.copytree(package, tool.folder / "copy")
+    forge(tool.folder / "copy", FORGERIES[problem])
+    outcome = tool("verify", "copy", status=1)
+    assert problem in outcome.out and outcome.out.endswith("NOT VERIFIED: 1 problem\n")
+
+
+def test_verify_finds_any_edited_or_missing_file(tool, package):
+    copy = shutil.copytree(package, tool.folder / "copy")
+    assert "self-attested" in (copy / "statement.html").read_text().lower()
+    assert json.loads((copy / "device.json").read_text())["kernel"]["device"] == "CPU"
+    for name in (copy / "SHA256SUMS").read_text().split()[1::2]:
+        (copy / name).write_bytes((package / name).read_bytes() + b" ")
+        assert f"{name} does not match" in tool("verify", copy, status=1).out
+        (copy / name).unlink()
+        assert f"{name} is missing" in tool("verify", copy, status=1).out
+        shutil.copy(package / name, copy)
+    tool("qualify", "--kernel", "typo", *INFERENCE, "--out", copy, status=2)
+    tool("verify", copy)
+    (copy / "SHA256SUMS").unlink()
+    assert "not a finished package" in tool("verify", copy, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("option", "claim", "reason"),
+    [
+        ("do=narrow", "base", "a skip fails a claim: declined: d is over 32"),
+        ("do=forward-only", "lse", "the claim needs lse, which was not returned"),
+        ("eager=1", "base", "forward is declared eager; the profile allows prescaled"),
+    ],
+)
+@pytest.mark.sweep
+def test_what_run_would_let_pass_fails_a_claim(tool, option, claim, reason):
+    kernel = ("--kernel", UNRULY, "--opt", option)
+    outcome = tool("qualify", *kernel, *INFERENCE, "--claim", claim, "--out", "out", status=1)
+    assert reason in outcome.out and f"inference-1 {claim}: NOT MET" in outcome.out
+    tool("verify", "out", status=1)
+
+
+def test_there_are_no_filters_or_overrides(tool):
+    for flag in ("--filter=dtype=bf16", "--known-failures=a", "--accuracy=eager", "--claim=wings"):
+        tool("qualify", "--kernel", "cpu", *INFERENCE, flag, "--out", "out", status=2)
+    assert "training-1" in tool("qualify", "--profile=x", "--export=x", status=2).err
+
+
+def test_returned_files_are_held_to_the_profile(tool):
+    tool("qualify", *INFERENCE, "--export", "files")
+    assert "exists" in tool("qualify", *INFERENCE, "--export", "files", status=2).err
+    returned = ("qualify", *INFERENCE, "--outputs", "files", "--out", "out")
+    assert "device.txt must say" in tool(*returned, status=2).err
+    (tool.folder / "files/device.txt").write_bytes("\ufeffA <chip>\r\ndriver 2\r\n".encode())
+
+    easy, swapped, missing, bare = sorted((tool.folder / "files").glob("*.h5"))[:4]
+    with h5py.File(easy, "r+") as file:
+        file["inputs/v"][...] = 1
+        file["outputs/o"] = np.ones(file["inputs/q"].shape, np.float32)
+    shutil.copy(easy, swapped)
+    missing.unlink()
+    outcome = tool(*returned, status=1)
+    reasons = [case["reason"] for case in sorted(outcome.cases, key=lambda c: c["case"] + ".h5")]
+    assert "its inputs are not the profile's" in reasons[0] and "of another case" in reasons[1]
+    assert "No such file" in reasons[2] and f"{bare.name}" in reasons[3]
+    assert outcome.results["summary"]["passed"] == 0
+    assert "BY FILES" in outcome.out and "BY FILES" in (tool.folder / "out/summary.md").read_text()
+    other = ("--profile=context-parallel", "--outputs=files", "--out=other")
+    assert "none of the files" in tool("qualify", *other, status=2).err
+    assert "A &lt;chip&gt;; driver 2" in (tool.folder / "out/statement.html").read_text()
+
+
+def test_the_cap_on_partials_leaves_out_those_of_the_harness(tool, package):
+    case = "dtype=bf16,hq=3,hkv=1,sq=9,d=4,layout=broadcast"
+    backward = tool.run("cpu", "--case", case).cases[0]["passes"]["backward"]
+    assert backward["partials"] == backward["harness_partials"] == 3
+    for own, status in ((16, 0), (17, 1)):
+        copy = shutil.copytree(package, tool.folder / str(own))
+        declared = backward | {"partials": own + 3}
+        forge(copy, lambda r, x=declared: r["cases"][0]["passes"].update(backward=x))
+        tool("verify", copy, status=status)
+
+
+def answer(path, golden):
+    """Adds the truth, rounded, as the outputs."""
+    with h5py.File(path, "r+") as file, h5py.File(golden) as truth:
+        case = parse(file.attrs["case"])
+        usual = case["dtype"] if case["dtype"][0] != "e" else "bf16"
+        for name, x in truth["expected"].items():
+            key = {"o": "odtype", "dbias": "biasdtype", "dprebias": "biasdtype"}.get(name)
+            dtype = "fp32" if name in ("lse", "dsink") else case.get(key, usual)
+            file[f"outputs/{name}"] = round_to(dtype, x)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("profile", ["inference", "training", "context-parallel"])
+def test_every_extension_with_whole_goldens_can_be_met_by_files(tool, profile):
+    """The guide brings back a base; here its files are left without outputs."""
+    text = (ROOT / f"cases/profiles/{profile}-1.yaml").read_text()
+    parts = dict(part.split("\n", 1) for part in text.split("- name: ")[2:])
+    parts.pop("long", None)
+    chosen = ("--profile", profile, "--claim", ",".join(parts))
+    tool("qualify", *chosen, "--export", "files")
+    cases = re.findall(r"- \w{32} (.*)", "".join(parts.values()))
+    tool("golden", *(f"--case={case}" for case in cases), "--no-cache", "--out", "truth")
+    for golden in (tool.folder / "truth").iterdir():
+        answer(tool.folder / "files" / golden.name, golden)
+    (tool.folder / "files/device.txt").write_text("the reference")
+    outcome = tool("qualify", *chosen, "--outputs", "files", "--out", "out", status=1)
+    assert re.findall(r"(\S+): met, ", outcome.out) == list(parts)
+    for large in ("files", "truth"):
+        shutil.rmtree(tool.folder / large)
