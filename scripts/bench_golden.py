@@ -1,8 +1,6 @@
 """Times `golden` beside PyTorch's float64 attention and dgemm, and prints the manual's tables.
 
-apt-get install time
-pip install -r tests/frameworks/requirements.txt
-python scripts/bench_golden.py [build/attncheck]
+`scripts/bench --golden` installs what this needs, and runs it. An argument names another attncheck.
 """
 
 import ctypes

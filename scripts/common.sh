@@ -31,6 +31,12 @@ quietly() {
   }
 }
 
+# environment FOLDER REQUIREMENTS
+environment() {
+  quietly /usr/bin/python3 -m venv "$1"
+  quietly "$1/bin/pip" install --no-compile -r "$2"
+}
+
 # build FOLDER [MESON OPTION...]: builds $TARGETS, or everything.
 build() {
   local folder=$1 again=() targets
