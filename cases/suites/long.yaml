@@ -9,7 +9,7 @@ groups:
       rest: "dtype=bf16,sq=200,skv=75600,d=128,rows=64"
 
   - name: wan
-    catches: a ragged last tile, and offsets past 2^31 bytes, at 480p and 720p in the 1.3B and 14B
+    catches: a ragged last tile, and over 2^32 scores, at 480p and 720p in the 1.3B and 14B
     matrix:
       sq: [32760, 75600]
       hq: [12, 40]
