@@ -174,7 +174,7 @@ static void derive_dv(ac_case *c) {
 }
 
 static void derive_scale(ac_case *c) {
-    c->scale = (float)(1 / sqrt((double)c->d));
+    c->scale = ac_default_scale(c->d);
 }
 
 #define KEY(field, of_kind) .name = #field, .offset = offsetof(ac_case, field), .kind = &(of_kind)

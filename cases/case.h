@@ -102,6 +102,10 @@ char *ac_case_id(const ac_case *c);
 /* The case without the keys that change only storage or sharding, which all share its golden. */
 ac_case ac_case_unstored(const ac_case *c);
 
+static inline float ac_default_scale(int64_t d) {
+    return (float)(1 / sqrt((double)d));
+}
+
 static inline int64_t ac_case_queries(const ac_case *c, int64_t b) {
     return c->qlens.count ? c->qlens.of[b] : c->sq;
 }

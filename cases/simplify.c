@@ -71,8 +71,8 @@ static void offer_sizes(GArray *list, const ac_case *c, ac_case smaller) {
         smaller.qlens.of[n] = (int32_t)MIN(smaller.qlens.of[n], smaller.sq);
         smaller.kvlens.of[n] = (int32_t)MIN(smaller.kvlens.of[n], smaller.skv);
     }
-    if (smaller.d > 0 && c->scale == (float)(1 / sqrt((double)c->d)))
-        smaller.scale = (float)(1 / sqrt((double)smaller.d));
+    if (smaller.d > 0 && c->scale == ac_default_scale(c->d))
+        smaller.scale = ac_default_scale(smaller.d);
     offer_case(list, &smaller);
 }
 

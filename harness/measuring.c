@@ -12,14 +12,19 @@ static void translate(const ac_case *c, const ac_truth *truth, ac_lse_style styl
     }
 }
 
-static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                          const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
-                          GError **error) {
+ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
     ac_inputs used = *inputs;
     if (outputs->at[AC_KEEP]) {
         used.tensors.at[AC_KEEP] = outputs->at[AC_KEEP];
         used.generated = false;
     }
+    return used;
+}
+
+static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
+                          const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                          GError **error) {
+    const ac_inputs used = ac_inputs_used(inputs, outputs);
     g_auto(ac_golden) golden;
     if (!ac_cache_get(cache, &used, accuracy, &golden, error))
         return false;

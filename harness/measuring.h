@@ -5,6 +5,9 @@
 #include "golden/cache.h"
 #include "harness/gates.h"
 
+/* The inputs, with the kernel's own dropout mask if it returned one. The tensors are borrowed. */
+ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs);
+
 /* Sets the measure, by slot, of each output that is there. First it brings padding, and the LSE of
  * the rows that it judges, to the suite's conventions. If the outputs include `keep`, that is the
  * dropout mask. An error is attncheck's own. */

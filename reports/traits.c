@@ -125,7 +125,7 @@ static json_t *traits_of(const json_t *record) {
     add(traits, c.b > 1, "b > 1");
     add(traits, c.sq != c.skv, "sq != skv");
     add(traits, c.sq > c.skv, "sq > skv");
-    add(traits, c.scale != (float)(1 / sqrt((double)c.d)), "a scale of their own");
+    add(traits, c.scale != ac_default_scale(c.d), "a scale of their own");
     add_size(traits, "skv", c.skv, 1 << 20);
     add_size(traits, "sq", c.sq, 1 << 20);
     add_size(traits, "d", c.d, 512);

@@ -88,12 +88,15 @@ static const char *judgement(const pair *p) {
     if (was && is)
         return inputs ? "its inputs had already changed, and on them its error is rounding"
                       : "that is rounding: both are within the budget";
-    if (is || ac_record_is(p->after, "failed") != ac_record_is(p->before, "failed"))
-        return ac_record_is(p->after, "failed")    ? "that is NOT rounding: only the second fails"
-               : ac_record_is(p->before, "failed") ? "that is NOT rounding: only the first fails"
-                                                   : "one was skipped, so it may not be rounding";
-    return ac_record_is(p->after, "failed") ? "both fail, so it may not be rounding"
-                                            : "it was skipped, so it may not be rounding";
+    const bool failed = ac_record_is(p->before, "failed"), fails = ac_record_is(p->after, "failed");
+    if (failed && fails)
+        return "both fail, so it may not be rounding";
+    if (fails)
+        return "that is NOT rounding: only the second fails";
+    if (failed)
+        return "that is NOT rounding: only the first fails";
+    return is ? "one was skipped, so it may not be rounding"
+              : "it was skipped, so it may not be rounding";
 }
 
 static void print_first_call(const GArray *pairs) {

@@ -58,10 +58,8 @@ static void hear(ac_trial *t, job *j, GError **error) {
         getline(&line, &room, j->answers) > 0 ? json_loads(line, 0, NULL) : NULL;
     json_t *record = json_object_get(answer, "record");
     j->busy = false;
-    if (record) {
-        json_object_update(t->kernel, json_object_get(record, "kernel"));
-        ac_judging_report(&t->judging, record, *error ? NULL : error);
-    }
+    json_object_update(t->kernel, json_object_get(record, "kernel"));
+    ac_judging_report(&t->judging, record, error);
     if (!*error && !answer)
         ac_fail(error, AC_EXIT_INTERNAL, "a job was killed, perhaps for want of memory");
     if (!*error && *ac_record_text(answer, "error"))
@@ -119,8 +117,7 @@ static void one_by_one(ac_trial *t, const GArray *cases, GError **error) {
     for (guint i = 0; i < cases->len && !*error && announce(t, cases, i, error); i++) {
         g_autoptr(json_t) record =
             ac_trial_case(t, &g_array_index(cases, ac_suite_entry, i), error);
-        if (record)
-            ac_judging_report(&t->judging, record, *error ? NULL : error);
+        ac_judging_report(&t->judging, record, error);
     }
 }
 

@@ -88,6 +88,8 @@ static void print_times(const json_t *record) {
 }
 
 bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
+    if (!record)
+        return false;
     ac_known_apply(j->known, record);
     ac_baseline_apply(&j->baseline, record);
     char *objection = j->qualification && !ac_record_is(record, "failed")
@@ -105,7 +107,7 @@ bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
     } else if (!isnan(ac_record_median(record, "forward"))) {
         print_times(record);
     }
-    return ac_results_add(&j->results, record, error);
+    return ac_results_add(&j->results, record, *error ? NULL : error);
 }
 
 void ac_judging_trouble(ac_judging *j, GError **error) {

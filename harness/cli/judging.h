@@ -44,6 +44,7 @@ bool ac_judging_next(const ac_judging *j, const char *name, GError **error);
 bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *inputs,
                       const ac_tensors *outputs, GError **error);
 
+/* A case that met an error may still have a record, or NULL. That error is the one that is kept. */
 bool ac_judging_report(ac_judging *j, json_t *record, GError **error);
 
 /* Prints and clears an error, whose status becomes the run's. */

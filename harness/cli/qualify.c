@@ -66,8 +66,8 @@ static void judge_files(ac_judging *judging, const GArray *cases, const char *fo
         g_autoptr(json_t) record = ac_judging_next(judging, path, error)
                                        ? judge_file(judging, &entry->c, path, error)
                                        : NULL;
-        if (!json_object_set_new(record, "group", json_string(entry->group)))
-            ac_judging_report(judging, record, error);
+        json_object_set_new(record, "group", json_string(entry->group));
+        ac_judging_report(judging, record, error);
     }
 }
 

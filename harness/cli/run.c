@@ -40,8 +40,7 @@ static void run_stream(ac_trial *t, GError **error) {
         if (!ac_case_parse(&entry.c, id, error))
             break;
         g_autoptr(json_t) record = ac_trial_case(t, &entry, error);
-        if (record)
-            ac_judging_report(&t->judging, record, *error ? NULL : error);
+        ac_judging_report(&t->judging, record, error);
     }
 }
 
@@ -49,8 +48,7 @@ static void run_files(ac_trial *t, char **files, GError **error) {
     for (char **path = files; *path && !*error && ac_judging_next(&t->judging, *path, error);
          path++) {
         g_autoptr(json_t) record = ac_trial_file(t, *path, error);
-        if (record)
-            ac_judging_report(&t->judging, record, *error ? NULL : error);
+        ac_judging_report(&t->judging, record, error);
         /* One bad file does not cost the others their verdicts. */
         if (*error && ac_error_status(*error) == AC_EXIT_USAGE)
             ac_judging_trouble(&t->judging, error);

@@ -3,6 +3,7 @@
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/launch.h"
+#include "harness/measuring.h"
 
 /* Multiply-adds of one forward pass. All the faults together then take a few minutes at most. */
 #define MOST_WORK 0x1p32
@@ -58,15 +59,13 @@ static void add_findings(const ac_evidence *e, GArray *suspects, GPtrArray *simi
 }
 
 bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried, GError **error) {
-    ac_inputs inputs = {e->inputs->c, .tensors = e->inputs->tensors};
+    const ac_inputs inputs = ac_inputs_used(e->inputs, e->outputs);
     const ac_case *c = &inputs.c;
     *tried = 0;
     if (c->rows ||
         (double)(c->b * c->hq) * (double)c->sq * (double)c->skv * (double)(c->d + c->dv) >
             MOST_WORK)
         return true;
-    if (e->outputs->at[AC_KEEP])
-        inputs.tensors.at[AC_KEEP] = e->outputs->at[AC_KEEP];
     g_autoptr(GPtrArray) faults = ac_bundle_faults(error);
     g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(suspect));
     g_auto(ac_truth) truth;

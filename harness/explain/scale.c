@@ -1,5 +1,6 @@
 /* The hypothesis that the kernel is right for another scale, which is fitted to its O and LSE. */
 #include "harness/explain/evidence.h"
+#include "harness/measuring.h"
 
 enum { MOST_STEPS = 12 };
 
@@ -41,9 +42,7 @@ static double fit(const ac_inputs *inputs, const ac_tensors *got) {
 
 /* A sampled case is fitted on its first KV head. */
 static double fitted_scale(const ac_evidence *e) {
-    ac_inputs inputs = *e->inputs;
-    if (e->outputs->at[AC_KEEP])
-        inputs.tensors.at[AC_KEEP] = e->outputs->at[AC_KEEP];
+    const ac_inputs inputs = ac_inputs_used(e->inputs, e->outputs);
     if (!inputs.c.rows)
         return fit(&inputs, e->outputs);
     g_auto(ac_sample) sample;
