@@ -90,6 +90,22 @@ static void become_worker(char **argv, int stream, int rank, const ac_wire_welco
     _exit(127);
 }
 
+/* A launcher may kill the keeper outright. The worker dies with it, but what a kernel has forked
+ * would not, so a watcher waits in the worker's group for the keeper's end of a pipe to close. */
+static void start_watcher(pid_t worker) {
+    int ends[2];
+    const pid_t watcher = pipe(ends) ? -1 : fork();
+    if (watcher < 0)
+        return;
+    setpgid(watcher, worker);
+    close(ends[!watcher]);
+    if (watcher)
+        return;
+    (void)!TEMP_FAILURE_RETRY(read(ends[0], &(char){0}, 1));
+    kill(-worker, SIGKILL);
+    _exit(0);
+}
+
 /* Returns when the worker has ended, the judge has hung up, or the launcher says to stop. */
 static int keep(pid_t worker, int line, const sigset_t *signals) {
     struct pollfd events[] = {{line, POLLIN, 0}, {signalfd(-1, signals, 0), POLLIN, 0}};
@@ -100,6 +116,7 @@ static int keep(pid_t worker, int line, const sigset_t *signals) {
     kill(-worker, SIGKILL);
     int status = 0;
     waitpid(worker, &status, 0);
+    waitpid(-worker, NULL, 0); /* the watcher */
     if (heard.ssi_signo == SIGCHLD)
         send(line, &status, sizeof status, MSG_NOSIGNAL);
     return status != 0;
@@ -135,5 +152,6 @@ int main(int argc, char **argv) {
     }
     setpgid(worker, worker);
     close(stream);
+    start_watcher(worker);
     return keep(worker, line, &signals);
 }

@@ -83,6 +83,18 @@ def test_jobs_and_ranks_end_with_their_run(tool, more, how):
     assert not strays(tool)
 
 
+def test_what_a_rank_forked_ends_when_its_keeper_is_killed(tool):
+    """A launcher does that to the other ranks as soon as one has ended."""
+    kernel = ("--kernel", UNRULY, "--opt=do=hang-with-child")
+    with start(tool, "run", *kernel, "--case=dtype=bf16,sq=26,d=8,ring=2") as judge:
+        while not (child := int(judge.stderr.readline().split()[-1])):
+            pass
+        status = Path(f"/proc/{os.getpgid(child)}/status").read_text()
+        os.kill(int(status.partition("PPid:")[2].split()[0]), signal.SIGKILL)
+        assert judge.wait() == 1
+    assert not strays(tool)
+
+
 def test_runs_can_share_a_cache_that_they_evict_from(tool):
     clean = verdicts(tool(*RUN, "out", "--no-cache", status=1).cases)
     judges = [start(tool, *RUN, f"out{n}", "--cache-size=1") for n in range(4)]
