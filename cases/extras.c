@@ -1,20 +1,20 @@
 #include "cases/extras.h"
 
 #include "cases/random.h"
-#include "cases/slot.h"
+#include "cases/tensors.h"
 
 typedef const ac_fill_point *point;
 
-static ac_random stream(point at, int slot) {
-    return (ac_random){at->seed, (uint32_t)slot << 8};
+static ac_random stream(point at, int tensor) {
+    return (ac_random){at->seed, (uint32_t)tensor << 8};
 }
 
 static double uniform(point at) {
-    return ac_random_uniform(stream(at, at->slot), at->b, at->h, at->s, at->e);
+    return ac_random_uniform(stream(at, at->tensor), at->b, at->h, at->s, at->e);
 }
 
 static double normal(point at) {
-    return ac_random_normal(stream(at, at->slot), at->b, at->h, at->s, at->e);
+    return ac_random_normal(stream(at, at->tensor), at->b, at->h, at->s, at->e);
 }
 
 /* Three keys in four are kept, at random. Of every 16 queries, one keeps only the last key and,
@@ -91,5 +91,5 @@ double ac_extra_value(const ac_case *c, const ac_fill_point *at) {
         [AC_Q_SEGMENTS] = segment, [AC_KV_SEGMENTS] = segment, [AC_Q_DESCALE] = descale,
         [AC_K_DESCALE] = descale,  [AC_V_DESCALE] = descale,
     };
-    return makers[at->slot](c, at);
+    return makers[at->tensor](c, at);
 }

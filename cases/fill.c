@@ -1,28 +1,28 @@
 #include "cases/fill.h"
 
 #include "cases/random.h"
-#include "cases/slot.h"
+#include "cases/tensors.h"
 
 typedef const ac_fill_point *point;
 
 /* A tensor has several independent streams; stream 0 is its plain noise. */
-static ac_random stream(point at, int slot, int number) {
-    return (ac_random){at->seed, (uint32_t)(at->fill << 16 | slot << 8 | number)};
+static ac_random stream(point at, int tensor, int number) {
+    return (ac_random){at->seed, (uint32_t)(at->fill << 16 | tensor << 8 | number)};
 }
 
 /* Each fill sets x, a row of `width` elements. Another such row follows it, for scratch. */
 
 static void normal(point at, double *x) {
-    ac_random_normals(stream(at, at->slot, 0), at->b, at->h, at->s, (int)at->width, x);
+    ac_random_normals(stream(at, at->tensor, 0), at->b, at->h, at->s, (int)at->width, x);
 }
 
 static void uniform(point at, double *x) {
-    ac_random_uniforms(stream(at, at->slot, 0), at->b, at->h, at->s, (int)at->width, x);
+    ac_random_uniforms(stream(at, at->tensor, 0), at->b, at->h, at->s, (int)at->width, x);
 }
 
 /* A row of a table of normal rows that each head has for itself. */
 static void table_row(point at, int64_t row, double *x) {
-    ac_random_normals(stream(at, at->slot, 1), at->b, at->h, row, (int)at->width, x);
+    ac_random_normals(stream(at, at->tensor, 1), at->b, at->h, row, (int)at->width, x);
 }
 
 static void scaled_normal(point at, double mean, double deviation, double *x) {
@@ -40,14 +40,14 @@ static void add_table_row(point at, int64_t row, double factor, double times, do
 
 /* One uniform number for each position, the same for K and V, and the same for Q and dO. */
 static double per_token(point at, int64_t position) {
-    const int side = at->slot == AC_K || at->slot == AC_V ? AC_K : AC_Q;
+    const int side = at->tensor == AC_K || at->tensor == AC_V ? AC_K : AC_Q;
     return ac_random_uniform(stream(at, side, 2), at->b, at->h, position, 0);
 }
 
 /* Channel 0 adds `score` to each score of this key, at the default scale. */
 static void steer(point at, double score, double *x) {
-    if (at->slot == AC_Q || at->slot == AC_K)
-        x[0] = at->slot == AC_Q ? 16 : score * sqrt((double)at->width) / 16;
+    if (at->tensor == AC_Q || at->tensor == AC_K)
+        x[0] = at->tensor == AC_Q ? 16 : score * sqrt((double)at->width) / 16;
 }
 
 static void steered(point at, double score, double *x) {
@@ -58,13 +58,13 @@ static void steered(point at, double score, double *x) {
 static void outliers(point at, double *x) {
     double *chance = x + at->width;
     normal(at, x);
-    ac_random_uniforms(stream(at, at->slot, 1), at->b, at->h, at->s, (int)at->width, chance);
+    ac_random_uniforms(stream(at, at->tensor, 1), at->b, at->h, at->s, (int)at->width, chance);
     for (int64_t e = 0; e < at->width; e++)
         x[e] *= chance[e] < 1.0 / 512 ? 12 : 1;
 }
 
 static void offset(point at, double *x) {
-    scaled_normal(at, at->slot == AC_K ? 2 : at->slot == AC_V ? 4 : 0, 1, x);
+    scaled_normal(at, at->tensor == AC_K ? 2 : at->tensor == AC_V ? 4 : 0, 1, x);
 }
 
 static void negative(point at, double *x) {
@@ -75,7 +75,7 @@ static void negative(point at, double *x) {
 static void overflow(point at, double *x) {
     static const double levels[] = {1.0 / 64, -1, 1, -1.0 / 64};
     steered(at, 11000.0 / 16, x);
-    if (at->slot == AC_Q)
+    if (at->tensor == AC_Q)
         x[0] = 256 * levels[at->s % 4];
 }
 
@@ -90,7 +90,7 @@ static void dominant(point at, double *x) {
 
 /* Every 37th key is the same, and far above the others. */
 static void tied(point at, double *x) {
-    const bool top = at->slot == AC_K && at->s % 37 == 0;
+    const bool top = at->tensor == AC_K && at->s % 37 == 0;
     if (top)
         table_row(at, 0, x);
     else
@@ -104,7 +104,7 @@ static void repeated(point at, double *x) {
 
 /* As activations are: a mean, four directions shared by all tokens, and a little noise. */
 static void lowrank(point at, double *x) {
-    const int side = at->slot == AC_V ? AC_K : at->slot;
+    const int side = at->tensor == AC_V ? AC_K : at->tensor;
     scaled_normal(at, 0, 0.1, x);
     add_table_row(at, 4, 0.5, 1, x);
     for (int rank = 0; rank < 4; rank++)
@@ -115,30 +115,30 @@ static void lowrank(point at, double *x) {
 /* All kept keys weigh the same, and each adds +1 or -1 to one channel of O, whose sums therefore
  * stay within 1. One key more or less stands out at any length. */
 static void probe(point at, double *x) {
-    if (at->slot == AC_Q || at->slot == AC_V)
+    if (at->tensor == AC_Q || at->tensor == AC_V)
         memset(x, 0, (size_t)at->width * sizeof *x);
     else
         normal(at, x);
-    if (at->slot == AC_V)
+    if (at->tensor == AC_V)
         x[at->s % at->width] = at->s / at->width % 2 ? -1 : 1;
 }
 
 /* V and dO change sign halfway, so partial sums are far larger than the total. */
 static void halves(point at, double *x) {
     const double sign = at->s < at->length / 2 ? 1 : -1;
-    if (at->slot == AC_Q || at->slot == AC_K)
+    if (at->tensor == AC_Q || at->tensor == AC_K)
         scaled_normal(at, 0, 0.5, x);
     else
         scaled_normal(at, sign, sign * 0.25, x);
 }
 
 static void smallgrad(point at, double *x) {
-    scaled_normal(at, 0, at->slot == AC_DO ? 0x1p-10 : 1, x);
+    scaled_normal(at, 0, at->tensor == AC_DO ? 0x1p-10 : 1, x);
 }
 
 /* Runs of 96 keys and values that are nearly, but not exactly, equal. */
 static void runs(point at, double *x) {
-    const bool of_keys = at->slot == AC_K || at->slot == AC_V;
+    const bool of_keys = at->tensor == AC_K || at->tensor == AC_V;
     scaled_normal(at, 0, of_keys ? 0x1p-11 : 1, x);
     if (of_keys)
         add_table_row(at, at->s / 96, 1, 1, x);
@@ -146,13 +146,13 @@ static void runs(point at, double *x) {
 
 /* The keys after the first are each under 2^-10 of it, but together they matter. */
 static void longtail(point at, double *x) {
-    scaled_normal(at, at->slot == AC_V && at->s > 0 ? 2 : 0, 1, x);
+    scaled_normal(at, at->tensor == AC_V && at->s > 0 ? 2 : 0, 1, x);
     steer(at, at->s == 0 ? 8.5 : 0, x);
 }
 
 /* The loss is the sum of O, as in most tests, and the first key acts as a sink. */
 static void sumloss(point at, double *x) {
-    scaled_normal(at, at->slot == AC_DO, at->slot != AC_DO, x);
+    scaled_normal(at, at->tensor == AC_DO, at->tensor != AC_DO, x);
     steer(at, at->s == 0 ? 6 : 0, x);
 }
 

@@ -11,7 +11,7 @@ const char *ac_fill_name(int fill);
 typedef struct {
     int fill;
     uint32_t seed;
-    int slot;
+    int tensor;
     int64_t b, h, s, e;
     int64_t width, length; /* of this tensor's last two axes */
 } ac_fill_point;

@@ -8,30 +8,30 @@
 
 enum { ELEMENTS_PER_TASK = 1 << 16, ELEMENTS_PER_PIECE = 1 << 22 };
 
-double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64_t h) {
+double ac_inputs_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t b, int64_t h) {
     const ac_case *c = &inputs->c;
-    if (!c->descale || slot > AC_V)
+    if (!c->descale || tensor > AC_V)
         return 1;
-    const int64_t kv_head = slot == AC_Q ? h / (c->hq / c->hkv) : h;
-    const ac_shape shape = ac_slot_shape(c, AC_Q_DESCALE);
-    return inputs->tensors.at[AC_Q_DESCALE + slot][ac_shape_broadcast_row(shape, b, kv_head, 0)];
+    const int64_t kv_head = tensor == AC_Q ? h / (c->hq / c->hkv) : h;
+    const ac_shape shape = ac_tensor_shape(c, AC_Q_DESCALE);
+    return inputs->tensors.at[AC_Q_DESCALE + tensor][ac_shape_broadcast_row(shape, b, kv_head, 0)];
 }
 
-double ac_inputs_row_descale(const ac_inputs *inputs, ac_slot slot, int64_t row) {
+double ac_inputs_row_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row) {
     if (!inputs->c.descale)
         return 1;
-    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
     const int64_t head = row / shape.n[2];
-    return ac_inputs_descale(inputs, slot, head / shape.n[1], head % shape.n[1]);
+    return ac_inputs_descale(inputs, tensor, head / shape.n[1], head % shape.n[1]);
 }
 
 typedef struct {
     const ac_inputs *inputs;
-    ac_slot slot;
+    ac_tensor_id tensor;
     int64_t first, end, each; /* rows: all of them, and those of a task */
     const int64_t *sampled;   /* if set, the others are zero */
     float *out;
-} fill_job;
+} fill_request;
 
 AC_VECTORISED static void store_row(const double *x, double descale, ac_dtype dtype, int64_t width,
                                     float *out) {
@@ -51,28 +51,29 @@ static void store_extras(const ac_case *c, ac_fill_point *at, ac_dtype dtype, fl
 }
 
 static void fill_rows(void *context, int64_t task) {
-    const fill_job *job = context;
-    const ac_case *c = &job->inputs->c;
-    const ac_shape shape = ac_slot_shape(c, job->slot);
-    const ac_dtype dtype = ac_slot_dtype(c, job->slot);
+    const fill_request *request = context;
+    const ac_case *c = &request->inputs->c;
+    const ac_shape shape = ac_tensor_shape(c, request->tensor);
+    const ac_dtype dtype = ac_tensor_dtype(c, request->tensor);
     ac_fill_point at = {.fill = c->fill,
                         .seed = (uint32_t)c->seed,
-                        .slot = (int)job->slot,
+                        .tensor = (int)request->tensor,
                         .width = shape.n[3],
                         .length = shape.n[2]};
-    g_autofree double *x = job->slot <= AC_DO ? ac_doubles(2 * at.width) : NULL;
-    const int64_t first = job->first + task * job->each, end = MIN(first + job->each, job->end);
+    g_autofree double *x = request->tensor <= AC_DO ? ac_doubles(2 * at.width) : NULL;
+    const int64_t first = request->first + task * request->each,
+                  end = MIN(first + request->each, request->end);
     for (int64_t row = first; row < end; row++) {
         at.b = row / at.length / shape.n[1];
         at.h = row / at.length % shape.n[1];
         at.s = row % at.length;
-        float *out = job->out + (row - job->first) * at.width;
-        if (job->sampled && !ac_rows_hold(job->sampled, c->rows, at.s)) {
+        float *out = request->out + (row - request->first) * at.width;
+        if (request->sampled && !ac_rows_hold(request->sampled, c->rows, at.s)) {
             memset(out, 0, (size_t)at.width * sizeof *out);
         } else if (x) {
             ac_fill_row(&at, x);
-            store_row(x, ac_inputs_descale(job->inputs, job->slot, at.b, at.h), dtype, at.width,
-                      out);
+            store_row(x, ac_inputs_descale(request->inputs, request->tensor, at.b, at.h), dtype,
+                      at.width, out);
         } else {
             store_extras(c, &at, dtype, out);
         }
@@ -80,33 +81,33 @@ static void fill_rows(void *context, int64_t task) {
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the tasks write it */
-void ac_inputs_generate_rows(const ac_inputs *inputs, ac_slot slot, int64_t first, int64_t count,
-                             float *out) {
+void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
+                             int64_t count, float *out) {
     const ac_case *c = &inputs->c;
-    g_autofree int64_t *sampled = c->rows && slot == AC_DO ? ac_rows_of(c) : NULL;
-    const int64_t each = ELEMENTS_PER_TASK / ac_slot_shape(c, slot).n[3] + 1;
+    g_autofree int64_t *sampled = c->rows && tensor == AC_DO ? ac_rows_of(c) : NULL;
+    const int64_t each = ELEMENTS_PER_TASK / ac_tensor_shape(c, tensor).n[3] + 1;
     ac_parallel_for((count + each - 1) / each, fill_rows,
-                    &(fill_job){inputs, slot, first, first + count, each, sampled, out});
+                    &(fill_request){inputs, tensor, first, first + count, each, sampled, out});
 }
 
-void ac_inputs_generate_slot(ac_inputs *inputs, ac_slot slot) {
-    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
-    inputs->tensors.at[slot] = ac_floats(ac_shape_count(shape));
-    ac_inputs_generate_rows(inputs, slot, 0, ac_shape_rows(shape), inputs->tensors.at[slot]);
+void ac_inputs_generate_tensor(ac_inputs *inputs, ac_tensor_id tensor) {
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+    inputs->tensors.at[tensor] = ac_floats(ac_shape_count(shape));
+    ac_inputs_generate_rows(inputs, tensor, 0, ac_shape_rows(shape), inputs->tensors.at[tensor]);
 }
 
 void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c) {
     *inputs = (ac_inputs){.c = *c, .generated = true};
-    for (ac_slot slot = AC_DO + 1; slot < AC_FIRST_OUTPUT; slot++)
-        if (ac_slot_present(c, slot))
-            ac_inputs_generate_slot(inputs, slot);
+    for (ac_tensor_id tensor = AC_DO + 1; tensor < AC_FIRST_OUTPUT; tensor++)
+        if (ac_tensor_present(c, tensor))
+            ac_inputs_generate_tensor(inputs, tensor);
 }
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c) {
     ac_inputs_generate_extras(inputs, c);
-    for (ac_slot slot = AC_Q; slot <= AC_DO; slot++)
-        if (ac_slot_present(c, slot))
-            ac_inputs_generate_slot(inputs, slot);
+    for (ac_tensor_id tensor = AC_Q; tensor <= AC_DO; tensor++)
+        if (ac_tensor_present(c, tensor))
+            ac_inputs_generate_tensor(inputs, tensor);
 }
 
 void ac_inputs_clear(ac_inputs *inputs) {
@@ -114,15 +115,15 @@ void ac_inputs_clear(ac_inputs *inputs) {
 }
 
 /* A tensor that is not there is made a piece at a time. */
-static ac_digest digest_of(const ac_inputs *inputs, ac_slot slot) {
-    const ac_shape shape = ac_slot_shape(&inputs->c, slot);
-    if (inputs->tensors.at[slot])
-        return ac_digest_of(inputs->tensors.at[slot], ac_shape_count(shape) * sizeof(float));
+static ac_digest digest_of(const ac_inputs *inputs, ac_tensor_id tensor) {
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+    if (inputs->tensors.at[tensor])
+        return ac_digest_of(inputs->tensors.at[tensor], ac_shape_count(shape) * sizeof(float));
     const int64_t rows = ac_shape_rows(shape), each = ELEMENTS_PER_PIECE / shape.n[3];
     g_autofree float *piece = ac_floats(MIN(each, rows) * shape.n[3]);
     ac_digester *digester = ac_digester_new();
     for (int64_t row = 0; row < rows; row += each) {
-        ac_inputs_generate_rows(inputs, slot, row, MIN(each, rows - row), piece);
+        ac_inputs_generate_rows(inputs, tensor, row, MIN(each, rows - row), piece);
         ac_digester_add(digester, piece,
                         (size_t)(MIN(each, rows - row) * shape.n[3]) * sizeof *piece);
     }
@@ -131,11 +132,11 @@ static ac_digest digest_of(const ac_inputs *inputs, ac_slot slot) {
 
 ac_digest ac_inputs_digest(const ac_inputs *inputs) {
     g_autoptr(GString) parts = g_string_new(NULL);
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++) {
-        if (!ac_slot_present(&inputs->c, slot))
+    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+        if (!ac_tensor_present(&inputs->c, tensor))
             continue;
-        const ac_digest part = digest_of(inputs, slot);
-        g_string_append_printf(parts, "%s=%s;", ac_slot_name(slot), part.hex);
+        const ac_digest part = digest_of(inputs, tensor);
+        g_string_append_printf(parts, "%s=%s;", ac_tensor_name(tensor), part.hex);
     }
     return ac_digest_of(parts->str, parts->len);
 }

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/digest.h"
-#include "cases/slot.h"
+#include "cases/tensors.h"
 
 typedef struct {
     ac_case c;
@@ -16,12 +16,12 @@ typedef struct {
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c);
 
 /* Makes one tensor, after any that it depends on: Q, K and V on their descales. */
-void ac_inputs_generate_slot(ac_inputs *inputs, ac_slot slot);
+void ac_inputs_generate_tensor(ac_inputs *inputs, ac_tensor_id tensor);
 
 /* For a case that is too large to hold: all but Q, K, V and dO; and then any rows of those. */
 void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c);
-void ac_inputs_generate_rows(const ac_inputs *inputs, ac_slot slot, int64_t first, int64_t count,
-                             float *out);
+void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
+                             int64_t count, float *out);
 
 void ac_inputs_clear(ac_inputs *inputs);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
@@ -30,6 +30,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
 ac_digest ac_inputs_digest(const ac_inputs *inputs);
 
 /* What turns a stored element of this head of Q, K or V into its real value; otherwise 1. */
-double ac_inputs_descale(const ac_inputs *inputs, ac_slot slot, int64_t b, int64_t h);
+double ac_inputs_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t b, int64_t h);
 /* The same, for a row of the whole tensor. */
-double ac_inputs_row_descale(const ac_inputs *inputs, ac_slot slot, int64_t row);
+double ac_inputs_row_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row);

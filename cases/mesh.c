@@ -47,9 +47,9 @@ int64_t ac_mesh_kv_heads(const ac_case *c) {
     return each / served;
 }
 
-int ac_mesh_owner(const ac_case *c, ac_slot slot, size_t element, ac_shape *local) {
-    const ac_tokens side = ac_slot_tokens(slot);
-    const ac_shape shape = ac_slot_shape(c, slot), at = ac_shape_index(shape, element);
+int ac_mesh_owner(const ac_case *c, ac_tensor_id tensor, size_t element, ac_shape *local) {
+    const ac_tokens side = ac_tensor_tokens(tensor);
+    const ac_shape shape = ac_tensor_shape(c, tensor), at = ac_shape_index(shape, element);
     const bool shared = (c->kv == AC_KV_REPLICATED && ac_mesh_context(c) > 1) || c->hkv % c->tp;
     if (!side || (side == AC_KEY_TOKENS && shared))
         return -1;

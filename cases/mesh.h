@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "cases/slot.h"
+#include "cases/tensors.h"
 
 enum { AC_MAX_RANKS = 1024 };
 
@@ -36,4 +36,4 @@ int64_t ac_mesh_kv_heads(const ac_case *c);
 
 /* The rank that writes an element of an output, and its index there; or -1 if it is a sum over
  * several ranks. */
-int ac_mesh_owner(const ac_case *c, ac_slot slot, size_t element, ac_shape *local);
+int ac_mesh_owner(const ac_case *c, ac_tensor_id tensor, size_t element, ac_shape *local);

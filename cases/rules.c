@@ -108,13 +108,13 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         return ac_fail(error, AC_EXIT_USAGE, "%s", broken_rule(c));
     if (!check_mesh(c, error))
         return false;
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        const ac_shape shape = ac_slot_shape(c, slot);
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        const ac_shape shape = ac_tensor_shape(c, tensor);
         const int64_t *n = shape.n;
         const double elements = (double)n[0] * (double)n[1] * (double)n[2] * (double)n[3];
-        if (ac_slot_present(c, slot) && elements > MAX_ELEMENTS)
+        if (ac_tensor_present(c, tensor) && elements > MAX_ELEMENTS)
             return ac_fail(error, AC_EXIT_USAGE, "%s would have %.3g elements; the limit is 2^36",
-                           ac_slot_name(slot), elements);
+                           ac_tensor_name(tensor), elements);
     }
     return true;
 }

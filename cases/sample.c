@@ -11,34 +11,36 @@ ac_case ac_sample_case(const ac_case *whole) {
     return c;
 }
 
-int64_t ac_sample_row(const ac_sample *sample, ac_slot slot, int64_t row) {
+int64_t ac_sample_row(const ac_sample *sample, ac_tensor_id tensor, int64_t row) {
     const ac_case *whole = sample->inputs.whole;
-    const ac_shape own = ac_slot_shape(&sample->inputs.c, slot), all = ac_slot_shape(whole, slot);
+    const ac_shape own = ac_tensor_shape(&sample->inputs.c, tensor),
+                   all = ac_tensor_shape(whole, tensor);
     const int64_t s = row % own.n[2], h = row / own.n[2] % own.n[1], b = row / own.n[2] / own.n[1];
     const int64_t head = all.n[1] > 1 ? sample->kv_head * own.n[1] + h : 0;
-    const bool sampled = ac_slot_rows(whole, slot) == AC_QUERY_TOKENS;
+    const bool sampled = ac_tensor_rows(whole, tensor) == AC_QUERY_TOKENS;
     return (b * all.n[1] + head) * all.n[2] + (sampled ? sample->rows[s] : s);
 }
 
-static float *part_of(const ac_sample *sample, ac_slot slot, const float *x,
+static float *part_of(const ac_sample *sample, ac_tensor_id tensor, const float *x,
                       const ac_inputs *whole) {
-    const ac_shape own = ac_slot_shape(&sample->inputs.c, slot);
+    const ac_shape own = ac_tensor_shape(&sample->inputs.c, tensor);
     const int64_t width = own.n[3];
     /* How many rows lie together in both. */
-    const int64_t run = ac_slot_rows(sample->inputs.whole, slot) == AC_QUERY_TOKENS ? 1 : own.n[2];
+    const int64_t run =
+        ac_tensor_rows(sample->inputs.whole, tensor) == AC_QUERY_TOKENS ? 1 : own.n[2];
     float *part = ac_floats(ac_shape_count(own));
     for (int64_t row = 0; row < ac_shape_rows(own); row += run) {
-        const int64_t from = ac_sample_row(sample, slot, row);
+        const int64_t from = ac_sample_row(sample, tensor, row);
         if (x)
             memcpy(part + row * width, x + from * width, (size_t)(run * width) * sizeof *x);
         else
-            ac_inputs_generate_rows(whole, slot, from, run, part + row * width);
+            ac_inputs_generate_rows(whole, tensor, from, run, part + row * width);
     }
     return part;
 }
 
-float *ac_sample_take(const ac_sample *sample, ac_slot slot, const float *whole) {
-    return part_of(sample, slot, whole, NULL);
+float *ac_sample_take(const ac_sample *sample, ac_tensor_id tensor, const float *whole) {
+    return part_of(sample, tensor, whole, NULL);
 }
 
 void ac_sample_init(ac_sample *sample, const ac_inputs *whole, int64_t kv_head) {
@@ -53,9 +55,10 @@ void ac_sample_init(ac_sample *sample, const ac_inputs *whole, int64_t kv_head) 
             live++;
         lengths->of[b] = live;
     }
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++)
-        if (ac_slot_present(&whole->c, slot))
-            sample->inputs.tensors.at[slot] = part_of(sample, slot, whole->tensors.at[slot], whole);
+    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+        if (ac_tensor_present(&whole->c, tensor))
+            sample->inputs.tensors.at[tensor] =
+                part_of(sample, tensor, whole->tensors.at[tensor], whole);
 }
 
 void ac_sample_clear(ac_sample *sample) {

@@ -19,7 +19,7 @@ void ac_sample_clear(ac_sample *sample);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_sample, ac_sample_clear)
 
 /* The row of the whole case's tensor that a row of the sample's is. */
-int64_t ac_sample_row(const ac_sample *sample, ac_slot slot, int64_t row);
+int64_t ac_sample_row(const ac_sample *sample, ac_tensor_id tensor, int64_t row);
 
 /* The sample's part of one of the whole case's tensors, in a new array. */
-float *ac_sample_take(const ac_sample *sample, ac_slot slot, const float *whole);
+float *ac_sample_take(const ac_sample *sample, ac_tensor_id tensor, const float *whole);

@@ -10,36 +10,36 @@
 
 typedef struct {
     ac_h5 file;
-    const char *group[AC_SLOT_COUNT]; /* NULL for a tensor that the file lacks */
-    ac_h5_info info[AC_SLOT_COUNT];
+    const char *group[AC_TENSOR_COUNT]; /* NULL for a tensor that the file lacks */
+    ac_h5_info info[AC_TENSOR_COUNT];
     bool open_biasdtype; /* the values decide it */
 } reader;
 
-static bool belongs(ac_slot slot, bool outputs) {
-    return slot == AC_KEEP || (slot >= AC_FIRST_OUTPUT) == outputs;
+static bool belongs(ac_tensor_id tensor, bool outputs) {
+    return tensor == AC_KEEP || (tensor >= AC_FIRST_OUTPUT) == outputs;
 }
 
 /* A dataset that is not understood is refused: ignoring a mask, or a misspelt gradient, would give
  * a wrong verdict. */
 static bool survey(reader *r, GStrv names, bool outputs, GError **error) {
-    const char *group = outputs ? "/outputs" : "/inputs", *known[AC_SLOT_COUNT + 1] = {0};
-    ac_slot slots[AC_SLOT_COUNT];
+    const char *group = outputs ? "/outputs" : "/inputs", *known[AC_TENSOR_COUNT + 1] = {0};
+    ac_tensor_id tensors[AC_TENSOR_COUNT];
     int count = 0;
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        if (belongs(slot, outputs)) {
-            slots[count] = slot;
-            known[count++] = ac_slot_name(slot);
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (belongs(tensor, outputs)) {
+            tensors[count] = tensor;
+            known[count++] = ac_tensor_name(tensor);
         }
     }
     for (char **name = names; name && *name; name++) {
         int index = 0;
         if (!ac_parse_choice(*name, known, &index, error))
             return ac_fail_in(error, "unknown dataset in %s", group);
-        const ac_dataset_path path = ac_layout_path(group, slots[index]);
+        const ac_dataset_path path = ac_layout_path(group, tensors[index]);
         if (strcmp(*name, known[index]) != 0)
             return ac_fail(error, AC_EXIT_USAGE, "%s/%s must be spelt %s", group, *name, path.text);
-        r->group[slots[index]] = group;
-        if (!ac_h5_describe(r->file, path.text, &r->info[slots[index]], error))
+        r->group[tensors[index]] = group;
+        if (!ac_h5_describe(r->file, path.text, &r->info[tensors[index]], error))
             return false;
     }
     return true;
@@ -53,17 +53,18 @@ static char *shape_text(ac_shape shape, int rank) {
 }
 
 /* `c` may be NULL while the case is not known. */
-static bool wrong_shape(const reader *r, ac_slot slot, const ac_case *c, GError **error) {
-    g_autofree char *found = shape_text(r->info[slot].shape, r->info[slot].rank);
-    g_autofree char *sizes = c ? shape_text(ac_slot_file_shape(c, slot), ac_slot_rank(slot)) : NULL;
-    const int64_t *n = r->info[slot].shape.n;
+static bool wrong_shape(const reader *r, ac_tensor_id tensor, const ac_case *c, GError **error) {
+    g_autofree char *found = shape_text(r->info[tensor].shape, r->info[tensor].rank);
+    g_autofree char *sizes =
+        c ? shape_text(ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor)) : NULL;
+    const int64_t *n = r->info[tensor].shape.n;
     const bool swapped =
-        c && ac_slot_tokens(slot) && n[1] != n[2] && n[1] == ac_slot_shape(c, slot).n[2];
+        c && ac_tensor_tokens(tensor) && n[1] != n[2] && n[1] == ac_tensor_shape(c, tensor).n[2];
     g_autoptr(GString) axes = g_string_new(NULL);
-    for (int axis = 0; axis < ac_slot_rank(slot); axis++)
-        g_string_append_printf(axes, "%s%s", axis ? ", " : "", ac_slot_axis(slot, axis));
-    return ac_fail(error, AC_EXIT_USAGE, "%s/%s is %s, but must be [%s]%s%s%s", r->group[slot],
-                   ac_slot_name(slot), found, axes->str, c ? " = " : "", c ? sizes : "",
+    for (int axis = 0; axis < ac_tensor_rank(tensor); axis++)
+        g_string_append_printf(axes, "%s%s", axis ? ", " : "", ac_tensor_axis(tensor, axis));
+    return ac_fail(error, AC_EXIT_USAGE, "%s/%s is %s, but must be [%s]%s%s%s", r->group[tensor],
+                   ac_tensor_name(tensor), found, axes->str, c ? " = " : "", c ? sizes : "",
                    swapped ? ". Heads come before tokens: transpose a [batch, "
                              "sequence, head, dim] tensor before saving it"
                            : "");
@@ -71,16 +72,16 @@ static bool wrong_shape(const reader *r, ac_slot slot, const ac_case *c, GError 
 
 /* Gives the case the sizes that its id leaves out. */
 static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
-    for (ac_slot slot = AC_Q; slot <= AC_V; slot++) {
-        if (!r->group[slot])
-            return ac_fail(error, AC_EXIT_USAGE, "/inputs has no %s", ac_slot_name(slot));
-        if (r->info[slot].rank != 4)
-            return wrong_shape(r, slot, NULL, error);
+    for (ac_tensor_id tensor = AC_Q; tensor <= AC_V; tensor++) {
+        if (!r->group[tensor])
+            return ac_fail(error, AC_EXIT_USAGE, "/inputs has no %s", ac_tensor_name(tensor));
+        if (r->info[tensor].rank != 4)
+            return wrong_shape(r, tensor, NULL, error);
         for (int axis = 0; axis < 4; axis++) {
-            g_autofree char *size = g_strdup_printf("%" PRId64, r->info[slot].shape.n[axis]);
-            const char *key = ac_slot_axis(slot, axis);
+            g_autofree char *size = g_strdup_printf("%" PRId64, r->info[tensor].shape.n[axis]);
+            const char *key = ac_tensor_axis(tensor, axis);
             if (!ac_keys_has(keys, key) && !ac_keys_set(keys, key, size, error))
-                return ac_fail_in(error, "/inputs/%s", ac_slot_name(slot));
+                return ac_fail_in(error, "/inputs/%s", ac_tensor_name(tensor));
         }
     }
     return true;
@@ -92,11 +93,11 @@ static void imply(ac_keys *keys, const char *name, const char *value) {
 }
 
 /* Whether the file has no such tensor, or one whose values the dtype holds. */
-static bool fits(const reader *r, ac_slot slot, ac_dtype dtype) {
-    if (!r->group[slot])
+static bool fits(const reader *r, ac_tensor_id tensor, ac_dtype dtype) {
+    if (!r->group[tensor])
         return true;
-    const size_t count = ac_shape_count(r->info[slot].shape);
-    const ac_dataset_path path = ac_layout_path(r->group[slot], slot);
+    const size_t count = ac_shape_count(r->info[tensor].shape);
+    const ac_dataset_path path = ac_layout_path(r->group[tensor], tensor);
     g_autofree double *x = ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, count, NULL);
     for (size_t at = 0; x && at < count; at++)
         if (isfinite(x[at]) && ac_dtype_round(dtype, x[at]) != x[at])
@@ -106,12 +107,12 @@ static bool fits(const reader *r, ac_slot slot, ac_dtype dtype) {
 
 /* A tensor in the file brings its feature into the case. */
 static void keys_from_extras(const reader *r, ac_keys *keys) {
-    for (ac_slot slot = AC_MASK; slot <= AC_PREBIAS; slot++) {
+    for (ac_tensor_id tensor = AC_MASK; tensor <= AC_PREBIAS; tensor++) {
         char word[] = "bhqk";
         for (int axis = 0; axis < 4; axis++)
-            word[axis] = r->info[slot].shape.n[axis] == 1 ? '1' : word[axis];
-        if (r->group[slot])
-            imply(keys, ac_slot_name(slot), word);
+            word[axis] = r->info[tensor].shape.n[axis] == 1 ? '1' : word[axis];
+        if (r->group[tensor])
+            imply(keys, ac_tensor_name(tensor), word);
     }
     if (r->group[AC_SLOPES])
         imply(keys, "alibi", "1");
@@ -135,8 +136,8 @@ static void settle_biasdtype(const reader *r, ac_case *c) {
 static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outputs,
                         GError **error) {
     bool gradients = false;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        gradients |= r->group[slot] && ac_slot_pass(slot) == AC_BACKWARD;
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        gradients |= r->group[tensor] && ac_tensor_pass(tensor) == AC_BACKWARD;
     if (outputs && gradients && !c->grad)
         return ac_fail(error, AC_EXIT_USAGE, "/outputs has gradients, but the case says grad=0");
     if (own_inputs && !r->group[AC_DO]) {
@@ -147,26 +148,26 @@ static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outpu
     return true;
 }
 
-static bool check_dataset(const reader *r, const ac_case *c, ac_slot slot, GError **error) {
-    const char *name = ac_slot_name(slot);
-    if (!ac_slot_present(c, slot))
-        return slot == AC_DO ||
+static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor, GError **error) {
+    const char *name = ac_tensor_name(tensor);
+    if (!ac_tensor_present(c, tensor))
+        return tensor == AC_DO ||
                ac_fail(error, AC_EXIT_USAGE, "it has %s/%s, but the case has no %s%s",
-                       r->group[slot], name, name,
-                       slot == AC_KEEP ? "; add dropout=RATE to it" : "");
-    const ac_h5_info *info = &r->info[slot];
-    const ac_shape shape = ac_slot_file_shape(c, slot);
+                       r->group[tensor], name, name,
+                       tensor == AC_KEEP ? "; add dropout=RATE to it" : "");
+    const ac_h5_info *info = &r->info[tensor];
+    const ac_shape shape = ac_tensor_file_shape(c, tensor);
     const bool scalar = ac_shape_count(shape) == 1;
-    if ((info->rank < ac_slot_rank(slot) && !scalar) ||
+    if ((info->rank < ac_tensor_rank(tensor) && !scalar) ||
         memcmp(&info->shape, &shape, sizeof shape) != 0)
-        return wrong_shape(r, slot, c, error);
-    const ac_format *format = ac_dtype_format(ac_slot_dtype(c, slot));
+        return wrong_shape(r, tensor, c, error);
+    const ac_format *format = ac_dtype_format(ac_tensor_dtype(c, tensor));
     if (format->exponent_bits && !info->exponent_bits)
         return ac_fail(error, AC_EXIT_USAGE,
                        "%s/%s does not hold floats; convert it to float32 before saving it",
-                       r->group[slot], name);
-    if (slot >= AC_FIRST_OUTPUT && (info->exponent_bits < format->exponent_bits ||
-                                    info->fraction_bits < format->fraction_bits))
+                       r->group[tensor], name);
+    if (tensor >= AC_FIRST_OUTPUT && (info->exponent_bits < format->exponent_bits ||
+                                      info->fraction_bits < format->fraction_bits))
         return ac_fail(error, AC_EXIT_USAGE,
                        "/outputs/%s is stored in a type that cannot hold %s; save it as float32",
                        name, format->name);
@@ -174,27 +175,27 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_slot slot, GErro
 }
 
 /* NULL if the value is fine. */
-static const char *complaint(ac_slot slot, double x, double rounded) {
+static const char *complaint(ac_tensor_id tensor, double x, double rounded) {
     if (!isfinite(x))
-        return slot >= AC_FIRST_OUTPUT || (slot == AC_BIAS && x == -INFINITY)
+        return tensor >= AC_FIRST_OUTPUT || (tensor == AC_BIAS && x == -INFINITY)
                    ? NULL
                    : "inputs must be finite, except for -inf in bias and anything in padding";
     /* These are fp32, and are often worked out in float64. */
     if (rounded == x ||
-        (isfinite(rounded) && (slot == AC_LSE || slot == AC_SLOPES || slot == AC_DSINK)))
+        (isfinite(rounded) && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK)))
         return NULL;
-    if (slot == AC_MASK || slot == AC_KEEP)
+    if (tensor == AC_MASK || tensor == AC_KEEP)
         return "it must be true or false. Save an additive mask as bias";
-    if (slot == AC_Q_SEGMENTS || slot == AC_KV_SEGMENTS)
+    if (tensor == AC_Q_SEGMENTS || tensor == AC_KV_SEGMENTS)
         return "number the segments with integers of up to 2^24";
-    return slot == AC_O ? "save it as the kernel rounded it, or check the case's dtype and odtype"
-                        : "save it as the kernel had it, or correct the case's dtype";
+    return tensor == AC_O ? "save it as the kernel rounded it, or check the case's dtype and odtype"
+                          : "save it as the kernel had it, or correct the case's dtype";
 }
 
-static float *read_tensor(const reader *r, const ac_case *c, ac_slot slot, GError **error) {
-    const ac_dataset_path path = ac_layout_path(r->group[slot], slot);
-    const ac_shape shape = ac_slot_shape(c, slot);
-    const ac_dtype dtype = ac_slot_dtype(c, slot);
+static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor, GError **error) {
+    const ac_dataset_path path = ac_layout_path(r->group[tensor], tensor);
+    const ac_shape shape = ac_tensor_shape(c, tensor);
+    const ac_dtype dtype = ac_tensor_dtype(c, tensor);
     g_autofree double *wide =
         ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, ac_shape_count(shape), error);
     if (!wide)
@@ -202,15 +203,16 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_slot slot, GErro
     g_autofree float *values = g_new0(float, ac_shape_count(shape));
     for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
         const int64_t first = head * shape.n[2] * shape.n[3];
-        const int64_t end = first + ac_slot_length(c, slot, head / shape.n[1]) * shape.n[3];
+        const int64_t end = first + ac_tensor_length(c, tensor, head / shape.n[1]) * shape.n[3];
         for (int64_t at = first; at < end; at++) {
             const double rounded = ac_dtype_round(dtype, wide[at]);
             values[at] = (float)rounded;
-            const char *advice = complaint(slot, wide[at], rounded);
+            const char *advice = complaint(tensor, wide[at], rounded);
             if (!advice)
                 continue;
-            g_autofree char *where = shape_text(
-                ac_shape_index(ac_slot_file_shape(c, slot), (size_t)at), ac_slot_rank(slot));
+            g_autofree char *where =
+                shape_text(ac_shape_index(ac_tensor_file_shape(c, tensor), (size_t)at),
+                           ac_tensor_rank(tensor));
             ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s", path.text,
                     where, wide[at], ac_dtype_format(dtype)->name, advice);
             return NULL;
@@ -259,13 +261,14 @@ static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **err
 }
 
 static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **error) {
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        if (r->group[slot] && !check_dataset(r, &inputs->c, slot, error))
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (r->group[tensor] && !check_dataset(r, &inputs->c, tensor, error))
             return false;
         /* ALiBi has standard slopes. Any other input would be a guess. */
-        if (!r->group[slot] && !inputs->generated && slot < AC_FIRST_OUTPUT && slot != AC_SLOPES &&
-            ac_slot_present(&inputs->c, slot))
-            return ac_fail(error, AC_EXIT_USAGE, "the case needs /inputs/%s", ac_slot_name(slot));
+        if (!r->group[tensor] && !inputs->generated && tensor < AC_FIRST_OUTPUT &&
+            tensor != AC_SLOPES && ac_tensor_present(&inputs->c, tensor))
+            return ac_fail(error, AC_EXIT_USAGE, "the case needs /inputs/%s",
+                           ac_tensor_name(tensor));
     }
     return true;
 }
@@ -286,7 +289,7 @@ static bool check_sampled_do(const ac_inputs *inputs, GError **error) {
 static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
-        !ac_memory_fits(1.5 * ac_slots_bytes(&inputs->c, AC_Q, AC_SLOT_COUNT) +
+        !ac_memory_fits(1.5 * ac_tensors_bytes(&inputs->c, AC_Q, AC_TENSOR_COUNT) +
                             ac_golden_bytes(&inputs->c),
                         1, error))
         return false;
@@ -297,12 +300,13 @@ static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **err
     if (inputs->generated)
         ac_inputs_generate(inputs, &c);
     else if (c.alibi && !r->group[AC_SLOPES])
-        ac_inputs_generate_slot(inputs, AC_SLOPES);
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        if (!r->group[slot] || !ac_slot_present(&c, slot))
+        ac_inputs_generate_tensor(inputs, AC_SLOPES);
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!r->group[tensor] || !ac_tensor_present(&c, tensor))
             continue;
-        ac_tensors *into = strcmp(r->group[slot], "/inputs") ? &capture->outputs : &inputs->tensors;
-        if (!(into->at[slot] = read_tensor(r, &c, slot, error)))
+        ac_tensors *into =
+            strcmp(r->group[tensor], "/inputs") ? &capture->outputs : &inputs->tensors;
+        if (!(into->at[tensor] = read_tensor(r, &c, tensor, error)))
             return false;
     }
     return inputs->generated || check_sampled_do(inputs, error);

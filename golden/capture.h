@@ -3,7 +3,7 @@
 
 #include "cases/inputs.h"
 #include "golden/h5.h"
-#include "reference/accuracy.h"
+#include "reference/budget/accuracy.h"
 
 typedef struct {
     ac_inputs inputs;

@@ -4,7 +4,7 @@
 #include "cases/sample.h"
 #include "golden/layout.h"
 #include "golden/sampled.h"
-#include "reference/multiprecision.h"
+#include "reference/exact/multiprecision.h"
 #include "source_digest.h"
 
 const char *const ac_maker_names[] = {"float64", "mpfr", NULL};
@@ -34,9 +34,9 @@ void ac_golden_clear(ac_golden *golden) {
 double ac_golden_bytes(const ac_case *c) {
     /* The cache makes two copies of a golden as it reads one. */
     if (!c->rows)
-        return ac_truth_bytes(c) + 6 * ac_slots_bytes(c, AC_FIRST_OUTPUT, AC_SLOT_COUNT);
+        return ac_truth_bytes(c) + 6 * ac_tensors_bytes(c, AC_FIRST_OUTPUT, AC_TENSOR_COUNT);
     const ac_case sample = ac_sample_case(c);
-    return ac_truth_bytes(&sample) + ac_slots_bytes(&sample, AC_Q, AC_SLOT_COUNT);
+    return ac_truth_bytes(&sample) + ac_tensors_bytes(&sample, AC_Q, AC_TENSOR_COUNT);
 }
 
 static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs *inputs) {
@@ -50,16 +50,17 @@ static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs
         ac_layout_put_tensors(w, "/inputs", c, &inputs->tensors);
     if (c->rows)
         ac_sampled_golden_put_index(w, golden);
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!truth->value[slot])
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!truth->value[tensor])
             continue;
-        const ac_dataset_path value = ac_layout_path("/expected", slot);
-        const ac_dataset_path sigma = ac_layout_path("/budget", slot);
-        const ac_shape shape = ac_slot_file_shape(&golden->held, slot);
-        ac_h5_put_doubles(w, value.text, shape, ac_slot_rank(slot), truth->value[slot]);
-        ac_h5_put_floats(w, sigma.text, shape, ac_slot_rank(slot), AC_FP32, truth->sigma[slot]);
-        ac_h5_set_real(w, sigma.text, "gain_slack", truth->slack[slot]);
-        ac_h5_set_real(w, sigma.text, "live_rows", truth->live_rows[slot]);
+        const ac_dataset_path value = ac_layout_path("/expected", tensor);
+        const ac_dataset_path sigma = ac_layout_path("/budget", tensor);
+        const ac_shape shape = ac_tensor_file_shape(&golden->held, tensor);
+        ac_h5_put_doubles(w, value.text, shape, ac_tensor_rank(tensor), truth->value[tensor]);
+        ac_h5_put_floats(w, sigma.text, shape, ac_tensor_rank(tensor), AC_FP32,
+                         truth->sigma[tensor]);
+        ac_h5_set_real(w, sigma.text, "gain_slack", truth->slack[tensor]);
+        ac_h5_set_real(w, sigma.text, "live_rows", truth->live_rows[tensor]);
     }
     ac_layout_put_accuracy(w, "/budget", &golden->accuracy);
     if (golden->maker == AC_BY_FLOAT64) {
@@ -92,17 +93,17 @@ static bool get_real(ac_h5 file, const char *path, const char *name, double *x, 
            ac_fail(error, AC_EXIT_USAGE, "%s has no attribute %s", path, name);
 }
 
-static bool read_output(ac_truth *truth, const ac_case *c, ac_h5 file, ac_slot slot,
+static bool read_output(ac_truth *truth, const ac_case *c, ac_h5 file, ac_tensor_id tensor,
                         GError **error) {
-    const ac_dataset_path value = ac_layout_path("/expected", slot);
-    const ac_dataset_path sigma = ac_layout_path("/budget", slot);
-    const size_t count = ac_slot_count(c, slot);
-    truth->value[slot] = ac_h5_read(file, value.text, H5T_NATIVE_DOUBLE, count, error);
-    if (truth->value[slot])
-        truth->sigma[slot] = ac_h5_read(file, sigma.text, H5T_NATIVE_FLOAT, count, error);
-    return truth->sigma[slot] &&
-           get_real(file, sigma.text, "gain_slack", &truth->slack[slot], error) &&
-           get_real(file, sigma.text, "live_rows", &truth->live_rows[slot], error);
+    const ac_dataset_path value = ac_layout_path("/expected", tensor);
+    const ac_dataset_path sigma = ac_layout_path("/budget", tensor);
+    const size_t count = ac_tensor_elements(c, tensor);
+    truth->value[tensor] = ac_h5_read(file, value.text, H5T_NATIVE_DOUBLE, count, error);
+    if (truth->value[tensor])
+        truth->sigma[tensor] = ac_h5_read(file, sigma.text, H5T_NATIVE_FLOAT, count, error);
+    return truth->sigma[tensor] &&
+           get_real(file, sigma.text, "gain_slack", &truth->slack[tensor], error) &&
+           get_real(file, sigma.text, "live_rows", &truth->live_rows[tensor], error);
 }
 
 static bool read_origin(ac_golden *golden, ac_h5 file, GError **error) {
@@ -133,9 +134,9 @@ bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error) {
         !ac_layout_get_accuracy(file, "/budget", &golden->accuracy, error))
         return false;
     golden->held = golden->c;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        if (ac_slot_present(&golden->c, slot) &&
-            !read_output(&golden->truth, &golden->c, file, slot, error))
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (ac_tensor_present(&golden->c, tensor) &&
+            !read_output(&golden->truth, &golden->c, file, tensor, error))
             return false;
     return true;
 }

@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 
-ac_dataset_path ac_layout_path(const char *group, ac_slot slot) {
+ac_dataset_path ac_layout_path(const char *group, ac_tensor_id tensor) {
     ac_dataset_path path;
-    g_snprintf(path.text, sizeof path.text, "%s/%s", group, ac_slot_name(slot));
+    g_snprintf(path.text, sizeof path.text, "%s/%s", group, ac_tensor_name(tensor));
     return path;
 }
 
@@ -16,11 +16,11 @@ void ac_layout_put_case(ac_h5_writer *w, const ac_case *c) {
 
 void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
                            const ac_tensors *tensors) {
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        const ac_dataset_path path = ac_layout_path(group, slot);
-        if (tensors->at[slot])
-            ac_h5_put_floats(w, path.text, ac_slot_file_shape(c, slot), ac_slot_rank(slot),
-                             ac_slot_dtype(c, slot), tensors->at[slot]);
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        const ac_dataset_path path = ac_layout_path(group, tensor);
+        if (tensors->at[tensor])
+            ac_h5_put_floats(w, path.text, ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor),
+                             ac_tensor_dtype(c, tensor), tensors->at[tensor]);
     }
 }
 

@@ -1,9 +1,9 @@
 /* What goldens and captures have in common. docs/files.md describes the layout. */
 #pragma once
 
-#include "cases/slot.h"
+#include "cases/tensors.h"
 #include "golden/h5.h"
-#include "reference/accuracy.h"
+#include "reference/budget/accuracy.h"
 
 enum { AC_FORMAT_VERSION = 1 };
 
@@ -11,7 +11,7 @@ typedef struct {
     char text[48];
 } ac_dataset_path;
 
-ac_dataset_path ac_layout_path(const char *group, ac_slot slot);
+ac_dataset_path ac_layout_path(const char *group, ac_tensor_id tensor);
 
 /* With the format version. */
 void ac_layout_put_case(ac_h5_writer *w, const ac_case *c);

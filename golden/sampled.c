@@ -2,7 +2,7 @@
 
 #include "cases/rows.h"
 #include "cases/sample.h"
-#include "reference/float64.h"
+#include "reference/exact/float64.h"
 
 enum { MOST_HEADS = 4, MOST_BLOCKS = 32 };
 
@@ -38,22 +38,22 @@ static ac_case stored_shape(const ac_case *c, const ac_key_blocks *keys) {
 static void insert(ac_golden *golden, const ac_truth *part, int64_t n) {
     ac_truth *all = &golden->truth;
     const ac_case *held = &golden->held;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!part->value[slot])
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!part->value[tensor])
             continue;
-        const size_t count = ac_slot_count(held, slot), heads = (size_t)held->hkv;
-        const size_t sequences = (size_t)ac_slot_shape(held, slot).n[0];
+        const size_t count = ac_tensor_elements(held, tensor), heads = (size_t)held->hkv;
+        const size_t sequences = (size_t)ac_tensor_shape(held, tensor).n[0];
         const size_t each = count / sequences / heads;
         if (!n) {
-            all->value[slot] = ac_doubles(count);
-            all->sigma[slot] = ac_floats(count);
+            all->value[tensor] = ac_doubles(count);
+            all->sigma[tensor] = ac_floats(count);
         }
         for (size_t b = 0, at = (size_t)n * each; b < sequences; b++, at += heads * each) {
-            memcpy(all->value[slot] + at, part->value[slot] + b * each, each * sizeof(double));
-            memcpy(all->sigma[slot] + at, part->sigma[slot] + b * each, each * sizeof(float));
+            memcpy(all->value[tensor] + at, part->value[tensor] + b * each, each * sizeof(double));
+            memcpy(all->sigma[tensor] + at, part->sigma[tensor] + b * each, each * sizeof(float));
         }
-        all->slack[slot] = MAX(all->slack[slot], part->slack[slot]);
-        all->live_rows[slot] += part->live_rows[slot];
+        all->slack[tensor] = MAX(all->slack[tensor], part->slack[tensor]);
+        all->live_rows[tensor] += part->live_rows[tensor];
     }
 }
 
@@ -82,8 +82,8 @@ double ac_sampled_golden_bytes(const ac_case *c) {
     const ac_key_blocks keys = choose_blocks(c, numbers);
     const ac_case held = stored_shape(c, &keys);
     ac_case sample = ac_sample_case(c);
-    const double inputs = ac_slots_bytes(&sample, AC_Q, AC_FIRST_OUTPUT) +
-                          ac_slots_bytes(c, AC_DO + 1, AC_FIRST_OUTPUT);
+    const double inputs = ac_tensors_bytes(&sample, AC_Q, AC_FIRST_OUTPUT) +
+                          ac_tensors_bytes(c, AC_DO + 1, AC_FIRST_OUTPUT);
     sample.grad = 0;
     return inputs + ac_truth_bytes(&sample) + 2 * ac_truth_bytes(&held);
 }

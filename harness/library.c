@@ -2,7 +2,7 @@
 #include "attncheck/attncheck.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "harness/recording.h"
+#include "harness/session/recording.h"
 
 #include <cblas.h>
 #include <fenv.h>
@@ -11,7 +11,7 @@ typedef struct {
     ac_shape shape;
     int rank;
     float *values;
-} tensor;
+} array;
 
 struct attncheck_call {
     GHashTable *attributes, *tensors; /* by name, and by path */
@@ -40,8 +40,8 @@ static void host_restore(host *h) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host, host_restore)
 
-static void tensor_free(gpointer data) {
-    g_free(((tensor *)data)->values);
+static void array_free(gpointer data) {
+    g_free(((array *)data)->values);
     g_free(data);
 }
 
@@ -52,7 +52,7 @@ const char *attncheck_version(void) {
 attncheck_call *attncheck_call_new(const char *case_id) {
     attncheck_call *call = g_new(attncheck_call, 1);
     *call = (attncheck_call){g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
-                             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, tensor_free),
+                             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, array_free),
                              .text = g_string_new(NULL)};
     g_hash_table_insert(call->attributes, "case", g_strdup(case_id));
     return call;
@@ -79,7 +79,7 @@ static attncheck_status refuse(attncheck_call *call, const GError *error) {
 static bool make_inputs(attncheck_call *call, GError **error) {
     ac_case c;
     if (!ac_case_parse(&c, g_hash_table_lookup(call->attributes, "case"), error) ||
-        !ac_memory_fits(ac_slots_bytes(&c, AC_Q, AC_FIRST_OUTPUT), 1, error))
+        !ac_memory_fits(ac_tensors_bytes(&c, AC_Q, AC_FIRST_OUTPUT), 1, error))
         return false;
     ac_inputs_generate(&call->made, &c);
     return true;
@@ -89,10 +89,10 @@ const float *attncheck_call_make_input(attncheck_call *call, const char *name, i
     g_auto(host) h G_GNUC_UNUSED = host_leave();
     g_autoptr(GError) error = NULL;
     if (call->made.generated || make_inputs(call, &error)) {
-        for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++) {
-            if (call->made.tensors.at[slot] && !strcmp(name, ac_slot_name(slot))) {
-                memcpy(shape, ac_slot_file_shape(&call->made.c, slot).n, 4 * sizeof *shape);
-                return call->made.tensors.at[slot];
+        for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+            if (call->made.tensors.at[tensor] && !strcmp(name, ac_tensor_name(tensor))) {
+                memcpy(shape, ac_tensor_file_shape(&call->made.c, tensor).n, 4 * sizeof *shape);
+                return call->made.tensors.at[tensor];
             }
         }
         ac_fail(&error, AC_EXIT_USAGE, "the case has no input called '%s'", name);
@@ -107,7 +107,7 @@ static GError **first_mistake(attncheck_call *call) {
 
 static void set(attncheck_call *call, const char *group, const char *name, const float *values,
                 int rank, const int64_t *shape) {
-    tensor t = {{{1, 1, 1, 1}}, rank, NULL};
+    array t = {{{1, 1, 1, 1}}, rank, NULL};
     bool valid = values && rank >= 1 && rank <= 4;
     double count = 1;
     for (int axis = 0; valid && axis < rank; axis++) {
@@ -156,7 +156,7 @@ static bool read_call(const attncheck_call *call, ac_capture *capture, GError **
         ac_h5_set_text(&w, "/", name, value);
     for (g_hash_table_iter_init(&each, call->tensors);
          g_hash_table_iter_next(&each, &name, &value);) {
-        const tensor *t = value;
+        const array *t = value;
         ac_h5_put_floats(&w, name, t->shape, t->rank, AC_FP32, t->values);
     }
     return ac_capture_read_built(capture, &w, true, error);

@@ -1,6 +1,6 @@
 #include "reference/spot_check.h"
 
-#include "reference/multiprecision.h"
+#include "reference/exact/multiprecision.h"
 
 /* In multiply-adds. Rows are added while the total is within the first; a single row may take up to
  * the second, which is 128k keys at d = 128. */
@@ -8,7 +8,7 @@ enum { USUAL_WORK = 1 << 18, MOST_WORK = 1 << 26, CANDIDATES = 16 };
 
 /* The last row, then others spread evenly by the golden ratio. */
 static void choose_rows(ac_spot_check *check, const ac_inputs *inputs) {
-    const int64_t rows = ac_shape_rows(ac_slot_shape(&inputs->c, AC_Q));
+    const int64_t rows = ac_shape_rows(ac_tensor_shape(&inputs->c, AC_Q));
     int64_t work = 0;
     for (int n = 0; n < CANDIDATES && check->count < AC_SPOT_ROWS; n++) {
         const int64_t row = rows - 1 - (int64_t)(fmod(n * 0.6180339887498949, 1) * (double)rows);
@@ -31,18 +31,18 @@ static void check_row(ac_spot_check *check, const ac_inputs *inputs, const ac_tr
     g_autofree double *dq = g_new(double, (size_t)c->d);
     double lse = 0;
     ac_mpfr_attend_row(inputs, row, o, &lse, dq);
-    const double *precise[AC_SLOT_COUNT] = {[AC_O] = o, [AC_LSE] = &lse, [AC_DQ] = dq};
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!precise[slot] || !truth->value[slot])
+    const double *precise[AC_TENSOR_COUNT] = {[AC_O] = o, [AC_LSE] = &lse, [AC_DQ] = dq};
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!precise[tensor] || !truth->value[tensor])
             continue;
-        const int64_t width = ac_slot_shape(c, slot).n[3];
+        const int64_t width = ac_tensor_shape(c, tensor).n[3];
         for (int64_t e = 0, at = row * width; e < width; e++, at++) {
-            const double fast = truth->value[slot][at], slow = precise[slot][e];
+            const double fast = truth->value[tensor][at], slow = precise[tensor][e];
             const double difference = fast == slow         ? 0
                                       : isnan(fast - slow) ? INFINITY
                                                            : fabs(fast - slow);
             check->difference = MAX(check->difference, difference);
-            check->sigmas = MAX(check->sigmas, difference / truth->sigma[slot][at]);
+            check->sigmas = MAX(check->sigmas, difference / truth->sigma[tensor][at]);
         }
     }
 }

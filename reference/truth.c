@@ -1,7 +1,7 @@
 #include "reference/truth.h"
 
 #include "base/parallel.h"
-#include "reference/twins.h"
+#include "reference/budget/emulation.h"
 
 /* What a block adds to the figures of its whole side: those of O, or of dV. */
 typedef struct {
@@ -14,7 +14,7 @@ typedef struct {
     ac_truth *truth;
     ac_f64 f;
     ac_model model;
-    ac_twins twins;
+    ac_emulations emulations;
     /* The sweep at hand: its blocks in each head, which are all of them unless `chosen` is set. */
     ac_side side;
     int64_t size, blocks, tokens;
@@ -38,34 +38,34 @@ AC_VECTORISED static void set_sigma(float *sigma, ac_dtype dtype, const double *
 
 typedef struct {
     ac_model_block *model;
-    const ac_twins_block *twins;
+    const ac_emulation_block *emulations;
 } followers;
 
 static void follow(void *context, ac_tile *t) {
     const followers *both = context;
     ac_model_backward(both->model, t);
-    ac_twins_backward(both->twins, t);
+    ac_emulations_backward(both->emulations, t);
 }
 
 static void keep_block(const sweep *s, int64_t task, const ac_model_block *model,
-                       const ac_twins_block *twins) {
+                       const ac_emulation_block *emulations) {
     const ac_case *c = s->model.c;
     const ac_block *block = model->block;
     tally *sums = &s->tallies[task];
     const int64_t row = block->head * s->tokens + task % s->blocks * s->size;
-    for (ac_slot slot = AC_O; slot <= AC_DV; slot++) {
-        const double *value = block->out[slot].total;
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+        const double *value = block->out[tensor].total;
         if (!value)
             continue;
-        const int64_t count = ac_block_elements(block, c, slot),
+        const int64_t count = ac_block_elements(block, c, tensor),
                       first = row * (count / block->count);
-        float *sigma = s->truth->sigma[slot] + first;
-        memcpy(s->truth->value[slot] + first, value, (size_t)count * sizeof *value);
-        set_sigma(sigma, ac_slot_dtype(c, slot), value, model->variance[slot],
-                  twins->errors[slot].worst, count);
-        if (slot == AC_O || slot == AC_DV) {
-            ac_twins_add_gains(twins, slot, sigma, &sums->gains);
-            ac_model_add_parts(&sums->parts, &block->out[slot], count);
+        float *sigma = s->truth->sigma[tensor] + first;
+        memcpy(s->truth->value[tensor] + first, value, (size_t)count * sizeof *value);
+        set_sigma(sigma, ac_tensor_dtype(c, tensor), value, model->variance[tensor],
+                  emulations->errors[tensor].worst, count);
+        if (tensor == AC_O || tensor == AC_DV) {
+            ac_emulations_add_gains(emulations, tensor, sigma, &sums->gains);
+            ac_model_add_parts(&sums->parts, &block->out[tensor], count);
         }
     }
     for (int64_t n = 0; n < block->count; n++)
@@ -81,21 +81,21 @@ static void run_block(void *context, int64_t task) {
     const ac_range tokens = {first, MIN(first + s->size, s->side == AC_PER_KEY ? c->skv : c->sq)};
     g_auto(ac_block) block;
     g_auto(ac_model_block) model;
-    g_auto(ac_twins_block) twins;
+    g_auto(ac_emulation_block) emulations;
     ac_block_init(&block, &s->f, s->side, task / s->blocks, tokens);
     ac_model_block_init(&model, &s->model, &block);
-    ac_twins_block_init(&twins, &s->twins, &block);
+    ac_emulation_block_init(&emulations, &s->emulations, &block);
     if (s->side == AC_PER_QUERY) {
         ac_f64_forward(&s->f, &block);
         ac_model_forward(&model);
-        ac_twins_forward(&twins);
+        ac_emulations_forward(&emulations);
     }
     if (c->grad) {
-        ac_f64_backward(&s->f, &block, follow, &(followers){&model, &twins});
+        ac_f64_backward(&s->f, &block, follow, &(followers){&model, &emulations});
         ac_model_finish_gradients(&model);
     }
-    ac_twins_block_finish(&twins);
-    keep_block(s, task, &model, &twins);
+    ac_emulation_block_finish(&emulations);
+    keep_block(s, task, &model, &emulations);
 }
 
 /* Makes the outputs on one side, and adds up the blocks' tallies in order. */
@@ -108,17 +108,18 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
     s->blocks = (s->tokens + s->size - 1) / s->size;
     s->chosen = keys ? keys->numbers : NULL;
     const int64_t heads = c->b * (of_keys ? c->hkv : c->hq), tasks = heads * s->blocks;
-    for (ac_slot slot = of_keys ? AC_DK : AC_O; slot <= (of_keys ? AC_DV : AC_DQ); slot++) {
-        if (!ac_slot_present(c, slot))
+    for (ac_tensor_id tensor = of_keys ? AC_DK : AC_O; tensor <= (of_keys ? AC_DV : AC_DQ);
+         tensor++) {
+        if (!ac_tensor_present(c, tensor))
             continue;
-        s->truth->value[slot] = ac_doubles(heads * s->tokens * ac_slot_shape(c, slot).n[3]);
-        s->truth->sigma[slot] = ac_floats(heads * s->tokens * ac_slot_shape(c, slot).n[3]);
+        s->truth->value[tensor] = ac_doubles(heads * s->tokens * ac_tensor_shape(c, tensor).n[3]);
+        s->truth->sigma[tensor] = ac_floats(heads * s->tokens * ac_tensor_shape(c, tensor).n[3]);
     }
     g_autofree tally *tallies = s->tallies = g_new0(tally, (size_t)tasks);
     ac_parallel_for(tasks, run_block, s);
     tally all = {0};
     for (const tally *t = tallies; t < tallies + tasks; t++) {
-        for (int n = 0; n < AC_MOST_TWIN_ERRORS; n++)
+        for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++)
             all.gains.zx[n] += t->gains.zx[n];
         all.gains.xx += t->gains.xx;
         all.parts =
@@ -131,19 +132,20 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
 
 /* The gradients of biases and sinks. */
 static void keep_sums(sweep *s) {
-    ac_twin_errors errors[AC_SLOT_COUNT];
+    ac_emulation_errors errors[AC_TENSOR_COUNT];
     ac_f64_finish(&s->f);
     ac_model_finish(&s->model);
-    ac_twins_finish(&s->twins, errors);
-    for (ac_slot slot = AC_DBIAS; slot < AC_SLOT_COUNT; slot++) {
-        if (!s->f.whole[slot])
+    ac_emulations_finish(&s->emulations, errors);
+    for (ac_tensor_id tensor = AC_DBIAS; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!s->f.whole[tensor])
             continue;
-        const size_t count = ac_slot_count(s->model.c, slot);
-        s->truth->value[slot] = g_steal_pointer(&s->f.whole[slot]);
-        s->truth->sigma[slot] = ac_floats(count);
-        set_sigma(s->truth->sigma[slot], ac_slot_dtype(s->model.c, slot), s->truth->value[slot],
-                  s->model.variance[slot], errors[slot].worst, (int64_t)count);
-        ac_twin_errors_clear(&errors[slot]);
+        const size_t count = ac_tensor_elements(s->model.c, tensor);
+        s->truth->value[tensor] = g_steal_pointer(&s->f.whole[tensor]);
+        s->truth->sigma[tensor] = ac_floats(count);
+        set_sigma(s->truth->sigma[tensor], ac_tensor_dtype(s->model.c, tensor),
+                  s->truth->value[tensor], s->model.variance[tensor], errors[tensor].worst,
+                  (int64_t)count);
+        ac_emulation_errors_clear(&errors[tensor]);
     }
 }
 
@@ -158,24 +160,25 @@ void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accu
     sweep s = {.truth = truth};
     ac_f64_init(&s.f, inputs);
     const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
-    s.f.looks = CLAMP(2 * partials, s.f.looks, 64);
+    s.f.checkpoints = CLAMP(2 * partials, s.f.checkpoints, 64);
     ac_model_init(&s.model, &s.f, accuracy);
-    ac_twins_init(&s.twins, &s.model, accuracy);
+    ac_emulations_init(&s.emulations, &s.model, accuracy);
 
     const tally of_queries = run_sweep(&s, AC_PER_QUERY, NULL);
     const tally of_keys = inputs->c.grad ? run_sweep(&s, AC_PER_KEY, keys) : (tally){0};
     keep_sums(&s);
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        if (truth->value[slot])
-            truth->live_rows[slot] = ac_slot_tokens(slot) == AC_KEY_TOKENS
-                                         ? MIN(of_queries.live, of_keys.live)
-                                         : of_queries.live;
-    truth->slack[AC_O] = ac_twins_largest_gain(&of_queries.gains);
-    truth->slack[AC_DV] = ac_twins_largest_gain(&of_keys.gains);
-    const ac_part_sums parts[AC_SLOT_COUNT] = {[AC_O] = of_queries.parts, [AC_DV] = of_keys.parts};
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (truth->value[tensor])
+            truth->live_rows[tensor] = ac_tensor_tokens(tensor) == AC_KEY_TOKENS
+                                           ? MIN(of_queries.live, of_keys.live)
+                                           : of_queries.live;
+    truth->slack[AC_O] = ac_emulations_largest_gain(&of_queries.gains);
+    truth->slack[AC_DV] = ac_emulations_largest_gain(&of_keys.gains);
+    const ac_part_sums parts[AC_TENSOR_COUNT] = {
+        [AC_O] = of_queries.parts, [AC_DV] = of_keys.parts};
     ac_model_add_slack(&s.model, parts, truth->slack);
 
-    ac_twins_clear(&s.twins);
+    ac_emulations_clear(&s.emulations);
     ac_model_clear(&s.model);
     ac_f64_clear(&s.f);
 }
@@ -185,23 +188,26 @@ void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accurac
 }
 
 void ac_truth_clear(ac_truth *truth) {
-    for (ac_slot slot = 0; slot < AC_SLOT_COUNT; slot++) {
-        g_free(truth->value[slot]);
-        g_free(truth->sigma[slot]);
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        g_free(truth->value[tensor]);
+        g_free(truth->sigma[tensor]);
     }
     *truth = (ac_truth){0};
 }
 
 double ac_truth_bytes(const ac_case *c) {
-    /* A value and a sigma. A gradient of a bias is also whole in the model and in each twin. */
-    const double per_output = 12, per_sum = per_output + 8 * (5 + AC_MOST_TWINS);
-    const double per_query = sizeof(ac_model_query) + (1 + AC_MOST_TWINS) * sizeof(ac_softmax_row);
+    /* A value and a sigma. A gradient of a bias is also whole in the model and in each emulation.
+     */
+    const double per_output = 12, per_sum = per_output + 8 * (5 + AC_MOST_EMULATIONS);
+    const double per_query =
+        sizeof(ac_model_query) + (1 + AC_MOST_EMULATIONS) * sizeof(ac_softmax_row);
     const double per_token = 200; /* for finding those that are alike */
     double bytes = ac_parallel_threads() * ac_block_bytes(c) +
                    (double)(c->b * c->hq) * (double)c->sq * (per_query + per_token) +
                    (double)(c->b * c->hkv) * (double)c->skv * per_token;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        if (ac_slot_present(c, slot))
-            bytes += (double)ac_slot_count(c, slot) * (slot <= AC_DV ? per_output : per_sum);
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (ac_tensor_present(c, tensor))
+            bytes +=
+                (double)ac_tensor_elements(c, tensor) * (tensor <= AC_DV ? per_output : per_sum);
     return bytes;
 }

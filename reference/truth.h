@@ -2,19 +2,19 @@
 #pragma once
 
 #include "cases/inputs.h"
-#include "reference/accuracy.h"
+#include "reference/budget/accuracy.h"
 
 #include <float.h>
 
 /* The sigma of an element that no arithmetic reaches, such as one of a row with no keys. */
 #define AC_SIGMA_EXACT FLT_MIN
 
-/* By slot; NULL where the case has no such output. */
+/* By tensor id; NULL where the case has no such output. */
 typedef struct {
-    double *value[AC_SLOT_COUNT];
-    float *sigma[AC_SLOT_COUNT];
-    double slack[AC_SLOT_COUNT];     /* the gain that rounding explains, for O and dV */
-    double live_rows[AC_SLOT_COUNT]; /* how many independent rows the tensor's rms rests on */
+    double *value[AC_TENSOR_COUNT];
+    float *sigma[AC_TENSOR_COUNT];
+    double slack[AC_TENSOR_COUNT];     /* the gain that rounding explains, for O and dV */
+    double live_rows[AC_TENSOR_COUNT]; /* how many independent rows the tensor's rms rests on */
 } ac_truth;
 
 void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy);

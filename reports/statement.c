@@ -24,7 +24,7 @@ static char *accelerators_of(const json_t *machine) {
     return g_string_free(text, FALSE);
 }
 
-static void add_subject(const json_t *results, bool by_files, GString *text) {
+static void add_what_was_tested(const json_t *results, bool by_files, GString *text) {
     const json_t *kernel = json_object_get(results, "kernel"),
                  *machine = json_object_get(results, "machine");
     g_string_append(text, "<h2>What was tested</h2><table>\n");
@@ -96,7 +96,7 @@ void ac_format_statement(const json_t *results, const char *results_sha256, GStr
                         "were judged; storage, sharding, memory safety and determinism were not "
                         "observed.</p>\n");
     add_claims(results, qualification, text);
-    add_subject(results, by_files, text);
+    add_what_was_tested(results, by_files, text);
     g_string_append(text, "<h2>Checking it</h2><table>\n");
     add_row(text, "Profile's SHA-256", g_strdup(ac_record_text(qualification, "sha256")));
     add_row(text, "results.json's SHA-256", g_strdup(results_sha256));

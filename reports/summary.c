@@ -1,6 +1,6 @@
 #include "reports/summary.h"
 
-#include "reference/accuracy.h"
+#include "reference/budget/accuracy.h"
 #include "reports/traits.h"
 
 #include <math.h>

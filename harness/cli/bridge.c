@@ -11,7 +11,7 @@
  * `reference`, each tensor's float64 values and float32 sigmas follow it. */
 #include "golden/capture.h"
 #include "harness/cli/cli.h"
-#include "harness/recording.h"
+#include "harness/session/recording.h"
 
 #include <stdio.h>
 
@@ -72,23 +72,26 @@ static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UN
     if (!ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64, error))
         return false;
     g_autoptr(json_t) shapes = json_object();
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!golden.truth.value[slot])
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!golden.truth.value[tensor])
             continue;
         json_t *sizes = json_array();
-        for (int axis = 0; axis < ac_slot_rank(slot); axis++)
-            json_array_append_new(sizes, json_integer(ac_slot_file_shape(&golden.c, slot).n[axis]));
-        json_object_set_new(shapes, ac_slot_name(slot), sizes);
+        for (int axis = 0; axis < ac_tensor_rank(tensor); axis++)
+            json_array_append_new(sizes,
+                                  json_integer(ac_tensor_file_shape(&golden.c, tensor).n[axis]));
+        json_object_set_new(shapes, ac_tensor_name(tensor), sizes);
     }
     g_autofree char *id = ac_case_id(&golden.c);
     g_autoptr(json_t) answer = json_pack("{ss sO}", "case", id, "shapes", shapes);
     json_dumpf(answer, stdout, JSON_COMPACT);
     putchar('\n');
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        if (!golden.truth.value[slot])
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!golden.truth.value[tensor])
             continue;
-        fwrite(golden.truth.value[slot], sizeof(double), ac_slot_count(&golden.c, slot), stdout);
-        fwrite(golden.truth.sigma[slot], sizeof(float), ac_slot_count(&golden.c, slot), stdout);
+        fwrite(golden.truth.value[tensor], sizeof(double), ac_tensor_elements(&golden.c, tensor),
+               stdout);
+        fwrite(golden.truth.sigma[tensor], sizeof(float), ac_tensor_elements(&golden.c, tensor),
+               stdout);
     }
     return true;
 }

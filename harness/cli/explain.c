@@ -1,16 +1,16 @@
 /* attncheck explain: where a failure's errors lie, and what would account for them. */
-#include "harness/cli/claims.h"
+#include "harness/cli/declaration.h"
 #include "harness/cli/suspects.h"
 #include "harness/cli/trial.h"
-#include "harness/conduct.h"
+#include "harness/exec/reruns.h"
 
 enum { MOST_SHOWN = 5 };
 
 static void print_passes(const ac_verdict *verdict) {
     bool fails[AC_PASS_COUNT] = {0}, judged[AC_PASS_COUNT] = {0};
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
-        fails[ac_slot_pass(slot)] |= verdict->measures[slot].failed != AC_GATE_NONE;
-        judged[ac_slot_pass(slot)] |= verdict->judged[slot];
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        fails[ac_tensor_pass(tensor)] |= verdict->measures[tensor].failed != AC_GATE_NONE;
+        judged[ac_tensor_pass(tensor)] |= verdict->judged[tensor];
     }
     if (fails[AC_FORWARD])
         printf("  the forward pass is wrong%s\n",
@@ -75,8 +75,8 @@ static ac_exit explain(const ac_inputs *inputs, const ac_tensors *outputs, ac_ve
                        GError **error) {
     ac_cache none = {0};
     bool any = false;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        any |= outputs->at[slot] != NULL;
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        any |= outputs->at[tensor] != NULL;
     if (any && !ac_verdict_judge(verdict, &none, inputs, outputs, error))
         return AC_EXIT_INTERNAL;
     const bool numerics = !g_strcmp0(verdict->cause, "numerics");
@@ -111,8 +111,8 @@ static bool load_case(ac_inputs *inputs, const char *id, GError **error) {
 }
 
 ac_exit ac_command_explain(ac_cli *cli, GError **error) {
-    g_auto(ac_trial) t = AC_TRIAL(cli);
-    g_auto(ac_claims) claims = {0};
+    g_auto(ac_session) t = AC_SESSION(cli);
+    g_auto(ac_declaration) declaration = {0};
     g_autofree char *id = NULL;
     g_auto(GStrv) files = NULL;
     gboolean replay = FALSE;
@@ -122,17 +122,17 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
         AC_OPTION("reruns", INT, &t.reruns, "N", "As for run"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
-    ac_trial_add_options(&t, options);
-    ac_claims_add_options(&claims, options);
+    ac_session_add_options(&t, options);
+    ac_declaration_add_options(&declaration, options);
     if (!ac_cli_parse(cli, options, &files, error))
         return AC_EXIT_USAGE;
-    g_autoptr(GString) claimed = g_string_new(NULL);
-    ac_claims_describe(&claims, claimed);
+    g_autoptr(GString) declared = g_string_new(NULL);
+    ac_declaration_describe(&declaration, declared);
     const bool runs = t.launch.spec || id || replay;
-    if ((files ? g_strv_length(files) : 0) + (id != NULL) != 1 || (runs && claimed->len)) {
-        if (runs && claimed->len)
+    if ((files ? g_strv_length(files) : 0) + (id != NULL) != 1 || (runs && declared->len)) {
+        if (runs && declared->len)
             ac_fail(error, AC_EXIT_USAGE, "a kernel makes its own declaration, so leave out%s",
-                    claimed->str);
+                    declared->str);
         else
             ac_fail(error, AC_EXIT_USAGE,
                     "give one file of outputs; or --kernel, with one --case or file of --inputs");
@@ -145,10 +145,10 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
         return AC_EXIT_USAGE;
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     ac_execution execution = {0};
-    const bool ready =
-        runs ? ac_trial_start(&t, error) && ac_conduct_execute(&t.runner, &capture.inputs, t.reruns,
-                                                               &execution, &verdict, error)
-             : ac_claims_apply(&claims, &verdict, error);
+    const bool ready = runs ? ac_session_start(&t, error) &&
+                                  ac_reruns_execute(&t.runner, &capture.inputs, t.reruns,
+                                                    &execution, &verdict, error)
+                            : ac_declaration_apply(&declaration, &verdict, error);
     ac_runner_clear(&t.runner);
     if (runs)
         capture.outputs = execution.outputs;

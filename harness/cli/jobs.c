@@ -17,11 +17,11 @@ typedef struct {
     bool busy;
 } job;
 
-static G_NORETURN void serve(ac_trial *t, const GArray *cases, int socket) {
+static G_NORETURN void serve(ac_session *t, const GArray *cases, int socket) {
     FILE *answers = fdopen(socket, "w");
     for (guint index = 0; recv(socket, &index, sizeof index, MSG_WAITALL) == sizeof index;) {
         g_autoptr(GError) error = NULL;
-        json_t *record = ac_trial_case(t, &g_array_index(cases, ac_suite_entry, index), &error);
+        json_t *record = ac_session_case(t, &g_array_index(cases, ac_suite_entry, index), &error);
         g_autoptr(json_t) answer = json_pack("{so* so si}", "record", record, "error",
                                              ac_json_text(error ? error->message : NULL), "status",
                                              error ? (int)ac_error_status(error) : 0);
@@ -33,7 +33,7 @@ static G_NORETURN void serve(ac_trial *t, const GArray *cases, int socket) {
     _exit(0);
 }
 
-static bool start_job(ac_trial *t, const GArray *cases, job *jobs, int number, GError **error) {
+static bool start_job(ac_session *t, const GArray *cases, job *jobs, int number, GError **error) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) || (jobs[number].pid = fork()) < 0)
         return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a job: %s", g_strerror(errno));
@@ -51,7 +51,7 @@ static bool start_job(ac_trial *t, const GArray *cases, job *jobs, int number, G
 }
 
 /* The first error is the one that is kept. */
-static void hear(ac_trial *t, job *j, GError **error) {
+static void hear(ac_session *t, job *j, GError **error) {
     g_autofree char *line = NULL;
     size_t room = 0;
     g_autoptr(json_t) answer =
@@ -59,7 +59,7 @@ static void hear(ac_trial *t, job *j, GError **error) {
     json_t *record = json_object_get(answer, "record");
     j->busy = false;
     json_object_update(t->kernel, json_object_get(record, "kernel"));
-    ac_judging_report(&t->judging, record, error);
+    ac_reporter_report(&t->reporter, record, error);
     if (!*error && !answer)
         ac_fail(error, AC_EXIT_INTERNAL, "a job was killed, perhaps for want of memory");
     if (!*error && *ac_record_text(answer, "error"))
@@ -67,13 +67,13 @@ static void hear(ac_trial *t, job *j, GError **error) {
                 ac_record_text(answer, "error"));
 }
 
-static bool announce(const ac_trial *t, const GArray *cases, guint index, GError **error) {
+static bool announce(const ac_session *t, const GArray *cases, guint index, GError **error) {
     g_autofree char *id = ac_case_id(&g_array_index(cases, ac_suite_entry, index).c);
-    return ac_judging_next(&t->judging, id, error);
+    return ac_reporter_next(&t->reporter, id, error);
 }
 
 /* After an error no case is begun, and those that are running are heard out. */
-static void deal(ac_trial *t, const GArray *cases, job *jobs, int count, GError **error) {
+static void deal(ac_session *t, const GArray *cases, job *jobs, int count, GError **error) {
     g_autofree struct pollfd *lines = g_new(struct pollfd, (size_t)count);
     bool told = false;
     for (guint next = 0, busy = 1; busy;) {
@@ -87,7 +87,7 @@ static void deal(ac_trial *t, const GArray *cases, job *jobs, int count, GError 
             busy += jobs[n].busy;
             lines[n] = (struct pollfd){jobs[n].busy ? fileno(jobs[n].answers) : -1, POLLIN, 0};
         }
-        const bool interrupted = *t->judging.interrupted;
+        const bool interrupted = *t->reporter.interrupted;
         for (int n = 0; interrupted && !told && n < count; n++)
             kill(jobs[n].pid, SIGHUP);
         told = interrupted;
@@ -98,10 +98,10 @@ static void deal(ac_trial *t, const GArray *cases, job *jobs, int count, GError 
     }
 }
 
-static void side_by_side(ac_trial *t, const GArray *cases, GError **error) {
+static void side_by_side(ac_session *t, const GArray *cases, GError **error) {
     const int count = t->jobs;
     g_autofree job *jobs = g_new0(job, (size_t)count);
-    ac_process_stop(&t->runner.crew.process, 10);
+    ac_process_stop(&t->runner.workers.process, 10);
     fflush(NULL);
     int started = 0;
     while (started < count && start_job(t, cases, jobs, started, error))
@@ -113,15 +113,15 @@ static void side_by_side(ac_trial *t, const GArray *cases, GError **error) {
         TEMP_FAILURE_RETRY(waitpid(jobs[n].pid, NULL, 0));
 }
 
-static void one_by_one(ac_trial *t, const GArray *cases, GError **error) {
+static void one_by_one(ac_session *t, const GArray *cases, GError **error) {
     for (guint i = 0; i < cases->len && !*error && announce(t, cases, i, error); i++) {
         g_autoptr(json_t) record =
-            ac_trial_case(t, &g_array_index(cases, ac_suite_entry, i), error);
-        ac_judging_report(&t->judging, record, error);
+            ac_session_case(t, &g_array_index(cases, ac_suite_entry, i), error);
+        ac_reporter_report(&t->reporter, record, error);
     }
 }
 
-bool ac_trial_all(ac_trial *t, const GArray *cases, GError **error) {
+bool ac_session_all(ac_session *t, const GArray *cases, GError **error) {
     g_autoptr(GArray) shared = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GArray) alone = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     t->jobs = (int)MIN((guint)t->jobs, cases->len);

@@ -1,12 +1,12 @@
 #include "harness/cli/judging.h"
 
-#include "harness/known.h"
+#include "harness/policy/known.h"
 #include "reports/package.h"
 #include "reports/summary.h"
 
 #include <math.h>
 
-void ac_judging_add_options(ac_judging *j, GOptionContext *options) {
+void ac_reporter_add_options(ac_reporter *j, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("out", FILENAME, &j->out, "DIR",
                   "Write results.json, junit.xml and report.html here"),
@@ -24,7 +24,7 @@ void ac_judging_add_options(ac_judging *j, GOptionContext *options) {
     ac_cache_options_add(&j->goldens, options);
 }
 
-void ac_judging_clear(ac_judging *j) {
+void ac_reporter_clear(ac_reporter *j) {
     g_free(j->out);
     g_free(j->known_path);
     json_decref(j->known);
@@ -34,31 +34,31 @@ void ac_judging_clear(ac_judging *j) {
     ac_results_clear(&j->results);
 }
 
-bool ac_judging_prepare(ac_judging *j, GError **error) {
+bool ac_reporter_prepare(ac_reporter *j, GError **error) {
     return ac_baseline_load(&j->baseline, j->out, error) &&
            ac_cache_options_apply(&j->goldens, error) &&
            (!j->known_path || (j->known = ac_known_load(j->known_path, error)));
 }
 
-bool ac_judging_begin(ac_judging *j, json_t *run, size_t total, GError **error) {
+bool ac_reporter_begin(ac_reporter *j, json_t *run, size_t total, GError **error) {
     j->total = total;
     j->verbose |= total == 1;
     j->interrupted = ac_cli_catch_interrupts();
     return ac_results_begin(&j->results, run, j->out, error);
 }
 
-static size_t done(const ac_judging *j) {
+static size_t done(const ac_reporter *j) {
     return json_array_size(json_object_get(j->results.all, "cases"));
 }
 
-bool ac_judging_next(const ac_judging *j, const char *name, GError **error) {
+bool ac_reporter_next(const ac_reporter *j, const char *name, GError **error) {
     if (!j->stream)
         ac_cli_progress(done(j), j->total, name);
     return !*j->interrupted || ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
 }
 
-bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *inputs,
-                      const ac_tensors *outputs, GError **error) {
+bool ac_reporter_judge(ac_reporter *j, ac_verdict *verdict, const ac_inputs *inputs,
+                       const ac_tensors *outputs, GError **error) {
     if (!ac_verdict_judge(verdict, &j->goldens.cache, inputs, outputs, error))
         return false;
     g_autofree char *id = ac_case_id(&inputs->c);
@@ -87,7 +87,7 @@ static void print_times(const json_t *record) {
     print(text);
 }
 
-bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
+bool ac_reporter_report(ac_reporter *j, json_t *record, GError **error) {
     if (!record)
         return false;
     ac_known_apply(j->known, record);
@@ -110,7 +110,7 @@ bool ac_judging_report(ac_judging *j, json_t *record, GError **error) {
     return ac_results_add(&j->results, record, *error ? NULL : error);
 }
 
-void ac_judging_trouble(ac_judging *j, GError **error) {
+void ac_reporter_trouble(ac_reporter *j, GError **error) {
     ac_cli_notice((*error)->message);
     j->errors = j->errors ? j->errors : json_array();
     json_array_append_new(j->errors, ac_json_text((*error)->message));
@@ -118,7 +118,7 @@ void ac_judging_trouble(ac_judging *j, GError **error) {
     g_clear_error(error);
 }
 
-static bool any_passed(const ac_judging *j) {
+static bool any_passed(const ac_reporter *j) {
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (json_object_get(j->results.all, "cases"), index, record)
@@ -127,19 +127,19 @@ static bool any_passed(const ac_judging *j) {
     return false;
 }
 
-ac_exit ac_judging_finish(ac_judging *j) {
+ac_exit ac_reporter_finish(ac_reporter *j) {
     GError *error = NULL;
     /* Otherwise a bisection with the wrong folder would call every commit good. */
     if (j->baseline.folder && !j->baseline.compared && any_passed(j)) {
         ac_fail(&error, AC_EXIT_USAGE, "none of these cases passed in the baseline");
-        ac_judging_trouble(j, &error);
+        ac_reporter_trouble(j, &error);
     }
     json_object_set(j->results.all, "errors", j->errors);
     const bool written =
         ac_results_finish(&j->results, done(j) == j->total && !j->trouble, &error) &&
         (!j->qualification || ac_package_seal(j->out, j->results.all, &error));
     if (!written)
-        ac_judging_trouble(j, &error);
+        ac_reporter_trouble(j, &error);
     g_autoptr(GString) text = g_string_new(NULL);
     if (written && j->out)
         g_string_printf(text, "results in %s: %sreport.html, results.json, junit.xml\n", j->out,

@@ -1,10 +1,10 @@
 /* What `run` and `check` share: judging outputs, and reporting each case and then all of them. */
 #pragma once
 
-#include "harness/baseline.h"
 #include "harness/cli/cli.h"
-#include "harness/qualification.h"
-#include "harness/recording.h"
+#include "harness/policy/baseline.h"
+#include "harness/policy/qualification.h"
+#include "harness/session/recording.h"
 #include "reports/results.h"
 
 /* Finding the class that a failure meets takes several budgets, too many for a kernel that fails
@@ -26,29 +26,29 @@ typedef struct {
     int classified_failures;
     ac_exit trouble;
     json_t *errors; /* the messages of that trouble */
-} ac_judging;
+} ac_reporter;
 
-void ac_judging_add_options(ac_judging *j, GOptionContext *options);
-void ac_judging_clear(ac_judging *j);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_judging, ac_judging_clear)
+void ac_reporter_add_options(ac_reporter *j, GOptionContext *options);
+void ac_reporter_clear(ac_reporter *j);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_reporter, ac_reporter_clear)
 
 /* Checks and applies the options. */
-bool ac_judging_prepare(ac_judging *j, GError **error);
+bool ac_reporter_prepare(ac_reporter *j, GError **error);
 
 /* Takes over the run's record. */
-bool ac_judging_begin(ac_judging *j, json_t *run, size_t total, GError **error);
+bool ac_reporter_begin(ac_reporter *j, json_t *run, size_t total, GError **error);
 
 /* Shows what comes next. Fails if the user has interrupted the run. */
-bool ac_judging_next(const ac_judging *j, const char *name, GError **error);
+bool ac_reporter_next(const ac_reporter *j, const char *name, GError **error);
 
-bool ac_judging_judge(ac_judging *j, ac_verdict *verdict, const ac_inputs *inputs,
-                      const ac_tensors *outputs, GError **error);
+bool ac_reporter_judge(ac_reporter *j, ac_verdict *verdict, const ac_inputs *inputs,
+                       const ac_tensors *outputs, GError **error);
 
 /* A case that met an error may still have a record, or NULL. That error is the one that is kept. */
-bool ac_judging_report(ac_judging *j, json_t *record, GError **error);
+bool ac_reporter_report(ac_reporter *j, json_t *record, GError **error);
 
 /* Prints and clears an error, whose status becomes the run's. */
-void ac_judging_trouble(ac_judging *j, GError **error);
+void ac_reporter_trouble(ac_reporter *j, GError **error);
 
 /* Writes the reports and the summary, and returns the exit status. */
-ac_exit ac_judging_finish(ac_judging *j);
+ac_exit ac_reporter_finish(ac_reporter *j);

@@ -1,7 +1,7 @@
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/launch.h"
-#include "harness/job.h"
+#include "harness/exec/problem.h"
 
 #include <stdio.h>
 

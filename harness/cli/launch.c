@@ -72,7 +72,7 @@ static bool add_choice(GStrvBuilder *argv, const char *key, const char *value,
 }
 
 static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **error) {
-    runner->setup.keeper = ac_bundle_path("", "attncheck-rank", "");
+    runner->setup.supervisor = ac_bundle_path("", "attncheck-rank", "");
     runner->setup.host = g_strdup(launch->listen);
     if (launch->launcher &&
         !g_shell_parse_argv(launch->launcher, NULL, &runner->setup.launcher, error))

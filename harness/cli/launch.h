@@ -1,7 +1,7 @@
 /* The options that choose a kernel, and the worker that they lead to. */
 #pragma once
 
-#include "harness/runner.h"
+#include "harness/exec/runner.h"
 
 typedef struct {
     char *spec;    /* a bundled name, the path of a .so, or file.py:name */

@@ -1,12 +1,12 @@
 /* selftest --full */
 #include "cases/suite.h"
 #include "harness/cli/subject.h"
-#include "harness/rivals.h"
+#include "harness/selftest/other_rules.h"
 
 #include <stdio.h>
 
 /* Rule 0 is ours. */
-enum { RULE_COUNT = 1 + AC_RIVAL_COUNT, PLAIN = 0, EAGER = 1 };
+enum { RULE_COUNT = 1 + AC_OTHER_RULE_COUNT, PLAIN = 0, EAGER = 1 };
 
 typedef struct {
     int failures; /* cases failed, of any dtype and for any cause */
@@ -15,7 +15,7 @@ typedef struct {
 } score;
 
 typedef struct {
-    GPtrArray *subjects; /* the correct ones first */
+    GPtrArray *candidates; /* the correct ones first */
     guint correct_count;
     score *scores;
     ac_cache *cache;
@@ -30,13 +30,13 @@ static void score_run(score *s, const ac_golden *golden, const ac_verdict *verdi
                       const ac_tensors *outputs, const ac_tensors *eager) {
     s->runs++;
     s->rejected[0] += verdict->status == AC_FAILED;
-    for (int rival = 0; rival < AC_RIVAL_COUNT; rival++)
-        s->rejected[1 + rival] +=
-            ac_rival_rejects(rival, &golden->c, &golden->truth, outputs, eager);
+    for (int other = 0; other < AC_OTHER_RULE_COUNT; other++)
+        s->rejected[1 + other] +=
+            ac_other_rule_rejects(other, &golden->c, &golden->truth, outputs, eager);
 }
 
 /* The rules are compared on numbers alone: on runs that finished, with the given dropout mask, and,
- * for a fault, changed some bit. The eager run is a rival's own yardstick. */
+ * for a fault, changed some bit. The eager run is another rule's own yardstick. */
 static bool is_scored(const matrix *m, guint index, const ac_verdict *verdict,
                       const ac_tensors *outputs, const ac_verdict *plain) {
     const bool finished = verdict->status == AC_PASSED || !strcmp(verdict->cause, "numerics");
@@ -53,23 +53,24 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
     g_auto(ac_tensors) eager = {0};
     g_auto(ac_verdict) plain = {0}, yardstick = {0};
     if (!ac_cache_get(m->cache, &inputs, &AC_DEFAULT_ACCURACY, &golden, error) ||
-        !ac_subject_try(m->subjects->pdata[EAGER], m->cache, &inputs, &eager, &yardstick, error))
+        !ac_candidate_try(m->candidates->pdata[EAGER], m->cache, &inputs, &eager, &yardstick,
+                          error))
         return false;
-    for (guint i = 0; i < m->subjects->len; i++) {
+    for (guint i = 0; i < m->candidates->len; i++) {
         g_auto(ac_tensors) outputs = {0};
         g_auto(ac_verdict) own = {0};
         ac_verdict *verdict = i == PLAIN ? &plain : i == EAGER ? &yardstick : &own;
-        if (!ac_subject_concerns(m->subjects->pdata[i], c)) {
+        if (!ac_candidate_concerns(m->candidates->pdata[i], c)) {
             g_string_append_c(m->csv, ',');
             continue;
         }
         if (i != EAGER &&
-            !ac_subject_try(m->subjects->pdata[i], m->cache, &inputs, &outputs, verdict, error))
+            !ac_candidate_try(m->candidates->pdata[i], m->cache, &inputs, &outputs, verdict, error))
             return false;
         m->scores[i].failures += verdict->status == AC_FAILED;
         g_string_append_printf(m->csv, ",%s",
                                verdict->status == AC_PASSED ? "passed" : verdict->cause);
-        if (ac_rivals_apply(c) && is_scored(m, i, verdict, &outputs, &plain))
+        if (ac_other_rules_apply(c) && is_scored(m, i, verdict, &outputs, &plain))
             score_run(&m->scores[i], &golden, verdict, &outputs, &eager);
     }
     return true;
@@ -77,7 +78,7 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
 
 static void print_rule(const matrix *m, int rule) {
     int runs[2] = {0}, rejected[2] = {0}, faults = 0, caught = 0;
-    for (guint i = 0; i < m->subjects->len; i++) {
+    for (guint i = 0; i < m->candidates->len; i++) {
         const bool faulty = i >= m->correct_count;
         runs[faulty] += m->scores[i].runs;
         rejected[faulty] += m->scores[i].rejected[rule];
@@ -85,39 +86,39 @@ static void print_rule(const matrix *m, int rule) {
         caught += faulty && m->scores[i].rejected[rule];
     }
     printf("| %s | %d of %d | %d of %d | %d of %d |\n",
-           rule ? ac_rival_name(rule - 1) : "attncheck", rejected[1], runs[1], caught, faults,
+           rule ? ac_other_rule_name(rule - 1) : "attncheck", rejected[1], runs[1], caught, faults,
            rejected[0], runs[0]);
 }
 
 static ac_exit print_scores(const matrix *m, guint case_count) {
     int failed = 0;
-    for (guint i = 0; i < m->subjects->len; i++) {
+    for (guint i = 0; i < m->candidates->len; i++) {
         const bool correct = i < m->correct_count, wrong = correct == (m->scores[i].failures > 0);
         failed += wrong;
         printf("%-9s %s: fails %d of %u cases\n",
                correct ? wrong ? "REJECTED" : "passed"
                : wrong ? "SURVIVED"
                        : "caught",
-               ((ac_subject *)m->subjects->pdata[i])->name, m->scores[i].failures, case_count);
+               ((ac_candidate *)m->candidates->pdata[i])->name, m->scores[i].failures, case_count);
     }
     puts("\n| Rule | Faulty runs rejected | Faults rejected at least once | Correct runs rejected "
          "|\n|---|---|---|---|");
     for (int rule = 0; rule < RULE_COUNT; rule++)
         print_rule(m, rule);
-    printf("\n%d passed, %d failed\n", (int)m->subjects->len - failed, failed);
+    printf("\n%d passed, %d failed\n", (int)m->candidates->len - failed, failed);
     return failed ? AC_EXIT_FAILED : AC_EXIT_PASSED;
 }
 
 ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
                            ac_cache *cache, const char *out, GError **error) {
-    g_autoptr(GPtrArray) subjects = g_ptr_array_new();
-    g_ptr_array_extend(subjects, correct, NULL, NULL);
-    g_ptr_array_extend(subjects, faulty, NULL, NULL);
-    g_autofree score *scores = g_new0(score, subjects->len);
+    g_autoptr(GPtrArray) candidates = g_ptr_array_new();
+    g_ptr_array_extend(candidates, correct, NULL, NULL);
+    g_ptr_array_extend(candidates, faulty, NULL, NULL);
+    g_autofree score *scores = g_new0(score, candidates->len);
     g_autoptr(GString) csv = g_string_new("case");
-    const matrix m = {subjects, correct->len, scores, cache, csv};
-    for (guint i = 0; i < subjects->len; i++)
-        g_string_append_printf(csv, ",%s", ((ac_subject *)subjects->pdata[i])->name);
+    const matrix m = {candidates, correct->len, scores, cache, csv};
+    for (guint i = 0; i < candidates->len; i++)
+        g_string_append_printf(csv, ",%s", ((ac_candidate *)candidates->pdata[i])->name);
 
     /* Written before the long part too, to find out early if it cannot be. */
     g_autofree char *path = out ? g_build_filename(out, "matrix.csv", NULL) : NULL;

@@ -47,13 +47,13 @@ static bool add_folder(json_t *runs, json_t *seen, const char *folder, GError **
     return true;
 }
 
-static void note_gaps(ac_judging *judging, const json_t *runs, char **folders) {
+static void note_gaps(ac_reporter *reporter, const json_t *runs, char **folders) {
     g_autoptr(GError) gap = NULL;
     const json_t *part = json_object_get(json_array_get(runs, 0), "part");
     for (size_t i = 0; i < json_array_size(runs); i++) {
         if (!json_is_true(json_object_get(json_array_get(runs, i), "complete"))) {
             ac_fail(&gap, AC_EXIT_USAGE, "%s is of a run that did not finish", folders[i]);
-            ac_judging_trouble(judging, &gap);
+            ac_reporter_trouble(reporter, &gap);
         }
     }
     for (json_int_t number = 1; number <= json_integer_value(json_object_get(part, "of"));
@@ -64,16 +64,16 @@ static void note_gaps(ac_judging *judging, const json_t *runs, char **folders) {
                      (double)number;
         if (!found) {
             ac_fail(&gap, AC_EXIT_USAGE, "part %d is missing", (int)number);
-            ac_judging_trouble(judging, &gap);
+            ac_reporter_trouble(reporter, &gap);
         }
     }
 }
 
 ac_exit ac_command_merge(ac_cli *cli, GError **error) {
-    g_auto(ac_judging) judging = {0};
+    g_auto(ac_reporter) reporter = {0};
     g_auto(GStrv) folders = NULL;
     const GOptionEntry entries[] = {
-        AC_OPTION("out", FILENAME, &judging.out, "DIR", "Write the merged results here"), {0}};
+        AC_OPTION("out", FILENAME, &reporter.out, "DIR", "Write the merged results here"), {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     if (!ac_cli_parse(cli, options, &folders, error))
         return AC_EXIT_USAGE;
@@ -91,15 +91,15 @@ ac_exit ac_command_merge(ac_cli *cli, GError **error) {
                                    json_object_get(first, "kernel"));
     json_object_set(run, "machine", json_object_get(first, "machine"));
     json_object_set(run, "settings", json_object_get(first, "settings"));
-    note_gaps(&judging, runs, folders);
-    if (!ac_judging_begin(&judging, run, json_object_size(seen), error))
+    note_gaps(&reporter, runs, folders);
+    if (!ac_reporter_begin(&reporter, run, json_object_size(seen), error))
         return AC_EXIT_USAGE;
     for (size_t i = 0; i < json_array_size(runs); i++) {
         size_t index = 0;
         json_t *record = NULL;
         json_array_foreach (json_object_get(json_array_get(runs, i), "cases"), index, record)
-            if (!ac_judging_report(&judging, record, error))
+            if (!ac_reporter_report(&reporter, record, error))
                 return AC_EXIT_USAGE;
     }
-    return ac_judging_finish(&judging);
+    return ac_reporter_finish(&reporter);
 }

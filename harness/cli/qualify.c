@@ -30,9 +30,9 @@ static void restore_padding(ac_inputs *inputs) {
     const ac_case c = inputs->c;
     g_auto(ac_inputs) own;
     ac_inputs_generate(&own, &c);
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++)
-        if (own.tensors.at[slot])
-            ac_slot_fill_padding(&c, slot, own.tensors.at[slot], 0);
+    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+        if (own.tensors.at[tensor])
+            ac_tensor_fill_padding(&c, tensor, own.tensors.at[tensor], 0);
     if (strcmp(ac_inputs_digest(&own).hex, ac_inputs_digest(inputs).hex) != 0)
         return;
     ac_inputs_clear(inputs);
@@ -40,7 +40,8 @@ static void restore_padding(ac_inputs *inputs) {
 }
 
 /* A file that is missing, unreadable or of another case fails the case that it stands for. */
-static json_t *judge_file(ac_judging *judging, const ac_case *c, const char *path, GError **error) {
+static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *path,
+                          GError **error) {
     g_auto(ac_capture) capture;
     g_autoptr(GError) trouble = NULL;
     const bool read = ac_capture_read(&capture, path, true, &trouble);
@@ -53,21 +54,21 @@ static json_t *judge_file(ac_judging *judging, const ac_case *c, const char *pat
     if (verdict.status)
         return ac_recording_case(&(ac_inputs){.c = *c}, &verdict, NULL);
     restore_padding(&capture.inputs);
-    return ac_judging_judge(judging, &verdict, &capture.inputs, &capture.outputs, error)
+    return ac_reporter_judge(reporter, &verdict, &capture.inputs, &capture.outputs, error)
                ? ac_recording_case(&capture.inputs, &verdict, NULL)
                : NULL;
 }
 
-static void judge_files(ac_judging *judging, const GArray *cases, const char *folder,
+static void judge_files(ac_reporter *reporter, const GArray *cases, const char *folder,
                         GError **error) {
     for (guint i = 0; i < cases->len && !*error; i++) {
         const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
         g_autofree char *path = ac_cli_case_file(folder, &entry->c, "");
-        g_autoptr(json_t) record = ac_judging_next(judging, path, error)
-                                       ? judge_file(judging, &entry->c, path, error)
+        g_autoptr(json_t) record = ac_reporter_next(reporter, path, error)
+                                       ? judge_file(reporter, &entry->c, path, error)
                                        : NULL;
         json_object_set_new(record, "group", json_string(entry->group));
-        ac_judging_report(judging, record, error);
+        ac_reporter_report(reporter, record, error);
     }
 }
 
@@ -97,50 +98,50 @@ static json_t *returned_device(const char *folder, GError **error) {
     return json_pack("{so}", "device", ac_json_text(joined));
 }
 
-static ac_exit qualify(ac_trial *t, const ac_qualification *q, const GArray *cases,
+static ac_exit qualify(ac_session *t, const ac_qualification *q, const GArray *cases,
                        const char *outputs, GError **error) {
     /* The cache stays off: a statement should rest on nothing that was lying about. */
-    t->judging.qualification = q;
+    t->reporter.qualification = q;
     if (outputs ? !(t->kernel = returned_device(outputs, error)) || !has_any(outputs, cases, error)
-                : !ac_trial_start(t, error))
+                : !ac_session_start(t, error))
         return AC_EXIT_USAGE;
-    ac_package_unseal(t->judging.out);
+    ac_package_unseal(t->reporter.out);
     json_t *run =
         ac_recording_run(outputs ? "Outputs" : t->launch.spec, t->cli->command_line, t->kernel);
-    json_object_set_new(run, "settings", outputs ? json_null() : ac_trial_settings(t));
+    json_object_set_new(run, "settings", outputs ? json_null() : ac_session_settings(t));
     json_object_set_new(run, "qualification", ac_qualification_record(q, outputs));
-    if (!ac_judging_begin(&t->judging, run, cases->len, error))
+    if (!ac_reporter_begin(&t->reporter, run, cases->len, error))
         return AC_EXIT_USAGE;
-    t->runner.crew.process.interrupted = t->judging.interrupted;
+    t->runner.workers.process.interrupted = t->reporter.interrupted;
     g_autoptr(GError) trouble = NULL;
     if (outputs)
-        judge_files(&t->judging, cases, outputs, &trouble);
+        judge_files(&t->reporter, cases, outputs, &trouble);
     else
-        ac_trial_all(t, cases, &trouble);
+        ac_session_all(t, cases, &trouble);
     if (trouble)
-        ac_judging_trouble(&t->judging, &trouble);
+        ac_reporter_trouble(&t->reporter, &trouble);
     ac_runner_clear(&t->runner);
-    return ac_judging_finish(&t->judging);
+    return ac_reporter_finish(&t->reporter);
 }
 
 ac_exit ac_command_qualify(ac_cli *cli, GError **error) {
-    g_auto(ac_trial) t = AC_TRIAL(cli);
+    g_auto(ac_session) t = AC_SESSION(cli);
     g_autofree char *profile = NULL, *export = NULL, *outputs = NULL;
     g_auto(GStrv) claims = NULL;
     const GOptionEntry entries[] = {
         AC_OPTION("profile", FILENAME, &profile, "P", "inference, training or context-parallel"),
         AC_OPTION("claim", FILENAME_ARRAY, &claims, "NAME,...",
                   "Extensions beyond the base, or all"),
-        AC_OPTION("out", FILENAME, &t.judging.out, "DIR", "Write the package here"),
+        AC_OPTION("out", FILENAME, &t.reporter.out, "DIR", "Write the package here"),
         AC_OPTION("export", FILENAME, &export, "DIR", "Only write the cases' inputs, here"),
         AC_OPTION("outputs", FILENAME, &outputs, "DIR", "Judge those files, in place of a kernel"),
         AC_OPTION("jobs", INT, &t.jobs, "N", "How many cases to run side by side (1)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
-    ac_trial_add_options(&t, options);
+    ac_session_add_options(&t, options);
     if (!ac_cli_parse(cli, options, NULL, error))
         return AC_EXIT_USAGE;
-    if (!profile || !!t.launch.spec + !!export + !!outputs != 1 || !export == !t.judging.out) {
+    if (!profile || !!t.launch.spec + !!export + !!outputs != 1 || !export == !t.reporter.out) {
         ac_fail(error, AC_EXIT_USAGE,
                 "give --profile, with --kernel and --out; or --export; or --outputs and --out");
         return AC_EXIT_USAGE;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "cases/suite.h"
-#include "harness/runner.h"
+#include "harness/exec/runner.h"
 #include "reports/record.h"
 
 typedef struct {

@@ -15,8 +15,8 @@ static bool fits_hint(const char *id, char **words) {
     return true;
 }
 
-/* Sets *failure, which the caller frees, if the subject fails the case. */
-static bool try_case(const selftest *t, ac_subject *subject, const ac_case *c, const char *id,
+/* Sets *failure, which the caller frees, if the candidate fails the case. */
+static bool try_case(const selftest *t, ac_candidate *candidate, const ac_case *c, const char *id,
                      int *passes, char **failure, GError **error) {
     if (!ac_runner_fits(c, 1, NULL))
         return true;
@@ -24,8 +24,8 @@ static bool try_case(const selftest *t, ac_subject *subject, const ac_case *c, c
     ac_inputs_generate(&inputs, c);
     g_auto(ac_tensors) outputs = {0};
     g_auto(ac_verdict) verdict = {0};
-    if (!ac_subject_try(subject, t->cache, &inputs, &outputs, &verdict, error))
-        return ac_fail_in(error, "%s on %s", subject->name, id);
+    if (!ac_candidate_try(candidate, t->cache, &inputs, &outputs, &verdict, error))
+        return ac_fail_in(error, "%s on %s", candidate->name, id);
     *passes += verdict.status == AC_PASSED;
     if (verdict.status == AC_FAILED)
         *failure = g_strdup_printf("%s (%s)", id, verdict.reason);
@@ -33,8 +33,8 @@ static bool try_case(const selftest *t, ac_subject *subject, const ac_case *c, c
 }
 
 /* Runs the cases, those that fit the hint first, until one fails. */
-static bool examine(selftest *t, ac_subject *subject, const GArray *cases, GError **error) {
-    g_auto(GStrv) words = g_strsplit(subject->hint ? subject->hint : "", " ", -1);
+static bool examine(selftest *t, ac_candidate *candidate, const GArray *cases, GError **error) {
+    g_auto(GStrv) words = g_strsplit(candidate->hint ? candidate->hint : "", " ", -1);
     g_autofree char *failure = NULL;
     int passes = 0;
     guint tried = 0;
@@ -42,21 +42,22 @@ static bool examine(selftest *t, ac_subject *subject, const GArray *cases, GErro
         for (guint n = 0; n < cases->len && !failure; n++) {
             const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
             g_autofree char *id = ac_case_id(c);
-            if (fits_hint(id, words) != likely || !ac_subject_concerns(subject, c))
+            if (fits_hint(id, words) != likely || !ac_candidate_concerns(candidate, c))
                 continue;
-            ac_cli_progress(tried++, cases->len, subject->name);
-            if (!try_case(t, subject, c, id, &passes, &failure, error))
+            ac_cli_progress(tried++, cases->len, candidate->name);
+            if (!try_case(t, candidate, c, id, &passes, &failure, error))
                 return false;
         }
     }
-    ac_runner_clear(&subject->runner);
+    ac_runner_clear(&candidate->runner);
     ac_cli_progress(0, 0, NULL);
     if (failure)
-        printf("%-9s %s: %s\n", subject->hint ? "caught" : "REJECTED", subject->name, failure);
+        printf("%-9s %s: %s\n", candidate->hint ? "caught" : "REJECTED", candidate->name, failure);
     else
-        printf("%-9s %s: %d cases\n", subject->hint ? "SURVIVED" : "passed", subject->name, passes);
+        printf("%-9s %s: %d cases\n", candidate->hint ? "SURVIVED" : "passed", candidate->name,
+               passes);
     fflush(stdout);
-    ++*(!failure == !subject->hint ? &t->passed : &t->failed);
+    ++*(!failure == !candidate->hint ? &t->passed : &t->failed);
     return true;
 }
 
@@ -91,8 +92,8 @@ ac_exit ac_command_selftest(ac_cli *cli, GError **error) {
     if (!chosen)
         selection.suites = g_strsplit(full ? "core" : "core sharded", " ", -1);
     g_autoptr(GArray) cases = ac_selection_resolve(&selection, NULL, error);
-    g_autoptr(GPtrArray) faulty = cases ? ac_subjects_faulty(names, cases, error) : NULL;
-    g_autoptr(GPtrArray) correct = ac_subjects_correct();
+    g_autoptr(GPtrArray) faulty = cases ? ac_candidates_faulty(names, cases, error) : NULL;
+    g_autoptr(GPtrArray) correct = ac_candidates_correct();
     if (!faulty)
         return AC_EXIT_USAGE;
     if (full)

@@ -19,7 +19,7 @@ static bool fails_alike(const json_t *original, const json_t *record) {
 }
 
 typedef struct {
-    ac_trial *trial;
+    ac_session *session;
     json_t *original, *smallest;
     ac_suite_entry entry;
     GHashTable *tried;
@@ -33,7 +33,7 @@ static bool take_step(search *s, GError **error) {
         if (!g_hash_table_add(s->tried, ac_case_id(&entry.c)))
             continue;
         ac_cli_progress(i, steps->len, ac_record_text(s->smallest, "case"));
-        g_autoptr(json_t) record = ac_trial_case(s->trial, &entry, error);
+        g_autoptr(json_t) record = ac_session_case(s->session, &entry, error);
         if (!record)
             return false;
         if (fails_alike(s->original, record)) {
@@ -47,22 +47,22 @@ static bool take_step(search *s, GError **error) {
 }
 
 ac_exit ac_command_shrink(ac_cli *cli, GError **error) {
-    g_auto(ac_trial) t = AC_TRIAL(cli);
+    g_auto(ac_session) t = AC_SESSION(cli);
     g_autofree char *id = NULL;
     const GOptionEntry entries[] = {AC_OPTION("case", FILENAME, &id, "ID", "The case that fails"),
                                     AC_OPTION("reruns", INT, &t.reruns, "N", "As for run"),
                                     {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
-    ac_trial_add_options(&t, options);
+    ac_session_add_options(&t, options);
     g_autoptr(GHashTable) tried = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     search s = {&t, .tried = tried};
     if (!ac_cli_parse(cli, options, NULL, error) ||
         (!id && !ac_fail(error, AC_EXIT_USAGE, "give the --case that fails")) ||
-        !ac_case_parse(&s.entry.c, id, error) || !ac_trial_start(&t, error))
+        !ac_case_parse(&s.entry.c, id, error) || !ac_session_start(&t, error))
         return AC_EXIT_USAGE;
-    t.judging.classified_failures = AC_CLASSIFIED_FAILURES;
-    t.runner.crew.process.interrupted = ac_cli_catch_interrupts();
-    g_autoptr(json_t) original = s.original = ac_trial_case(&t, &s.entry, error);
+    t.reporter.classified_failures = AC_CLASSIFIED_FAILURES;
+    t.runner.workers.process.interrupted = ac_cli_catch_interrupts();
+    g_autoptr(json_t) original = s.original = ac_session_case(&t, &s.entry, error);
     if (original && !ac_record_is(original, "failed"))
         ac_fail(error, AC_EXIT_UNTESTED, "there is nothing to shrink: the case %s%s",
                 ac_record_is(original, "passed") ? "passes" : "is skipped: ",

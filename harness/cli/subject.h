@@ -2,26 +2,26 @@
 #pragma once
 
 #include "harness/cli/cli.h"
-#include "harness/runner.h"
+#include "harness/exec/runner.h"
 
 typedef struct {
     char *name; /* as --kernel takes it, then any options */
     char *hint; /* NULL for a correct variant */
     ac_runner runner;
-} ac_subject;
+} ac_candidate;
 
-/* Arrays of ac_subject, not yet started. `names` picks some of the faults; NULL takes all that
+/* Arrays of ac_candidate, not yet started. `names` picks some of the faults; NULL takes all that
  * some of the cases concern. */
-GPtrArray *ac_subjects_faulty(char **names, const GArray *cases, GError **error);
-GPtrArray *ac_subjects_correct(void);
+GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **error);
+GPtrArray *ac_candidates_correct(void);
 
 /* Faults of sharding are for sharded cases, and other faults for the others. */
-bool ac_subject_concerns(const ac_subject *subject, const ac_case *c);
+bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c);
 
 /* Starts it if need be, and runs and judges one case. Clear both results in any event. */
-bool ac_subject_try(ac_subject *subject, ac_cache *cache, const ac_inputs *inputs,
-                    ac_tensors *outputs, ac_verdict *verdict, GError **error);
+bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs *inputs,
+                      ac_tensors *outputs, ac_verdict *verdict, GError **error);
 
-/* selftest --full: every subject on every case, scored by our rule and its rivals. */
+/* selftest --full: every candidate on every case, scored by our rule and the others. */
 ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
                            ac_cache *cache, const char *out, GError **error);

@@ -3,19 +3,19 @@
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/launch.h"
-#include "harness/measuring.h"
+#include "harness/judge/compare.h"
 
 /* Multiply-adds of one forward pass. All the faults together then take a few minutes at most. */
 #define MOST_WORK 0x1p32
 
 typedef struct {
     char **fault;
-    ac_likeness likeness;
+    ac_similarity similarity;
 } suspect;
 
 static int by_distance(gconstpointer left, gconstpointer right) {
-    const double a = ((const suspect *)left)->likeness.distance,
-                 b = ((const suspect *)right)->likeness.distance;
+    const double a = ((const suspect *)left)->similarity.distance,
+                 b = ((const suspect *)right)->similarity.distance;
     return (a > b) - (a < b);
 }
 
@@ -33,7 +33,7 @@ static bool try_fault(const ac_evidence *e, const ac_inputs *given, const ac_tru
                     ac_runner_execute(&runner, &inputs, &execution, &verdict, error);
     g_auto(ac_tensors) outputs = execution.outputs;
     if (ok && !outputs.at[AC_KEEP])
-        s->likeness = ac_evidence_compare(e, truth, &outputs);
+        s->similarity = ac_evidence_compare(e, truth, &outputs);
     return ok;
 }
 
@@ -46,14 +46,14 @@ static void add_findings(const ac_evidence *e, GArray *suspects, GPtrArray *simi
     g_array_sort(suspects, by_distance);
     bool whole = false;
     for (guint i = 0; i < suspects->len; i++)
-        whole |= g_array_index(suspects, suspect, i).likeness.reproduces;
+        whole |= g_array_index(suspects, suspect, i).similarity.reproduces;
     for (guint i = 0; i < suspects->len; i++) {
         const suspect *s = &g_array_index(suspects, suspect, i);
-        if (s->likeness.reproduces)
-            add_finding(e->findings, s, s->likeness.distance ? "" : " (bit for bit)");
-        else if (s->likeness.forward && !whole)
+        if (s->similarity.reproduces)
+            add_finding(e->findings, s, s->similarity.distance ? "" : " (bit for bit)");
+        else if (s->similarity.forward && !whole)
             add_finding(e->findings, s, " (the forward pass only)");
-        else if (s->likeness.resembles && !strcmp(s->fault[AC_FAULT_KIND], "precision"))
+        else if (s->similarity.resembles && !strcmp(s->fault[AC_FAULT_KIND], "precision"))
             add_finding(similar, s, "");
     }
 }

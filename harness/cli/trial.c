@@ -2,9 +2,9 @@
 
 #include "base/text.h"
 #include "golden/capture.h"
-#include "harness/conduct.h"
+#include "harness/exec/reruns.h"
 
-void ac_trial_add_options(ac_trial *t, GOptionContext *options) {
+void ac_session_add_options(ac_session *t, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("timeout", FILENAME, &t->timeout, "SECONDS",
                   "The limit on each call into the kernel (60, and more for large cases)"),
@@ -13,15 +13,15 @@ void ac_trial_add_options(ac_trial *t, GOptionContext *options) {
     g_option_context_add_main_entries(options, entries, NULL);
 }
 
-void ac_trial_clear(ac_trial *t) {
+void ac_session_clear(ac_session *t) {
     ac_runner_clear(&t->runner);
-    ac_judging_clear(&t->judging);
+    ac_reporter_clear(&t->reporter);
     ac_launch_clear(&t->launch);
     g_free(t->timeout);
     json_decref(t->kernel);
 }
 
-bool ac_trial_start(ac_trial *t, GError **error) {
+bool ac_session_start(ac_session *t, GError **error) {
     if (!t->launch.spec)
         return ac_fail(error, AC_EXIT_USAGE, "give --kernel; `attncheck kernels` lists them");
     if (t->reruns < 0 || t->timings < 0)
@@ -38,7 +38,7 @@ bool ac_trial_start(ac_trial *t, GError **error) {
     return true;
 }
 
-json_t *ac_trial_settings(const ac_trial *t) {
+json_t *ac_session_settings(const ac_session *t) {
     const ac_launch *launch = &t->launch;
     g_autofree char *strategy = g_ascii_strdown(launch->strategy ? launch->strategy : "ring", -1);
     g_autofree char *merge = g_ascii_strdown(launch->merge ? launch->merge : "fp32", -1);
@@ -46,7 +46,7 @@ json_t *ac_trial_settings(const ac_trial *t) {
                      "reruns", t->reruns);
 }
 
-static json_t *repro(const ac_trial *t, const char *flag, const char *what) {
+static json_t *repro(const ac_session *t, const char *flag, const char *what) {
     g_autoptr(GString) line = g_string_new(NULL);
     ac_append_shell_word(line, t->cli->program);
     ac_launch_describe(&t->launch, g_string_append(line, " run"));
@@ -59,9 +59,9 @@ static json_t *repro(const ac_trial *t, const char *flag, const char *what) {
     return ac_json_text(line->str + 1);
 }
 
-static bool keep_outputs(const ac_trial *t, const ac_inputs *inputs, const ac_tensors *outputs,
+static bool keep_outputs(const ac_session *t, const ac_inputs *inputs, const ac_tensors *outputs,
                          const ac_verdict *verdict, json_t *record, GError **error) {
-    g_autofree char *folder = g_build_filename(t->judging.out, "failures", NULL);
+    g_autofree char *folder = g_build_filename(t->reporter.out, "failures", NULL);
     /* Several files of inputs can have the same case. */
     g_autofree char *suffix = g_strdup_printf("-%.8s", ac_record_text(record, "input_digest"));
     g_autofree char *path = ac_cli_case_file(folder, &inputs->c, inputs->generated ? "" : suffix);
@@ -76,31 +76,31 @@ static bool keep_outputs(const ac_trial *t, const ac_inputs *inputs, const ac_te
 }
 
 /* A verdict that is already set stands. */
-static json_t *run_inputs(ac_trial *t, const ac_inputs *inputs, ac_verdict *verdict,
+static json_t *run_inputs(ac_session *t, const ac_inputs *inputs, ac_verdict *verdict,
                           GError **error) {
     ac_execution execution = {0};
     bool ok = verdict->status ||
-              ac_conduct_execute(&t->runner, inputs, t->reruns, &execution, verdict, error);
+              ac_reruns_execute(&t->runner, inputs, t->reruns, &execution, verdict, error);
     g_auto(ac_tensors) outputs = execution.outputs;
     ok = ok &&
-         (!outputs.at[AC_O] || ac_judging_judge(&t->judging, verdict, inputs, &outputs, error));
+         (!outputs.at[AC_O] || ac_reporter_judge(&t->reporter, verdict, inputs, &outputs, error));
     if (!ok || (verdict->status == AC_PASSED &&
-                !ac_conduct_time(&t->runner, inputs, t->timings, &execution, error)))
+                !ac_reruns_time(&t->runner, inputs, t->timings, &execution, error)))
         return NULL;
     json_t *record = ac_recording_case(inputs, verdict, &execution);
     /* A per-rank kernel says the rest about itself once its ranks have started. */
     if (t->runner.kernel.features & AC_FEATURE_PER_RANK &&
-        t->runner.crew.ranks != t->described_ranks) {
+        t->runner.workers.ranks != t->described_ranks) {
         json_object_update_new(t->kernel, ac_recording_kernel(&t->runner, t->launch.spec));
-        t->described_ranks = t->runner.crew.ranks;
+        t->described_ranks = t->runner.workers.ranks;
     }
     json_object_set(record, "kernel", t->kernel);
-    if (t->judging.out && !g_strcmp0(verdict->cause, "numerics"))
+    if (t->reporter.out && !g_strcmp0(verdict->cause, "numerics"))
         keep_outputs(t, inputs, &outputs, verdict, record, error);
     return record;
 }
 
-json_t *ac_trial_case(ac_trial *t, const ac_suite_entry *entry, GError **error) {
+json_t *ac_session_case(ac_session *t, const ac_suite_entry *entry, GError **error) {
     g_autofree char *id = ac_case_id(&entry->c);
     g_auto(ac_verdict) verdict = {0};
     g_auto(ac_inputs) inputs = {.c = entry->c};
@@ -116,7 +116,7 @@ json_t *ac_trial_case(ac_trial *t, const ac_suite_entry *entry, GError **error) 
     return record;
 }
 
-json_t *ac_trial_file(ac_trial *t, const char *path, GError **error) {
+json_t *ac_session_file(ac_session *t, const char *path, GError **error) {
     g_auto(ac_capture) capture;
     g_auto(ac_verdict) verdict = {0};
     if (!ac_capture_read(&capture, path, false, error))

@@ -2,7 +2,7 @@
 #include "cases/suite.h"
 #include "harness/cli/bundle.h"
 #include "harness/cli/cli.h"
-#include "harness/qualification.h"
+#include "harness/policy/qualification.h"
 #include "reports/package.h"
 #include "reports/results.h"
 #include "reports/summary.h"

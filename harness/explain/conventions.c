@@ -1,6 +1,6 @@
 /* Hypotheses that the kernel is right about some other problem, or under another declaration. */
 #include "harness/explain/evidence.h"
-#include "harness/measuring.h"
+#include "harness/judge/compare.h"
 
 #include <inttypes.h>
 
@@ -8,23 +8,24 @@ bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accu
                            double lse_factor, bool *passes, GError **error) {
     const ac_inputs inputs = {*c, .tensors = e->inputs->tensors};
     ac_tensors outputs = *e->outputs;
-    const size_t rows = outputs.at[AC_LSE] ? ac_slot_count(c, AC_LSE) : 0;
+    const size_t rows = outputs.at[AC_LSE] ? ac_tensor_elements(c, AC_LSE) : 0;
     g_autofree float *lse = outputs.at[AC_LSE] = g_new(float, rows);
     for (size_t row = 0; row < rows; row++)
         lse[row] = (float)(e->outputs->at[AC_LSE][row] * lse_factor);
-    g_autofree ac_measure *measures = g_new0(ac_measure, AC_SLOT_COUNT);
-    if (!ac_measure_outputs(measures, &(ac_cache){0}, &inputs, &outputs, accuracy,
+    g_autofree ac_measure *measures = g_new0(ac_measure, AC_TENSOR_COUNT);
+    if (!ac_compare_outputs(measures, &(ac_cache){0}, &inputs, &outputs, accuracy,
                             (ac_lse_style){.empty = e->verdict->lse.empty}, error))
         return false;
     /* A budget that would pass anything explains nothing. */
     *passes = true;
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-        *passes &= !measures[slot].failed &&
-                   !(measures[slot].inconclusive && e->verdict->measures[slot].failed);
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        *passes &= !measures[tensor].failed &&
+                   !(measures[tensor].inconclusive && e->verdict->measures[tensor].failed);
     return true;
 }
 
-/* Each changes the case to a rival's, and says how; or returns NULL if it does not apply. */
+/* Each changes the case to another convention's, and says how; or returns NULL if it does not
+ * apply. */
 
 static char *other_corner(ac_case *c) {
     c->align = !c->align;
@@ -78,14 +79,14 @@ static char *cap_before_scale(ac_case *c) {
 }
 
 bool ac_explain_by_conventions(const ac_evidence *e, GError **error) {
-    static char *(*const rivals[])(ac_case *) = {other_corner, other_mask,    left_open,
-                                                 left_wide,    right_open,    right_wide,
-                                                 both_open,    sides_swapped, cap_before_scale};
+    static char *(*const conventions[])(ac_case *) = {
+        other_corner, other_mask, left_open,     left_wide,       right_open,
+        right_wide,   both_open,  sides_swapped, cap_before_scale};
     const ac_accuracy *accuracy = &e->verdict->accuracy;
     bool passes = false;
-    for (size_t i = 0; i < G_N_ELEMENTS(rivals); i++) {
+    for (size_t i = 0; i < G_N_ELEMENTS(conventions); i++) {
         ac_case c = e->inputs->c;
-        g_autofree char *how = rivals[i](&c);
+        g_autofree char *how = conventions[i](&c);
         if (how && !ac_evidence_passes_as(e, &c, accuracy, 1, &passes, error))
             return false;
         if (how && passes)

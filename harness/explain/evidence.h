@@ -1,7 +1,7 @@
 /* A failure to be explained, and the hypotheses that are tried on it. */
 #pragma once
 
-#include "harness/verdict.h"
+#include "harness/judge/verdict.h"
 
 typedef struct {
     const ac_inputs *inputs;
@@ -26,7 +26,7 @@ typedef struct {
     bool forward;    /* it does so at least in the forward pass, which fails */
     bool resembles;  /* its errors are of the same size, in the same tensors */
     double distance; /* 0 for the same bits */
-} ac_likeness;
+} ac_similarity;
 
-ac_likeness ac_evidence_compare(const ac_evidence *e, const ac_truth *truth,
-                                const ac_tensors *other);
+ac_similarity ac_evidence_compare(const ac_evidence *e, const ac_truth *truth,
+                                  const ac_tensors *other);

@@ -1,6 +1,6 @@
 /* The hypothesis that the kernel is right for another scale, which is fitted to its O and LSE. */
 #include "harness/explain/evidence.h"
-#include "harness/measuring.h"
+#include "harness/judge/compare.h"
 
 enum { MOST_STEPS = 12 };
 
@@ -18,12 +18,12 @@ static double step_from(const ac_inputs *inputs, const ac_tensors *got, double s
     forward_at(&here, inputs, scale);
     forward_at(&there, inputs, scale * (1 + nudge));
     double along = 0, squares = 0;
-    for (ac_slot slot = AC_O; slot <= AC_LSE; slot++) {
-        for (size_t at = 0, count = got->at[slot] ? ac_slot_count(&inputs->c, slot) : 0; at < count;
-             at++) {
-            const double sigma = here.sigma[slot][at], value = here.value[slot][at];
-            const double z = (got->at[slot][at] - value) / sigma;
-            const double slope = (there.value[slot][at] - value) / nudge / sigma;
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_LSE; tensor++) {
+        for (size_t at = 0, count = got->at[tensor] ? ac_tensor_elements(&inputs->c, tensor) : 0;
+             at < count; at++) {
+            const double sigma = here.sigma[tensor][at], value = here.value[tensor][at];
+            const double z = (got->at[tensor][at] - value) / sigma;
+            const double slope = (there.value[tensor][at] - value) / nudge / sigma;
             along += isfinite(z * slope) ? z * slope : 0;
             squares += isfinite(z * slope) ? slope * slope : 0;
         }
@@ -48,9 +48,9 @@ static double fitted_scale(const ac_evidence *e) {
     g_auto(ac_sample) sample;
     ac_sample_init(&sample, &inputs, 0);
     g_auto(ac_tensors) part = {0};
-    for (ac_slot slot = AC_O; slot <= AC_LSE; slot++)
-        part.at[slot] =
-            e->outputs->at[slot] ? ac_sample_take(&sample, slot, e->outputs->at[slot]) : NULL;
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_LSE; tensor++)
+        part.at[tensor] =
+            e->outputs->at[tensor] ? ac_sample_take(&sample, tensor, e->outputs->at[tensor]) : NULL;
     return fit(&sample.inputs, &part);
 }
 

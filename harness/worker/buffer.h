@@ -3,7 +3,7 @@
  * Only the neighbourhood of each row is mapped, so strides can be far larger than memory. */
 #pragma once
 
-#include "harness/wire.h"
+#include "harness/worker/wire.h"
 
 #include <stdbool.h>
 
@@ -12,7 +12,7 @@ typedef struct {
 } ac_extent;
 
 typedef struct {
-    const ac_wire_tensor *specs; /* all of the job's; its own are those with this owner */
+    const ac_wire_tensor *specs; /* all of the problem's; its own are those with this owner */
     int spec_count, owner;
     char *live, *shadow; /* two mappings of `size` bytes, laid out alike */
     size_t size;

@@ -1,7 +1,7 @@
 #include "harness/worker/mirror.h"
 
 #include "base/shape.h"
-#include "harness/wire.h"
+#include "harness/worker/wire.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -20,16 +20,16 @@ static const size_t fields[] = {
 /* The workspace is one more tensor. */
 enum { WORKSPACE = sizeof fields / sizeof *fields, COUNT };
 
-/* A stretch of host memory, and its twin. Tensors whose guards touch share one. */
+/* A stretch of host memory, and its device buffer. Tensors whose guards touch share one. */
 typedef struct {
     char *begin, *end;
-    char *twin;
+    char *on_device;
     const ac_tensor *sparse; /* if set, only the neighbourhoods of its rows are mapped */
 } region;
 
 typedef struct {
     ac_problem problem;
-    ac_tensor host[COUNT], twins[COUNT];
+    ac_tensor host[COUNT], device[COUNT];
     region regions[COUNT];
     int region_count;
 } reflection;
@@ -49,8 +49,8 @@ static void reflect_problem(reflection *r, const ac_problem *problem, size_t wor
     for (int i = 0; i < WORKSPACE; i++) {
         const ac_tensor **field = (const ac_tensor **)((char *)&r->problem + fields[i]);
         if (*field) {
-            r->host[i] = r->twins[i] = **field;
-            *field = &r->twins[i];
+            r->host[i] = r->device[i] = **field;
+            *field = &r->device[i];
         }
     }
     if (workspace_bytes)
@@ -63,7 +63,7 @@ static void reflect_problem(reflection *r, const ac_problem *problem, size_t wor
 
 static void add_region(reflection *r, const ac_tensor *t) {
     const int64_t *n = t->shape, span = span_of(t);
-    /* It begins on a boundary, so that the twin keeps each tensor's alignment. */
+    /* It begins on a boundary, so that the device buffer keeps each tensor's alignment. */
     char *begin = (char *)t->data - AC_GUARD_BYTES;
     region own = {begin + -(uintptr_t)begin % 256, (char *)t->data + span + AC_GUARD_BYTES, NULL,
                   span > INT32_MAX && span / 256 > n[0] * n[1] * n[2] * n[3] ? t : NULL};
@@ -80,9 +80,9 @@ static void add_region(reflection *r, const ac_tensor *t) {
 
 static const char *copy_part(const ac_runtime *runtime, const region *r, char *begin, char *end,
                              bool to_device) {
-    char *twin = r->twin + (begin - r->begin);
-    return runtime->copy(to_device ? twin : begin, to_device ? begin : twin, (size_t)(end - begin),
-                         to_device);
+    char *on_device = r->on_device + (begin - r->begin);
+    return runtime->copy(to_device ? on_device : begin, to_device ? begin : on_device,
+                         (size_t)(end - begin), to_device);
 }
 
 static const char *copy_region(const ac_runtime *runtime, const region *r, bool to_device) {
@@ -107,17 +107,17 @@ static const char *send_to_device(const ac_runtime *runtime, reflection *r) {
             add_region(r, &r->host[i]);
     const char *trouble = NULL;
     for (region *each = r->regions; !trouble && each < r->regions + r->region_count; each++) {
-        trouble = runtime->allocate((size_t)(each->end - each->begin), (void **)&each->twin);
+        trouble = runtime->allocate((size_t)(each->end - each->begin), (void **)&each->on_device);
         if (trouble) {
-            each->twin = NULL;
+            each->on_device = NULL;
             break;
         }
         trouble = copy_region(runtime, each, true);
         for (int i = 0; i < COUNT; i++)
             if ((char *)r->host[i].data >= each->begin && (char *)r->host[i].data < each->end)
-                r->twins[i].data = each->twin + ((char *)r->host[i].data - each->begin);
+                r->device[i].data = each->on_device + ((char *)r->host[i].data - each->begin);
     }
-    r->problem.workspace = r->twins[WORKSPACE].data;
+    r->problem.workspace = r->device[WORKSPACE].data;
     return trouble;
 }
 
@@ -134,8 +134,8 @@ static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backwa
     for (int i = 0; !trouble && i < r.region_count; i++)
         trouble = copy_region(runtime, &r.regions[i], false);
     for (int i = 0; i < r.region_count; i++)
-        if (r.regions[i].twin)
-            runtime->release(r.regions[i].twin);
+        if (r.regions[i].on_device)
+            runtime->release(r.regions[i].on_device);
     return trouble;
 }
 
@@ -148,10 +148,10 @@ static const char *backward(void *state, const ac_problem *problem) {
 }
 
 static bool has_room(const ac_runtime *runtime, size_t bytes) {
-    void *trial = NULL;
-    if (runtime->allocate(bytes, &trial))
+    void *probe = NULL;
+    if (runtime->allocate(bytes, &probe))
         return false;
-    runtime->release(trial);
+    runtime->release(probe);
     return true;
 }
 

@@ -1,8 +1,8 @@
 /* Gets a kernel's table, and opens it with the user's options. */
 #pragma once
 
-#include "harness/wire.h"
 #include "harness/worker/mirror.h"
+#include "harness/worker/wire.h"
 
 /* Fills in a table that is all zero, or says why it cannot. */
 typedef const char *ac_loader(ac_kernel *kernel, const char *source);

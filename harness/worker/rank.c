@@ -1,9 +1,9 @@
 /* attncheck-rank HOST PORT SECRET COUNT WORKER...: what a launcher starts for each rank.
  *
  * It calls the judge, and runs the worker with that connection as its standard input and output.
- * It stays as the worker's keeper: on a second connection it tells the judge how the worker ended,
- * and it kills the worker, with all that it started, once the judge hangs up. */
-#include "harness/wire.h"
+ * It stays as the worker's supervisor: on a second connection it tells the judge how the worker
+ * ended, and it kills the worker, with all that it started, once the judge hangs up. */
+#include "harness/worker/wire.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -90,16 +90,17 @@ static void become_worker(char **argv, int stream, int rank, const ac_wire_welco
     _exit(127);
 }
 
-/* A launcher may kill the keeper outright. The worker dies with it, but what a kernel has forked
- * would not, so a watcher waits in the worker's group for the keeper's end of a pipe to close. */
-static void start_watcher(pid_t worker) {
+/* A launcher may kill the supervisor outright. The worker dies with it, but what a kernel has
+ * forked would not, so a reaper waits in the worker's group for the supervisor's end of a pipe to
+ * close. */
+static void start_reaper(pid_t worker) {
     int ends[2];
-    const pid_t watcher = pipe(ends) ? -1 : fork();
-    if (watcher < 0)
+    const pid_t reaper = pipe(ends) ? -1 : fork();
+    if (reaper < 0)
         return;
-    setpgid(watcher, worker);
-    close(ends[!watcher]);
-    if (watcher)
+    setpgid(reaper, worker);
+    close(ends[!reaper]);
+    if (reaper)
         return;
     (void)!TEMP_FAILURE_RETRY(read(ends[0], &(char){0}, 1));
     kill(-worker, SIGKILL);
@@ -116,7 +117,7 @@ static int keep(pid_t worker, int line, const sigset_t *signals) {
     kill(-worker, SIGKILL);
     int status = 0;
     waitpid(worker, &status, 0);
-    waitpid(-worker, NULL, 0); /* the watcher */
+    waitpid(-worker, NULL, 0); /* the reaper */
     if (heard.ssi_signo == SIGCHLD)
         send(line, &status, sizeof status, MSG_NOSIGNAL);
     return status != 0;
@@ -131,7 +132,7 @@ int main(int argc, char **argv) {
     }
     ac_wire_join join = {AC_WIRE_MAGIC, rank, strtoull(argv[SECRET], NULL, 10), 0, free_port()};
     const int stream = call_judge(argv, &join);
-    join.is_keeper = 1;
+    join.is_supervisor = 1;
     const int line = call_judge(argv, &join);
     ac_wire_welcome welcome;
     if (recv(line, &welcome, sizeof welcome, MSG_WAITALL) != sizeof welcome)
@@ -152,6 +153,6 @@ int main(int argc, char **argv) {
     }
     setpgid(worker, worker);
     close(stream);
-    start_watcher(worker);
+    start_reaper(worker);
     return keep(worker, line, &signals);
 }

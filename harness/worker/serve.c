@@ -18,9 +18,9 @@ typedef struct {
     fenv_t environment; /* as `open` left it */
 } worker;
 
-/* One problem. The workspace is one more tensor, after the job's own. */
+/* One problem. The workspace is one more tensor, after the problem's own. */
 typedef struct {
-    ac_wire_job job;
+    ac_wire_problem wire;
     int count;                          /* of tensors, with the workspace if there is one */
     ac_buffer buffers[AC_WIRE_TENSORS]; /* by owner */
     char *dense;                        /* room for all of the tensors, end to end */
@@ -55,25 +55,25 @@ static void send(const worker *w, const void *data, size_t bytes) {
 }
 
 static const ac_buffer *buffer_of(const task *t, int index) {
-    return &t->buffers[t->job.tensors[index].owner];
+    return &t->buffers[t->wire.tensors[index].owner];
 }
 
 static const ac_problem *show(task *t, int pass) {
-    t->problem = t->job.problem;
-    t->mesh = t->job.mesh;
+    t->problem = t->wire.problem;
+    t->mesh = t->wire.mesh;
     if (t->problem.features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING))
         t->problem.mesh = &t->mesh;
-    for (int i = 0; i < t->job.tensor_count; i++) {
-        const ac_wire_tensor *spec = &t->job.tensors[i];
+    for (int i = 0; i < t->wire.tensor_count; i++) {
+        const ac_wire_tensor *spec = &t->wire.tensors[i];
         t->views[i] = spec->tensor;
         if (spec->pass <= pass)
             t->views[i].data = ac_buffer_data(buffer_of(t, i), spec);
         *(const ac_tensor **)((char *)&t->problem + spec->field) = &t->views[i];
     }
-    if (pass >= 0 && t->count > t->job.tensor_count) {
-        const ac_buffer *workspace = buffer_of(t, t->job.tensor_count);
+    if (pass >= 0 && t->count > t->wire.tensor_count) {
+        const ac_buffer *workspace = buffer_of(t, t->wire.tensor_count);
         ac_buffer_poison(workspace);
-        t->problem.workspace = ac_buffer_data(workspace, &t->job.tensors[t->job.tensor_count]);
+        t->problem.workspace = ac_buffer_data(workspace, &t->wire.tensors[t->wire.tensor_count]);
     }
     return &t->problem;
 }
@@ -89,9 +89,9 @@ static bool query(const worker *w, task *t) {
     reply.accepted = !refusal;
     ac_plugin_text(reply.message, refusal ? refusal : reply.plan.path);
     reply.plan.path = NULL;
-    t->count = t->job.tensor_count + (reply.plan.workspace_bytes > 0);
-    t->job.tensors[t->job.tensor_count] =
-        (ac_wire_tensor){.owner = t->job.tensor_count,
+    t->count = t->wire.tensor_count + (reply.plan.workspace_bytes > 0);
+    t->wire.tensors[t->wire.tensor_count] =
+        (ac_wire_tensor){.owner = t->wire.tensor_count,
                          .name = "workspace",
                          .tensor = {.shape = {1, 1, 1,
                                               (int64_t)(reply.plan.workspace_bytes < INT64_MAX / 2
@@ -109,11 +109,11 @@ static bool query(const worker *w, task *t) {
 static bool allocate(task *t, bool tables) {
     size_t bytes = 1;
     for (int i = 0; i < t->count; i++) {
-        if ((t->job.tensors[i].pass == AC_WIRE_QUERY) != tables)
+        if ((t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
-        bytes += i < t->job.tensor_count ? ac_wire_tensor_bytes(&t->job.tensors[i]) : 0;
-        if (t->job.tensors[i].owner == i &&
-            !ac_buffer_init(&t->buffers[i], t->job.tensors, t->count, i))
+        bytes += i < t->wire.tensor_count ? ac_wire_tensor_bytes(&t->wire.tensors[i]) : 0;
+        if (t->wire.tensors[i].owner == i &&
+            !ac_buffer_init(&t->buffers[i], t->wire.tensors, t->count, i))
             return false;
     }
     free(t->dense);
@@ -124,10 +124,10 @@ static bool allocate(task *t, bool tables) {
 /* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
 static bool load_inputs(const worker *w, task *t, bool tables) {
     const bool allocated = allocate(t, tables);
-    for (int i = 0; i < t->job.tensor_count; i++) {
-        if (t->job.tensors[i].written || (t->job.tensors[i].pass == AC_WIRE_QUERY) != tables)
+    for (int i = 0; i < t->wire.tensor_count; i++) {
+        if (t->wire.tensors[i].written || (t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
-        size_t bytes = ac_wire_tensor_bytes(&t->job.tensors[i]);
+        size_t bytes = ac_wire_tensor_bytes(&t->wire.tensors[i]);
         char spill[4096];
         for (size_t part = 0; bytes; bytes -= part) {
             part = allocated || bytes < sizeof spill ? bytes : sizeof spill;
@@ -135,7 +135,7 @@ static bool load_inputs(const worker *w, task *t, bool tables) {
                 _exit(1);
         }
         if (allocated)
-            ac_buffer_write(buffer_of(t, i), &t->job.tensors[i], t->dense);
+            ac_buffer_write(buffer_of(t, i), &t->wire.tensors[i], t->dense);
     }
     return allocated;
 }
@@ -156,8 +156,8 @@ static bool run_pass(const worker *w, task *t, int pass) {
 
     size_t bytes = 0;
     for (int i = 0; i < t->count; i++) {
-        const ac_wire_tensor *spec = &t->job.tensors[i];
-        if (i == t->job.tensor_count) {
+        const ac_wire_tensor *spec = &t->wire.tensors[i];
+        if (i == t->wire.tensor_count) {
             ac_buffer_accept(buffer_of(t, i), spec, NULL);
         } else if (spec->written && spec->pass == pass) {
             ac_buffer_accept(buffer_of(t, i), spec, t->dense + bytes);
@@ -179,14 +179,14 @@ static bool run_pass(const worker *w, task *t, int pass) {
 
 static void serve(const worker *w, task *t) {
     fesetenv(&w->environment);
-    t->count = t->job.tensor_count;
+    t->count = t->wire.tensor_count;
     if (!load_inputs(w, t, true))
         _exit(1);
     const bool go = query(w, t);
     if (go && !load_inputs(w, t, false))
         send(w, &(ac_wire_pass){.magic = AC_WIRE_MAGIC, .status = AC_PASS_NO_MEMORY},
              sizeof(ac_wire_pass));
-    else if (go && run_pass(w, t, 0) && t->job.problem.grad)
+    else if (go && run_pass(w, t, 0) && t->wire.problem.grad)
         run_pass(w, t, 1);
     for (int i = 0; i < t->count; i++)
         ac_buffer_clear(&t->buffers[i]);
@@ -208,8 +208,8 @@ int ac_worker_serve(ac_loader *load, const char *source, char **options) {
     send(&w, &hello, sizeof hello);
     if (hello.status != AC_HELLO_READY)
         return 0;
-    for (task t = {0}; receive(&w, &t.job, sizeof t.job); t = (task){0}) {
-        if (t.job.magic != AC_WIRE_MAGIC)
+    for (task t = {0}; receive(&w, &t.wire, sizeof t.wire); t = (task){0}) {
+        if (t.wire.magic != AC_WIRE_MAGIC)
             return 1;
         serve(&w, &t);
     }

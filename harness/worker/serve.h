@@ -3,7 +3,7 @@
 
 #include "harness/worker/plugin.h"
 
-/* Takes over standard input and output, loads and opens the kernel, and runs jobs until the judge
- * hangs up. Returns the exit status. */
+/* Takes over standard input and output, loads and opens the kernel, and runs problems until the
+ * judge hangs up. Returns the exit status. */
 __attribute__((visibility("default"))) int ac_worker_serve(ac_loader *load, const char *source,
                                                            char **options);

@@ -2,8 +2,8 @@
 
 #include <stdlib.h>
 
-static int64_t context_ranks(const sh_job *job) {
-    return (int64_t)job->problem->mesh->ring * job->problem->mesh->ulysses;
+static int64_t context_ranks(const sh_work *work) {
+    return (int64_t)work->problem->mesh->ring * work->problem->mesh->ulysses;
 }
 
 /* A token of this rank's shard, as a fault that misplaces tokens sees it. */
@@ -14,189 +14,189 @@ typedef struct {
 } place;
 
 /* Gives tokens other positions. They stay within the sequence, as they index the biases. */
-static void misplace(sh_job *job, bool queries, int64_t (*position)(const sh_job *, place)) {
-    const ac_mesh *mesh = job->problem->mesh;
-    sh_load(job);
+static void misplace(sh_work *work, bool queries, int64_t (*position)(const sh_work *, place)) {
+    const ac_mesh *mesh = work->problem->mesh;
+    sh_load(work);
     for (int keys = !queries; keys < 2 - mesh->replicated_kv; keys++) {
-        const sh_array *a = &job->at[keys ? SH_KV_POSITIONS : SH_Q_POSITIONS];
-        place at = {mesh->rank % context_ranks(job), context_ranks(job), 0, a->n[2], 0,
+        const sh_array *a = &work->at[keys ? SH_KV_POSITIONS : SH_Q_POSITIONS];
+        place at = {mesh->rank % context_ranks(work), context_ranks(work), 0, a->n[2], 0,
                     keys ? mesh->skv : mesh->sq};
         for (int64_t n = 0; n < sh_count(a); n++) {
             at.row = n % a->n[2];
             at.position = (int64_t)a->x[n];
-            const int64_t wrong = position(job, at);
-            a->x[n] = (float)(wrong < at.length || !job->problem->bias ? wrong : at.length - 1);
+            const int64_t wrong = position(work, at);
+            a->x[n] = (float)(wrong < at.length || !work->problem->bias ? wrong : at.length - 1);
         }
     }
 }
 
-static int64_t end_to_end(const sh_job *job, place at) {
-    return at.position >= 0 && job->problem->mesh->order == AC_ORDER_ZIGZAG
+static int64_t end_to_end(const sh_work *work, place at) {
+    return at.position >= 0 && work->problem->mesh->order == AC_ORDER_ZIGZAG
                ? at.rank * at.rows + at.row
                : at.position;
 }
 
-static void zigzag_as_contiguous(sh_job *job) {
-    misplace(job, true, end_to_end);
+static void zigzag_as_contiguous(sh_work *work) {
+    misplace(work, true, end_to_end);
 }
 
-static int64_t second_chunk_forwards(const sh_job *job, place at) {
+static int64_t second_chunk_forwards(const sh_work *work, place at) {
     const int64_t chunk = at.rows / 2;
-    return at.position >= 0 && job->problem->mesh->order == AC_ORDER_ZIGZAG && at.row >= chunk
+    return at.position >= 0 && work->problem->mesh->order == AC_ORDER_ZIGZAG && at.row >= chunk
                ? (at.ranks + at.rank) * chunk + at.row - chunk
                : at.position;
 }
 
-static void zigzag_not_mirrored(sh_job *job) {
-    misplace(job, true, second_chunk_forwards);
+static void zigzag_not_mirrored(sh_work *work) {
+    misplace(work, true, second_chunk_forwards);
 }
 
-static int64_t stripes_of_one(const sh_job *job, place at) {
-    return at.position >= 0 && job->problem->mesh->order == AC_ORDER_STRIPED
+static int64_t stripes_of_one(const sh_work *work, place at) {
+    return at.position >= 0 && work->problem->mesh->order == AC_ORDER_STRIPED
                ? at.row * at.ranks + at.rank
                : at.position;
 }
 
-static void stripe_width_ignored(sh_job *job) {
-    misplace(job, true, stripes_of_one);
+static void stripe_width_ignored(sh_work *work) {
+    misplace(work, true, stripes_of_one);
 }
 
-static int64_t stripes_aligned(const sh_job *job, place at) {
-    const ac_mesh *mesh = job->problem->mesh;
+static int64_t stripes_aligned(const sh_work *work, place at) {
+    const ac_mesh *mesh = work->problem->mesh;
     return at.position >= 0 && mesh->order == AC_ORDER_STRIPED && mesh->ulysses == 1
                ? at.position - at.rank * mesh->stripe
                : at.position;
 }
 
-static void stripe_offset_ignored(sh_job *job) {
-    misplace(job, true, stripes_aligned);
+static void stripe_offset_ignored(sh_work *work) {
+    misplace(work, true, stripes_aligned);
 }
 
-static int64_t padding_is_a_key(const sh_job *job, place at) {
-    return at.position < 0 && job->problem->mesh->order == AC_ORDER_CONTIGUOUS &&
+static int64_t padding_is_a_key(const sh_work *work, place at) {
+    return at.position < 0 && work->problem->mesh->order == AC_ORDER_CONTIGUOUS &&
                    at.rank * at.rows + at.row >= at.length
                ? at.rank * at.rows + at.row
                : at.position;
 }
 
-static void padding_unmasked(sh_job *job) {
-    if (job->problem->mask || job->problem->prebias || job->problem->keep)
-        sh_load(job);
+static void padding_unmasked(sh_work *work) {
+    if (work->problem->mask || work->problem->prebias || work->problem->keep)
+        sh_load(work);
     else
-        misplace(job, false, padding_is_a_key);
+        misplace(work, false, padding_is_a_key);
 }
 
-static int64_t even_shares(const sh_job *job, place at) {
-    (void)job;
+static int64_t even_shares(const sh_work *work, place at) {
+    (void)work;
     return at.row < at.length / at.ranks ? at.position : -1;
 }
 
-static void length_divided(sh_job *job) {
-    misplace(job, false, even_shares);
+static void length_divided(sh_work *work) {
+    misplace(work, false, even_shares);
 }
 
-static void kv_stays_in_backward(sh_job *job, sh_role role, int step) {
-    if (job->pass != SH_BACKWARD || (role != SH_K && role != SH_V))
-        sh_rotate(job, role, step);
+static void kv_stays_in_backward(sh_work *work, sh_role role, int step) {
+    if (work->pass != SH_BACKWARD || (role != SH_K && role != SH_V))
+        sh_rotate(work, role, step);
 }
 
-static void gradients_stop_short(sh_job *job, sh_role role, int step) {
-    if (step < job->problem->mesh->ring - 1)
-        sh_rotate(job, role, step);
+static void gradients_stop_short(sh_work *work, sh_role role, int step) {
+    if (step < work->problem->mesh->ring - 1)
+        sh_rotate(work, role, step);
 }
 
 /* On two ranks this is right. */
-static void gradients_go_back(sh_job *job, sh_role role, int step) {
-    for (int n = 0; n < (role >= SH_DK ? job->problem->mesh->ring - 1 : 1); n++)
-        sh_rotate(job, role, step);
+static void gradients_go_back(sh_work *work, sh_role role, int step) {
+    for (int n = 0; n < (role >= SH_DK ? work->problem->mesh->ring - 1 : 1); n++)
+        sh_rotate(work, role, step);
 }
 
-static void segments_stay(sh_job *job, sh_role role, int step) {
+static void segments_stay(sh_work *work, sh_role role, int step) {
     if (role != SH_KV_SEGMENTS)
-        sh_rotate(job, role, step);
+        sh_rotate(work, role, step);
 }
 
-static void gradients_sent_in_16_bits(sh_job *job, sh_role role, int step) {
-    const sh_array *a = &job->at[role];
+static void gradients_sent_in_16_bits(sh_work *work, sh_role role, int step) {
+    const sh_array *a = &work->at[role];
     for (int64_t n = 0; role >= SH_DK && n < sh_count(a); n++)
         a->x[n] = ac_round(AC_BF16, a->x[n]);
-    sh_rotate(job, role, step);
+    sh_rotate(work, role, step);
 }
 
-static void window_of_one_hop(sh_job *job, int step) {
-    const int ring = job->problem->mesh->ring;
-    if (job->problem->window_left < 0 || step <= 1 || step == ring - 1)
-        sh_attend(job, step);
+static void window_of_one_hop(sh_work *work, int step) {
+    const int ring = work->problem->mesh->ring;
+    if (work->problem->window_left < 0 || step <= 1 || step == ring - 1)
+        sh_attend(work, step);
 }
 
 /* As is right for equal lengths and contiguous shards. */
-static void later_ranks_skipped(sh_job *job, int step) {
-    const ac_mesh *mesh = job->problem->mesh;
-    if (!job->problem->causal || mesh->order != AC_ORDER_CONTIGUOUS ||
+static void later_ranks_skipped(sh_work *work, int step) {
+    const ac_mesh *mesh = work->problem->mesh;
+    if (!work->problem->causal || mesh->order != AC_ORDER_CONTIGUOUS ||
         step <= mesh->rank / mesh->ulysses % mesh->ring)
-        sh_attend(job, step);
+        sh_attend(work, step);
 }
 
-static void sink_at_each_step(sh_job *job, int step) {
-    if (step > 0 && job->pass == SH_FORWARD)
-        sh_sink(job);
-    sh_attend(job, step);
+static void sink_at_each_step(sh_work *work, int step) {
+    if (step > 0 && work->pass == SH_FORWARD)
+        sh_sink(work);
+    sh_attend(work, step);
 }
 
-static void dsink_on_first_rank(sh_job *job) {
-    const ac_mesh *mesh = job->problem->mesh;
-    if (job->pass != SH_BACKWARD || mesh->rank / mesh->ulysses % mesh->ring == 0)
-        sh_sink(job);
+static void dsink_on_first_rank(sh_work *work) {
+    const ac_mesh *mesh = work->problem->mesh;
+    if (work->pass != SH_BACKWARD || mesh->rank / mesh->ulysses % mesh->ring == 0)
+        sh_sink(work);
 }
 
-static int64_t heads_return_interleaved(const sh_job *job, sh_role role, int64_t u, int64_t n) {
-    return role == SH_O && job->pass == SH_FORWARD ? n * job->problem->mesh->ulysses + u
-                                                   : sh_head(job, role, u, n);
+static int64_t heads_return_interleaved(const sh_work *work, sh_role role, int64_t u, int64_t n) {
+    return role == SH_O && work->pass == SH_FORWARD ? n * work->problem->mesh->ulysses + u
+                                                    : sh_head(work, role, u, n);
 }
 
-static int64_t kv_heads_tiled(const sh_job *job, sh_role role, int64_t u, int64_t n) {
-    const int64_t heads = sh_tensor(job->problem, role)->shape[1];
-    return heads < job->problem->mesh->ulysses ? u % heads : sh_head(job, role, u, n);
+static int64_t kv_heads_tiled(const sh_work *work, sh_role role, int64_t u, int64_t n) {
+    const int64_t heads = sh_tensor(work->problem, role)->shape[1];
+    return heads < work->problem->mesh->ulysses ? u % heads : sh_head(work, role, u, n);
 }
 
-static int64_t first_sinks_everywhere(const sh_job *job, sh_role role, int64_t u, int64_t n) {
-    return sh_head(job, role, role == SH_SINK || role == SH_SLOPES ? 0 : u, n);
+static int64_t first_sinks_everywhere(const sh_work *work, sh_role role, int64_t u, int64_t n) {
+    return sh_head(work, role, role == SH_SINK || role == SH_SLOPES ? 0 : u, n);
 }
 
-static void merge_in_base_2(const sh_job *job, float *o, float *lse, const float *part,
+static void merge_in_base_2(const sh_work *work, float *o, float *lse, const float *part,
                             float part_lse) {
     *lse *= (float)M_LN2;
-    sh_merge(job, o, lse, part, part_lse * (float)M_LN2);
+    sh_merge(work, o, lse, part, part_lse * (float)M_LN2);
     *lse *= (float)M_LOG2E;
 }
 
-static void merge_16_bit_lse(const sh_job *job, float *o, float *lse, const float *part,
+static void merge_16_bit_lse(const sh_work *work, float *o, float *lse, const float *part,
                              float part_lse) {
-    sh_merge(job, o, lse, part, ac_round(job->problem->q->dtype, part_lse));
+    sh_merge(work, o, lse, part, ac_round(work->problem->q->dtype, part_lse));
 }
 
-static void merge_without_max(const sh_job *job, float *o, float *lse, const float *part,
+static void merge_without_max(const sh_work *work, float *o, float *lse, const float *part,
                               float part_lse) {
     const float old = expf(*lse), added = expf(part_lse);
-    for (int64_t e = 0; e < job->problem->dv; e++)
+    for (int64_t e = 0; e < work->problem->dv; e++)
         o[e] = (o[e] * old + part[e] * added) / (old + added);
     *lse = logf(old + added);
 }
 
-static void merge_as_equals(const sh_job *job, float *o, float *lse, const float *part,
+static void merge_as_equals(const sh_work *work, float *o, float *lse, const float *part,
                             float part_lse) {
     const float before = *lse;
-    float *copy = sh_allocate(job->problem->dv, sizeof(float)), equal = 0;
-    sh_merge(job, copy, lse, part, part_lse);
-    sh_merge(job, o, before == -INFINITY ? &(float){before} : &equal, part, 0);
+    float *copy = sh_allocate(work->problem->dv, sizeof(float)), equal = 0;
+    sh_merge(work, copy, lse, part, part_lse);
+    sh_merge(work, o, before == -INFINITY ? &(float){before} : &equal, part, 0);
     free(copy);
 }
 
 /* A row that the first two steps leave empty has merged -inf with -inf. */
-static void empty_parts_merged(sh_job *job, int step) {
-    sh_attend(job, step);
-    const sh_array *lse = &job->at[SH_LSE];
-    for (int64_t n = 0; step == 1 && job->pass == SH_FORWARD && n < sh_count(lse); n++)
+static void empty_parts_merged(sh_work *work, int step) {
+    sh_attend(work, step);
+    const sh_array *lse = &work->at[SH_LSE];
+    for (int64_t n = 0; step == 1 && work->pass == SH_FORWARD && n < sh_count(lse); n++)
         lse->x[n] = lse->x[n] == -INFINITY ? NAN : lse->x[n];
 }
 

@@ -1,4 +1,4 @@
-/* Between the problem's tensors and the job's arrays. */
+/* Between the problem's tensors and the pass's arrays. */
 #include "sharded.h"
 
 #include <stdio.h>
@@ -90,11 +90,11 @@ static void transfer(const ac_problem *p, sh_role role, const sh_array *a, bool 
     }
 }
 
-void sh_load(sh_job *job) {
-    const ac_problem *p = job->problem;
+void sh_load(sh_work *work) {
+    const ac_problem *p = work->problem;
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
         const ac_tensor *t = sh_tensor(p, role);
-        sh_array *a = &job->at[role];
+        sh_array *a = &work->at[role];
         if (!t)
             continue;
         memcpy(a->n, t->shape, sizeof a->n);
@@ -104,16 +104,16 @@ void sh_load(sh_job *job) {
             a->n[2] = tokens;
         }
         a->per_token = a->n[2] == tokens && (role < SH_SLOPES || role > SH_DSINK);
-        if (job->pass == SH_QUERY ? !is_positions(role) : !t->data)
+        if (work->pass == SH_QUERY ? !is_positions(role) : !t->data)
             continue;
         a->x = sh_allocate(sh_count(a), sizeof(float));
-        if (!sh_is_output(role, job->pass))
+        if (!sh_is_output(role, work->pass))
             transfer(p, role, a, false);
     }
 }
 
-void sh_store(const sh_job *job) {
+void sh_store(const sh_work *work) {
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
-        if (job->at[role].x && sh_is_output(role, job->pass))
-            transfer(job->problem, role, &job->at[role], true);
+        if (work->at[role].x && sh_is_output(role, work->pass))
+            transfer(work->problem, role, &work->at[role], true);
 }

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 typedef struct {
-    sh_job *job;
+    sh_work *work;
     const sh_call *call;
     ac_problem problem;
     ac_tensor tensors[SH_ROLE_COUNT];
@@ -15,7 +15,7 @@ typedef struct {
 
 static int64_t position_of(const local *l, sh_role positions, int64_t n) {
     const sh_piece *piece = positions == SH_Q_POSITIONS ? &l->call->queries : &l->call->keys;
-    return sh_position(l->job, positions, l->call->b, piece->rows[n]);
+    return sh_position(l->work, positions, l->call->b, piece->rows[n]);
 }
 
 /* Keeps of the causal mask and the window only what cuts these tokens, so that a basic kernel can
@@ -36,7 +36,7 @@ static bool set_masks(local *l) {
     p->window_left = least < -p->window_left ? p->window_left : -1;
     const bool window = p->window_left >= 0 || p->window_right >= 0;
     const bool by_position = p->causal || window || p->chunk || p->slopes;
-    const bool positions = by_position && sh_gives_positions(l->job->problem);
+    const bool positions = by_position && sh_gives_positions(l->work->problem);
     p->diagonal = !by_position ? 0
                   : positions
                       ? call->diagonal
@@ -47,11 +47,11 @@ static bool set_masks(local *l) {
 }
 
 static void describe_tensor(local *l, sh_role role) {
-    const sh_array *a = &l->job->at[role];
+    const sh_array *a = &l->work->at[role];
     const int64_t tokens = sh_of_keys(role) ? l->problem.skv : l->problem.sq;
     ac_tensor *t = &l->tensors[role];
     *t = (ac_tensor){.size = sizeof *t,
-                     .dtype = sh_tensor(l->job->problem, role)->dtype,
+                     .dtype = sh_tensor(l->work->problem, role)->dtype,
                      .shape = {1, a->n[1], a->per_token ? tokens : 1,
                                sh_score_shaped(role) && a->n[3] > 1 ? l->problem.skv : a->n[3]}};
     for (int64_t axis = 3, stride = 1; axis >= 0; stride *= t->shape[axis--])
@@ -60,8 +60,8 @@ static void describe_tensor(local *l, sh_role role) {
 }
 
 static bool describe(local *l) {
-    const sh_job *job = l->job;
-    const ac_problem *whole = job->problem;
+    const sh_work *work = l->work;
+    const ac_problem *whole = work->problem;
     const uint64_t kept = AC_FEATURE_DV | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_SEGMENTS |
                           AC_FEATURE_CHUNK | AC_FEATURE_MASK | AC_FEATURE_BIAS |
                           AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS | AC_FEATURE_ALIBI |
@@ -70,12 +70,12 @@ static bool describe(local *l) {
     *p = *whole;
     p->features &= kept;
     p->b = 1;
-    p->hq = job->at[SH_Q].n[1];
-    p->hkv = job->at[SH_K].n[1];
+    p->hq = work->at[SH_Q].n[1];
+    p->hkv = work->at[SH_K].n[1];
     p->sq = l->call->queries.count;
     p->skv = l->call->keys.count;
     p->features |= (p->hq != p->hkv ? AC_FEATURE_GQA : 0) |
-                   (sh_merges(job) && p->grad ? AC_FEATURE_SUPPLIED : 0);
+                   (sh_merges(work) && p->grad ? AC_FEATURE_SUPPLIED : 0);
     if (!set_masks(l))
         return false;
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
@@ -104,14 +104,14 @@ static size_t bytes_of(const ac_tensor *t) {
 
 /* The array's element behind an element of the call's tensor. */
 static float *source(const local *l, sh_role role, int64_t h, int64_t s, int64_t e) {
-    const sh_array *a = &l->job->at[role];
+    const sh_array *a = &l->work->at[role];
     const sh_piece *tokens = sh_of_keys(role) ? &l->call->keys : &l->call->queries;
     return sh_row(a, l->call->b, h, a->per_token ? tokens->rows[s] : 0) +
            (sh_score_shaped(role) && a->n[3] > 1 ? position_of(l, SH_KV_POSITIONS, e) : e);
 }
 
 static void fill(const local *l, sh_role role) {
-    const ac_kernel *kernel = &l->job->strategy->local;
+    const ac_kernel *kernel = &l->work->strategy->local;
     const ac_tensor *t = &l->tensors[role];
     const float base = kernel->lse_base == AC_LSE_BASE2 ? (float)M_LOG2E : 1;
     for (int64_t h = 0; h < t->shape[1]; h++) {
@@ -138,11 +138,11 @@ static void allocate(local *l, size_t workspace_bytes) {
     l->memory = memset(sh_allocate((int64_t)l->bytes, 1), 0xFF, l->bytes);
     char *next = l->memory + AC_GUARD_BYTES + (256 - (uintptr_t)l->memory % 256);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
-        if (!sh_tensor(&l->problem, role) || !l->job->at[role].x)
+        if (!sh_tensor(&l->problem, role) || !l->work->at[role].x)
             continue;
         l->tensors[role].data = next;
         next += room_for(bytes_of(&l->tensors[role]));
-        if (!sh_is_output(role, l->job->pass))
+        if (!sh_is_output(role, l->work->pass))
             fill(l, role);
     }
     l->problem.workspace = workspace_bytes ? next : NULL;
@@ -180,7 +180,7 @@ static bool keeps(const local *l, int64_t h, int64_t i, int64_t j) {
 }
 
 static float natural_lse(const local *l, int64_t h, int64_t i) {
-    const ac_kernel *kernel = &l->job->strategy->local;
+    const ac_kernel *kernel = &l->work->strategy->local;
     const float lse = kernel->lse_base ? ac_load(l->problem.lse, 0, h, i, 0) : 0;
     bool empty = kernel->lse_base && lse == kernel->empty_lse;
     for (int64_t j = 0; empty && isfinite(lse) && j < l->problem.skv; j++)
@@ -194,14 +194,14 @@ static void take_forward(const local *l) {
     for (int64_t h = 0; h < p->hq; h++) {
         for (int64_t i = 0; i < p->sq; i++) {
             float *o = source(l, SH_O, h, i, 0), *lse = source(l, SH_LSE, h, i, 0);
-            const bool merging = sh_merges(l->job);
+            const bool merging = sh_merges(l->work);
             for (int64_t e = 0; e < p->dv; e++)
                 (merging ? part : o)[e] = ac_load(p->o, 0, h, i, e);
             const float part_lse = natural_lse(l, h, i);
             if (!merging)
                 *lse = part_lse;
             else if (part_lse != -INFINITY)
-                l->job->strategy->stages.merge(l->job, o, lse, part, part_lse);
+                l->work->strategy->stages.merge(l->work, o, lse, part, part_lse);
         }
     }
     free(part);
@@ -214,7 +214,7 @@ static void take_gradient(const local *l, sh_role role) {
             for (int64_t e = 0; e < t->shape[3]; e++) {
                 float *sum = source(l, role, h, s, e);
                 *sum += ac_load(t, 0, h, s, e);
-                *sum = sh_score_shaped(role) ? *sum : sh_hold(l->job, *sum);
+                *sum = sh_score_shaped(role) ? *sum : sh_hold(l->work, *sum);
             }
         }
     }
@@ -222,7 +222,7 @@ static void take_gradient(const local *l, sh_role role) {
 
 /* A kernel that cannot be given O and LSE has seen whole rows, and makes them again. */
 static const char *recompute(const local *l) {
-    const ac_kernel *kernel = &l->job->strategy->local;
+    const ac_kernel *kernel = &l->work->strategy->local;
     local forward = *l;
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
         if (sh_tensor(&l->problem, role))
@@ -234,7 +234,7 @@ static const char *recompute(const local *l) {
 }
 
 static const char *run_backward(const local *l, size_t workspace_bytes) {
-    const ac_kernel *kernel = &l->job->strategy->local;
+    const ac_kernel *kernel = &l->work->strategy->local;
     const char *error = NULL;
     if (!(kernel->features & AC_FEATURE_SUPPLIED && kernel->lse_base) && !(error = recompute(l)))
         error = inspect(l, SH_FORWARD, workspace_bytes);
@@ -242,8 +242,8 @@ static const char *run_backward(const local *l, size_t workspace_bytes) {
 }
 
 static const char *execute(local *l, size_t workspace_bytes) {
-    const ac_kernel *kernel = &l->job->strategy->local;
-    const sh_pass pass = l->job->pass;
+    const ac_kernel *kernel = &l->work->strategy->local;
+    const sh_pass pass = l->work->pass;
     allocate(l, workspace_bytes);
     const char *error = pass == SH_FORWARD ? kernel->forward(kernel->state, &l->problem)
                                            : run_backward(l, workspace_bytes);
@@ -260,7 +260,7 @@ static const char *execute(local *l, size_t workspace_bytes) {
 
 /* Of the tensors, `query` sees only the positions. */
 static const char *ask(local *l, ac_plan *plan) {
-    const ac_kernel *kernel = &l->job->strategy->local;
+    const ac_kernel *kernel = &l->work->strategy->local;
     const sh_role tables[] = {SH_Q_POSITIONS, SH_KV_POSITIONS};
     for (int n = 0; n < 2; n++) {
         l->tensors[tables[n]].data = sh_allocate(l->tensors[tables[n]].shape[2], sizeof(int32_t));
@@ -278,8 +278,8 @@ static int32_t larger(int32_t a, int32_t b) {
     return a > b ? a : b;
 }
 
-static void loosen(sh_job *job, const ac_plan *plan) {
-    ac_plan *all = &job->plan;
+static void loosen(sh_work *work, const ac_plan *plan) {
+    ac_plan *all = &work->plan;
     all->forward_class = (ac_class)larger(all->forward_class, plan->forward_class);
     all->backward_class = (ac_class)larger(all->backward_class, plan->backward_class);
     all->forward_partials = larger(all->forward_partials, plan->forward_partials);
@@ -296,15 +296,15 @@ static const char *lacking(const ac_kernel *kernel, uint64_t needed) {
     return missing ? "merging needs a local kernel that declares supplied" : NULL;
 }
 
-void sh_call_local(sh_job *job, const sh_call *call) {
-    const ac_kernel *kernel = &job->strategy->local;
-    local l = {.job = job, .call = call};
+void sh_call_local(sh_work *work, const sh_call *call) {
+    const ac_kernel *kernel = &work->strategy->local;
+    local l = {.work = work, .call = call};
     if (!describe(&l))
         return;
     /* A partial O is not yet in the case's own output dtype. */
-    if (job->pass != SH_BACKWARD && sh_merges(job)) {
-        const ac_dtype input = job->problem->q->dtype;
-        l.tensors[SH_O].dtype = sh_merges_wide(job) ? AC_FP32 : input;
+    if (work->pass != SH_BACKWARD && sh_merges(work)) {
+        const ac_dtype input = work->problem->q->dtype;
+        l.tensors[SH_O].dtype = sh_merges_wide(work) ? AC_FP32 : input;
         l.problem.features &= ~AC_FEATURE_OUTPUT_DTYPE;
         l.problem.features |= l.tensors[SH_O].dtype != input ? AC_FEATURE_OUTPUT_DTYPE : 0;
     }
@@ -312,6 +312,6 @@ void sh_call_local(sh_job *job, const sh_call *call) {
         .size = sizeof plan, .forward_class = AC_CLASS_FLASH, .backward_class = AC_CLASS_FLASH};
     const char *error = lacking(kernel, l.problem.features);
     error = error ? error : ask(&l, &plan);
-    loosen(job, &plan);
-    job->error = error || job->pass == SH_QUERY ? error : execute(&l, plan.workspace_bytes);
+    loosen(work, &plan);
+    work->error = error || work->pass == SH_QUERY ? error : execute(&l, plan.workspace_bytes);
 }

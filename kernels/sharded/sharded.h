@@ -69,21 +69,21 @@ typedef struct {
     sh_array at[SH_ROLE_COUNT];
     ac_plan plan;      /* the loosest of the local kernel's plans */
     const char *error; /* the first; no local call is made after it */
-} sh_job;
+} sh_work;
 
 typedef struct {
     /* Unpacks the problem's tensors. */
-    void (*load)(sh_job *job);
+    void (*load)(sh_work *work);
     /* The head of the whole tensor that is head n of Ulysses rank u's share. */
-    int64_t (*head)(const sh_job *job, sh_role role, int64_t u, int64_t n);
+    int64_t (*head)(const sh_work *work, sh_role role, int64_t u, int64_t n);
     /* Passes an array to the next rank of the ring, after step `step`. */
-    void (*rotate)(sh_job *job, sh_role role, int step);
+    void (*rotate)(sh_work *work, sh_role role, int step);
     /* Attends from this rank's queries to the keys that it now holds. */
-    void (*attend)(sh_job *job, int step);
+    void (*attend)(sh_work *work, int step);
     /* Folds a row of a partial result, which has kept some key, into its O and LSE. */
-    void (*merge)(const sh_job *job, float *o, float *lse, const float *part, float part_lse);
+    void (*merge)(const sh_work *work, float *o, float *lse, const float *part, float part_lse);
     /* Counts the sinks: in O and LSE, or in dSink. */
-    void (*sink)(sh_job *job);
+    void (*sink)(sh_work *work);
 } sh_stages;
 
 typedef struct sh_strategy {
@@ -101,26 +101,26 @@ void sh_wrap(ac_kernel *table, sh_strategy *strategy);
 const char *sh_configure(ac_kernel *table, const ac_option *option);
 
 /* The stages, as the table has them by default. */
-void sh_load(sh_job *job);
-int64_t sh_head(const sh_job *job, sh_role role, int64_t u, int64_t n);
-void sh_rotate(sh_job *job, sh_role role, int step);
-void sh_attend(sh_job *job, int step);
-void sh_merge(const sh_job *job, float *o, float *lse, const float *part, float part_lse);
-void sh_sink(sh_job *job);
+void sh_load(sh_work *work);
+int64_t sh_head(const sh_work *work, sh_role role, int64_t u, int64_t n);
+void sh_rotate(sh_work *work, sh_role role, int step);
+void sh_attend(sh_work *work, int step);
+void sh_merge(const sh_work *work, float *o, float *lse, const float *part, float part_lse);
+void sh_sink(sh_work *work);
 
-void sh_store(const sh_job *job);
+void sh_store(const sh_work *work);
 
 /* The all-to-all, and the way back. */
-void sh_scatter_heads(sh_job *job, sh_role role);
-void sh_gather_heads(sh_job *job, sh_role role);
+void sh_scatter_heads(sh_work *work, sh_role role);
+void sh_gather_heads(sh_work *work, sh_role role);
 /* How many heads of the tensor each Ulysses rank gets. */
-int64_t sh_share(const sh_job *job, sh_role role);
+int64_t sh_share(const sh_work *work, sh_role role);
 
 /* Brings this rank's queries together with every key. */
-void sh_circulate(sh_job *job);
+void sh_circulate(sh_work *work);
 
-/* Runs the local kernel, and adds its results to the job's. */
-void sh_call_local(sh_job *job, const sh_call *call);
+/* Runs the local kernel, and adds its results to the pass's. */
+void sh_call_local(sh_work *work, const sh_call *call);
 
 /* Where ac_problem points to the tensor. */
 const ac_tensor **sh_field(ac_problem *problem, sh_role role);
@@ -131,16 +131,16 @@ bool sh_is_output(sh_role role, sh_pass pass);
 void *sh_allocate(int64_t count, size_t size);
 
 /* Whether a query's row is put together from several calls, or has a sink added. */
-static inline bool sh_merges(const sh_job *job) {
-    const ac_mesh *mesh = job->problem->mesh;
-    return job->problem->sink ||
-           (mesh->ring > 1 && !mesh->replicated_kv && !job->strategy->all_gather);
+static inline bool sh_merges(const sh_work *work) {
+    const ac_mesh *mesh = work->problem->mesh;
+    return work->problem->sink ||
+           (mesh->ring > 1 && !mesh->replicated_kv && !work->strategy->all_gather);
 }
 
 /* Whether the partial Os come in fp32. */
-static inline bool sh_merges_wide(const sh_job *job) {
-    return sh_merges(job) && !job->strategy->merge_16 &&
-           job->strategy->local.features & AC_FEATURE_OUTPUT_DTYPE;
+static inline bool sh_merges_wide(const sh_work *work) {
+    return sh_merges(work) && !work->strategy->merge_16 &&
+           work->strategy->local.features & AC_FEATURE_OUTPUT_DTYPE;
 }
 
 /* Whether the local kernel is told positions. Otherwise it gets each run of tokens by itself. */
@@ -151,8 +151,8 @@ static inline bool sh_gives_positions(const ac_problem *p) {
 }
 
 /* What a running sum is held in. */
-static inline float sh_hold(const sh_job *job, float x) {
-    return job->strategy->merge_16 ? ac_round(job->problem->q->dtype, x) : x;
+static inline float sh_hold(const sh_work *work, float x) {
+    return work->strategy->merge_16 ? ac_round(work->problem->q->dtype, x) : x;
 }
 
 static inline bool sh_of_keys(sh_role role) {
@@ -174,6 +174,6 @@ static inline float *sh_row(const sh_array *a, int64_t b, int64_t h, int64_t s) 
     return a->x + (head * a->n[2] + (a->n[2] > 1 ? s : 0)) * a->n[3];
 }
 
-static inline int64_t sh_position(const sh_job *job, sh_role positions, int64_t b, int64_t s) {
-    return (int64_t)*sh_row(&job->at[positions], b, 0, s);
+static inline int64_t sh_position(const sh_work *work, sh_role positions, int64_t b, int64_t s) {
+    return (int64_t)*sh_row(&work->at[positions], b, 0, s);
 }

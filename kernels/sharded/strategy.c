@@ -5,57 +5,57 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static void run(sh_job *job) {
-    const ac_mesh *mesh = job->problem->mesh;
-    const sh_stages *stages = &job->strategy->stages;
+static void run(sh_work *work) {
+    const ac_mesh *mesh = work->problem->mesh;
+    const sh_stages *stages = &work->strategy->stages;
     const int group = mesh->rank / mesh->ulysses;
-    MPI_Comm_split(MPI_COMM_WORLD, group, mesh->rank, &job->ulysses);
+    MPI_Comm_split(MPI_COMM_WORLD, group, mesh->rank, &work->ulysses);
     MPI_Comm_split(MPI_COMM_WORLD, group / mesh->ring * mesh->ulysses + mesh->rank % mesh->ulysses,
-                   mesh->rank, &job->ring);
-    stages->load(job);
+                   mesh->rank, &work->ring);
+    stages->load(work);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
-        if (sh_tensor(job->problem, role))
-            sh_scatter_heads(job, role);
-    for (int64_t row = 0; job->pass == SH_FORWARD && row < sh_count(&job->at[SH_LSE]); row++)
-        job->at[SH_LSE].x[row] = -INFINITY;
-    sh_circulate(job);
-    stages->sink(job);
+        if (sh_tensor(work->problem, role))
+            sh_scatter_heads(work, role);
+    for (int64_t row = 0; work->pass == SH_FORWARD && row < sh_count(&work->at[SH_LSE]); row++)
+        work->at[SH_LSE].x[row] = -INFINITY;
+    sh_circulate(work);
+    stages->sink(work);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
-        if (job->at[role].x && sh_is_output(role, job->pass))
-            sh_gather_heads(job, role);
-    sh_store(job);
+        if (work->at[role].x && sh_is_output(role, work->pass))
+            sh_gather_heads(work, role);
+    sh_store(work);
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
-        free(job->at[role].x);
-    MPI_Comm_free(&job->ulysses);
-    MPI_Comm_free(&job->ring);
+        free(work->at[role].x);
+    MPI_Comm_free(&work->ulysses);
+    MPI_Comm_free(&work->ring);
 }
 
 static const char *forward(void *state, const ac_problem *problem) {
-    sh_job job = {.strategy = state, .problem = problem, .pass = SH_FORWARD};
-    run(&job);
-    return job.error;
+    sh_work work = {.strategy = state, .problem = problem, .pass = SH_FORWARD};
+    run(&work);
+    return work.error;
 }
 
 static const char *backward(void *state, const ac_problem *problem) {
-    sh_job job = {.strategy = state, .problem = problem, .pass = SH_BACKWARD};
-    run(&job);
-    return job.error;
+    sh_work work = {.strategy = state, .problem = problem, .pass = SH_BACKWARD};
+    run(&work);
+    return work.error;
 }
 
 /* Parts that are each rounded once and then added in fp32 err as much as two partial sums do,
  * however many they are. In 16 bits, every call that adds to an element is a partial sum. So it is
  * for fp16's subnormals, whose errors do not shrink with the parts. */
-static void add_partials(const sh_job *job, ac_plan *plan) {
-    const ac_problem *p = job->problem;
+static void add_partials(const sh_work *work, ac_plan *plan) {
+    const ac_problem *p = work->problem;
     const ac_mesh *mesh = p->mesh;
     const int32_t runs = mesh->order == AC_ORDER_ZIGZAG && mesh->ring > 1 ? 2 : 1;
     const int32_t calls = (mesh->replicated_kv ? 1 : mesh->ring) * runs;
-    const bool copies = sh_share(job, SH_K) * mesh->ulysses != p->hkv;
-    const bool each = job->strategy->merge_16 || p->q->dtype == AC_FP16;
+    const bool copies = sh_share(work, SH_K) * mesh->ulysses != p->hkv;
+    const bool each = work->strategy->merge_16 || p->q->dtype == AC_FP16;
     const int32_t partials = each && calls > 2 ? calls : 2;
     if (p->q->dtype == AC_FP32 && !p->dbias && !p->dprebias)
         return;
-    if (sh_merges(job) && !sh_merges_wide(job))
+    if (sh_merges(work) && !sh_merges_wide(work))
         plan->forward_partials += partials;
     if (mesh->ring > 1 || copies || p->dbias || p->dprebias)
         plan->backward_partials +=
@@ -64,10 +64,10 @@ static void add_partials(const sh_job *job, ac_plan *plan) {
 
 static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {
     sh_strategy *strategy = state;
-    sh_job job = {.strategy = strategy, .problem = problem, .pass = SH_QUERY};
+    sh_work work = {.strategy = strategy, .problem = problem, .pass = SH_QUERY};
     const ac_mesh *mesh = problem->mesh;
     /* Every rank declines these alike, so none is left waiting. */
-    if (sh_merges(&job) && !strategy->local.lse_base)
+    if (sh_merges(&work) && !strategy->local.lse_base)
         return "a ring or a sink needs a local kernel that returns LSE";
     const int64_t widest = problem->bias || problem->prebias || problem->mask || problem->keep
                                ? mesh->skv + problem->d + problem->dv
@@ -75,10 +75,10 @@ static const char *query(void *state, const ac_problem *problem, ac_plan *plan) 
     if ((double)(problem->b * problem->hq * (problem->sq + problem->skv)) * (double)widest >
         INT_MAX)
         return "a shard would not fit in one MPI message";
-    run(&job);
-    *plan = job.plan;
+    run(&work);
+    *plan = work.plan;
     plan->size = sizeof *plan;
-    add_partials(&job, plan);
+    add_partials(&work, plan);
     snprintf(strategy->text, sizeof strategy->text, "%s, merged in %s",
              mesh->replicated_kv    ? "replicated KV"
              : mesh->ring == 1      ? "no ring"
@@ -86,7 +86,7 @@ static const char *query(void *state, const ac_problem *problem, ac_plan *plan) 
                                     : "ring",
              strategy->merge_16 ? "16 bits" : "fp32");
     plan->path = strategy->text;
-    return job.error;
+    return work.error;
 }
 
 const char *sh_configure(ac_kernel *table, const ac_option *option) {

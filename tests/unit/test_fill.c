@@ -29,8 +29,8 @@ Test(fill, a_smaller_case_keeps_the_data_whatever_the_mask) {
     g_auto(ac_inputs) large, small;
     generate(&large, "dtype=bf16,b=2,hq=3,sq=20,d=8");
     generate(&small, "dtype=bf16,hq=2,sq=7,d=5,causal=1");
-    for (size_t at = 0; at < ac_slot_count(&small.c, AC_K); at++) {
-        const ac_shape index = ac_shape_index(ac_slot_shape(&small.c, AC_K), at);
+    for (size_t at = 0; at < ac_tensor_elements(&small.c, AC_K); at++) {
+        const ac_shape index = ac_shape_index(ac_tensor_shape(&small.c, AC_K), at);
         cr_assert_eq(small.tensors.at[AC_K][at],
                      large.tensors.at[AC_K][(index.n[1] * 20 + index.n[2]) * 8 + index.n[3]]);
     }

@@ -1,4 +1,4 @@
-#include "harness/gates.h"
+#include "harness/judge/gates.h"
 #include "support.h"
 
 enum { ROWS = 200, WIDTH = 32, COUNT = ROWS * WIDTH };
@@ -44,7 +44,7 @@ Test(gates, one_element_fails_just_past_eight_sigma) {
     cr_expect_eq(measured(f).failed, AC_GATE_NONE);
     f->got[77] += 0.2F * f->sigma[77];
     const ac_measure m = measured(f);
-    cr_expect(m.failed == AC_GATE_MAX && m.picture.worst->at == 77 && m.over == 1);
+    cr_expect(m.failed == AC_GATE_MAX && m.heat_map.worst->at == 77 && m.over == 1);
 }
 
 Test(gates, non_finite_comes_first) {
@@ -53,7 +53,7 @@ Test(gates, non_finite_comes_first) {
     f->got[9] = NAN;
     f->got[11] = INFINITY;
     const ac_measure m = measured(f);
-    cr_expect(m.failed == AC_GATE_NONFINITE && m.picture.worst->at == 9 && m.nonfinite == 2);
+    cr_expect(m.failed == AC_GATE_NONFINITE && m.heat_map.worst->at == 9 && m.nonfinite == 2);
 }
 
 Test(gates, overflow_is_right_only_where_the_truth_overflows_that_way) {

@@ -56,7 +56,7 @@ Test(library, makes_the_cases_inputs_whatever_the_rounding_mode) {
     const float *k = attncheck_call_make_input(call, "k", shape);
     cr_expect_eq(fegetround(), FE_UPWARD);
     cr_expect_arr_eq(shape, ((int64_t[]){1, 2, 30, 8}), sizeof shape);
-    cr_expect_arr_eq(k, inputs.tensors.at[AC_K], ac_slot_count(&inputs.c, AC_K) * sizeof *k);
+    cr_expect_arr_eq(k, inputs.tensors.at[AC_K], ac_tensor_elements(&inputs.c, AC_K) * sizeof *k);
     cr_expect_null(attncheck_call_make_input(call, "bias", shape));
     cr_expect(strstr(attncheck_call_text(call), "no input called 'bias'"));
 }

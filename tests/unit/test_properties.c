@@ -12,8 +12,8 @@ static int64_t moved_head(const ac_case *c, int64_t heads, int64_t h, int64_t tu
     return heads == 1 ? 0 : (h / group + turn) % c->hkv * group + (h + turn) % group;
 }
 
-static size_t moved(const ac_case *c, ac_slot slot, size_t at, int64_t turn) {
-    const ac_shape shape = ac_slot_shape(c, slot);
+static size_t moved(const ac_case *c, ac_tensor_id tensor, size_t at, int64_t turn) {
+    const ac_shape shape = ac_tensor_shape(c, tensor);
     const int64_t h = ac_shape_index(shape, at).n[1];
     return at + (size_t)((moved_head(c, shape.n[1], h, turn) - h) * shape.n[2] * shape.n[3]);
 }
@@ -23,18 +23,18 @@ static void permute_heads(const char *id, int64_t turn) {
     generate(&inputs, id);
     generate(&other, id);
     const ac_case *c = &inputs.c;
-    for (ac_slot slot = 0; slot < AC_FIRST_OUTPUT; slot++)
-        for (size_t at = 0; inputs.tensors.at[slot] && at < ac_slot_count(c, slot); at++)
-            other.tensors.at[slot][moved(c, slot, at, turn)] = inputs.tensors.at[slot][at];
+    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+        for (size_t at = 0; inputs.tensors.at[tensor] && at < ac_tensor_elements(c, tensor); at++)
+            other.tensors.at[tensor][moved(c, tensor, at, turn)] = inputs.tensors.at[tensor][at];
     g_auto(ac_truth) a, b;
     ac_truth_compute(&a, &inputs, &AC_DEFAULT_ACCURACY);
     ac_truth_compute(&b, &other, &AC_DEFAULT_ACCURACY);
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
         size_t wrong = 0;
-        for (size_t at = 0; a.value[slot] && at < ac_slot_count(c, slot); at++)
-            wrong += !near(a.value[slot][at], b.value[slot][moved(c, slot, at, turn)],
-                           a.sigma[slot][at]);
-        cr_expect_eq(wrong, 0, "%s: %zu elements of %s", id, wrong, ac_slot_name(slot));
+        for (size_t at = 0; a.value[tensor] && at < ac_tensor_elements(c, tensor); at++)
+            wrong += !near(a.value[tensor][at], b.value[tensor][moved(c, tensor, at, turn)],
+                           a.sigma[tensor][at]);
+        cr_expect_eq(wrong, 0, "%s: %zu elements of %s", id, wrong, ac_tensor_name(tensor));
     }
 }
 
@@ -53,11 +53,12 @@ static void attend_part(ac_truth *truth, const ac_inputs *whole, int64_t first, 
     c.skv = count;
     g_auto(ac_inputs) part;
     ac_inputs_generate(&part, &c);
-    memcpy(part.tensors.at[AC_Q], whole->tensors.at[AC_Q], ac_slot_count(&c, AC_Q) * sizeof(float));
-    for (ac_slot slot = AC_K; slot <= AC_V; slot++)
+    memcpy(part.tensors.at[AC_Q], whole->tensors.at[AC_Q],
+           ac_tensor_elements(&c, AC_Q) * sizeof(float));
+    for (ac_tensor_id tensor = AC_K; tensor <= AC_V; tensor++)
         for (int64_t head = 0; head < c.b * c.hkv; head++)
-            memcpy(part.tensors.at[slot] + head * count * c.d,
-                   whole->tensors.at[slot] + (head * whole->c.skv + first) * c.d,
+            memcpy(part.tensors.at[tensor] + head * count * c.d,
+                   whole->tensors.at[tensor] + (head * whole->c.skv + first) * c.d,
                    (size_t)(count * c.d) * sizeof(float));
     ac_truth_compute(truth, &part, &AC_DEFAULT_ACCURACY);
 }
@@ -70,7 +71,7 @@ static void split_keys(const char *id, int64_t cut) {
     attend_part(&left, &inputs, 0, cut);
     attend_part(&right, &inputs, cut, inputs.c.skv - cut);
     size_t wrong = 0;
-    for (size_t at = 0; at < ac_slot_count(&inputs.c, AC_O); at++) {
+    for (size_t at = 0; at < ac_tensor_elements(&inputs.c, AC_O); at++) {
         const size_t row = at / (size_t)inputs.c.dv;
         const double a = left.value[AC_LSE][row], b = right.value[AC_LSE][row];
         const double lse = MAX(a, b) + log1p(exp(-fabs(a - b)));

@@ -1,5 +1,5 @@
 #include "golden/golden.h"
-#include "reference/multiprecision.h"
+#include "reference/exact/multiprecision.h"
 #include "support.h"
 
 /* Sigma for fp32 inputs and the exact class is 2^29 times what float64 should leave, so this bound
@@ -9,13 +9,13 @@
 static void expect_agreement(const ac_case *c, const ac_truth *fast, const ac_truth *slow,
                              const ac_truth *yardstick) {
     g_autofree char *id = ac_case_id(c);
-    for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++) {
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
         size_t wrong = 0;
-        for (size_t at = 0; fast->value[slot] && at < ac_slot_count(c, slot); at++) {
-            const double a = fast->value[slot][at], b = slow->value[slot][at];
-            wrong += !(a == b || fabs(a - b) <= FLOAT64_BOUND * yardstick->sigma[slot][at]);
+        for (size_t at = 0; fast->value[tensor] && at < ac_tensor_elements(c, tensor); at++) {
+            const double a = fast->value[tensor][at], b = slow->value[tensor][at];
+            wrong += !(a == b || fabs(a - b) <= FLOAT64_BOUND * yardstick->sigma[tensor][at]);
         }
-        cr_expect_eq(wrong, 0, "%s: %zu elements of %s", id, wrong, ac_slot_name(slot));
+        cr_expect_eq(wrong, 0, "%s: %zu elements of %s", id, wrong, ac_tensor_name(tensor));
     }
 }
 
@@ -49,21 +49,22 @@ Test(reference, float64_is_held_to_mpfr_across_its_largest_tiles) {
     hold_to_mpfr("dtype=fp32,sq=9,skv=40000,d=1,causal=1,align=br");
 }
 
-static void hold_to_differences(const ac_inputs *inputs, ac_slot slot, const double *gradient) {
+static void hold_to_differences(const ac_inputs *inputs, ac_tensor_id tensor,
+                                const double *gradient) {
     g_autofree char *id = ac_case_id(&inputs->c);
-    for (size_t at = 0; gradient && at < ac_slot_count(&inputs->c, slot); at++)
-        cr_assert_float_eq(ac_mpfr_finite_difference(inputs, slot, at), gradient[at],
+    for (size_t at = 0; gradient && at < ac_tensor_elements(&inputs->c, tensor); at++)
+        cr_assert_float_eq(ac_mpfr_finite_difference(inputs, tensor, at), gradient[at],
                            1e-15 * fabs(gradient[at]) + 1e-18, "%s: %s[%zu]", id,
-                           ac_slot_name(slot), at);
+                           ac_tensor_name(tensor), at);
 }
 
 Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
-    static const ac_slot pairs[][2] = {{AC_Q, AC_DQ},
-                                       {AC_K, AC_DK},
-                                       {AC_V, AC_DV},
-                                       {AC_BIAS, AC_DBIAS},
-                                       {AC_PREBIAS, AC_DPREBIAS},
-                                       {AC_SINK, AC_DSINK}};
+    static const ac_tensor_id pairs[][2] = {{AC_Q, AC_DQ},
+                                            {AC_K, AC_DK},
+                                            {AC_V, AC_DV},
+                                            {AC_BIAS, AC_DBIAS},
+                                            {AC_PREBIAS, AC_DPREBIAS},
+                                            {AC_SINK, AC_DSINK}};
     int checked[G_N_ELEMENTS(pairs)] = {0};
     g_autoptr(GRand) random = g_rand_new_with_seed(3);
     for (int n = 0; n < 150; n++) {
@@ -121,15 +122,15 @@ Test(reference, float64_matches_the_frozen_mpfr_goldens) {
 }
 
 Test(reference, spot_check_catches_a_wrong_row_in_each_tensor) {
-    static const ac_slot slots[] = {AC_O, AC_LSE, AC_DQ};
+    static const ac_tensor_id tensors[] = {AC_O, AC_LSE, AC_DQ};
     g_auto(ac_inputs) inputs;
     generate(&inputs, "dtype=bf16,hq=2,sq=50,d=16,causal=1");
-    for (size_t n = 0; n < G_N_ELEMENTS(slots); n++) {
+    for (size_t n = 0; n < G_N_ELEMENTS(tensors); n++) {
         g_auto(ac_golden) golden;
         cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL));
         cr_assert_eq(golden.spot.count, AC_SPOT_ROWS);
-        const int64_t at = golden.spot.rows[2] * ac_slot_shape(&inputs.c, slots[n]).n[3];
-        golden.truth.value[slots[n]][at] += n ? 1e-6 : NAN;
+        const int64_t at = golden.spot.rows[2] * ac_tensor_shape(&inputs.c, tensors[n]).n[3];
+        golden.truth.value[tensors[n]][at] += n ? 1e-6 : NAN;
         GError *error = NULL;
         cr_expect_not(ac_spot_check_run(&golden.spot, &inputs, &golden.truth, &error));
         expect_error(&error, "differs from MPFR");

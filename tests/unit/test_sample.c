@@ -1,17 +1,17 @@
 #include "cases/rows.h"
 #include "cases/sample.h"
-#include "reference/multiprecision.h"
+#include "reference/exact/multiprecision.h"
 #include "reference/truth.h"
 #include "support.h"
 
-static size_t differences(const ac_sample *sample, ac_slot slot, const double *part,
+static size_t differences(const ac_sample *sample, ac_tensor_id tensor, const double *part,
                           const ac_truth *whole) {
-    const ac_shape shape = ac_slot_shape(&sample->inputs.c, slot);
+    const ac_shape shape = ac_tensor_shape(&sample->inputs.c, tensor);
     size_t wrong = 0;
     for (int64_t at = 0, width = shape.n[3]; part && at < ac_shape_rows(shape) * width; at++) {
-        const int64_t there = ac_sample_row(sample, slot, at / width) * width + at % width;
-        const double x = whole->value[slot][there];
-        wrong += !(part[at] == x || fabs(part[at] - x) <= 1e-6 * whole->sigma[slot][there]);
+        const int64_t there = ac_sample_row(sample, tensor, at / width) * width + at % width;
+        const double x = whole->value[tensor][there];
+        wrong += !(part[at] == x || fabs(part[at] - x) <= 1e-6 * whole->sigma[tensor][there]);
     }
     return wrong;
 }
@@ -34,9 +34,9 @@ static void hold_samples_to_the_whole(const char *id, const ac_case *c) {
         for (int by_mpfr = 0; by_mpfr < 2; by_mpfr++) {
             if (by_mpfr)
                 ac_mpfr_attend(&sample.inputs, part.value);
-            for (ac_slot slot = AC_FIRST_OUTPUT; slot < AC_SLOT_COUNT; slot++)
-                cr_expect_eq(differences(&sample, slot, part.value[slot], &whole), 0, "%s: %s", id,
-                             ac_slot_name(slot));
+            for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+                cr_expect_eq(differences(&sample, tensor, part.value[tensor], &whole), 0, "%s: %s",
+                             id, ac_tensor_name(tensor));
         }
     }
 }

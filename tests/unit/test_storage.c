@@ -1,11 +1,11 @@
-#include "harness/storage.h"
+#include "harness/exec/storage.h"
 #include "support.h"
 
 #define SHAPE "dtype=bf16,b=2,hq=6,hkv=3,sq=5,d=8,dv=4,"
 
-static void expect_place(const char *id, ac_slot slot, ac_placement wanted) {
+static void expect_place(const char *id, ac_tensor_id tensor, ac_placement wanted) {
     const ac_case c = parsed(id);
-    const ac_placement got = ac_storage_place(&c, slot, true);
+    const ac_placement got = ac_storage_place(&c, tensor, true);
     cr_expect_arr_eq(got.strides, wanted.strides, sizeof got.strides, "%s", id);
     cr_expect(got.owner == wanted.owner && got.offset == wanted.offset, "%s", id);
 }

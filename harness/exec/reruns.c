@@ -1,0 +1,123 @@
+#include "harness/exec/reruns.h"
+
+enum { EVERY_SEQUENCE = -1 };
+
+/* The first output whose bits differ outside its padding, or AC_TENSOR_COUNT. */
+static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, const ac_tensors *b,
+                                     int64_t sequence) {
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        /* The other gradients can be sums over the batch. */
+        if (!a->at[tensor] || !b->at[tensor] ||
+            (sequence != EVERY_SEQUENCE && !ac_tensor_tokens(tensor)))
+            continue;
+        const ac_shape shape = ac_tensor_shape(c, tensor);
+        for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
+            const int64_t n = head / shape.n[1], first = head * shape.n[2] * shape.n[3];
+            const size_t bytes =
+                (size_t)(ac_tensor_length(c, tensor, n) * shape.n[3]) * sizeof(float);
+            if ((sequence == EVERY_SEQUENCE || n == sequence) &&
+                memcmp(a->at[tensor] + first, b->at[tensor] + first, bytes) != 0)
+                return tensor;
+        }
+    }
+    return AC_TENSOR_COUNT;
+}
+
+/* The same problem for one sequence, among neighbours with other values and other lengths. */
+static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t sequence) {
+    *other = (ac_inputs){.c = inputs->c};
+    const ac_case *c = &inputs->c;
+    for (int64_t n = 0; n < c->b; n++) {
+        if (n != sequence && c->qlens.count)
+            other->c.qlens.of[n] /= 2;
+        if (n != sequence && c->kvlens.count)
+            other->c.kvlens.of[n] /= 2;
+    }
+    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+        const size_t count = ac_tensor_elements(c, tensor), each = count / (size_t)c->b;
+        if (!inputs->tensors.at[tensor])
+            continue;
+        float *x = other->tensors.at[tensor] =
+            g_memdup2(inputs->tensors.at[tensor], count * sizeof *x);
+        const ac_dtype dtype = ac_tensor_dtype(c, tensor);
+        const double max = ac_dtype_format(dtype)->max;
+        for (size_t at = 0; tensor <= AC_DO && at < count; at++)
+            if (at / each != (size_t)sequence)
+                x[at] = (float)ac_dtype_round(dtype, CLAMP(0.25 - 1.5 * x[at], -max, max));
+    }
+}
+
+static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors *first,
+                   int64_t sequence, ac_verdict *verdict, GError **error) {
+    g_auto(ac_inputs) other = {0};
+    if (sequence != EVERY_SEQUENCE)
+        change_neighbours(&other, inputs, sequence);
+    ac_execution again = {0};
+    g_auto(ac_verdict) outcome = {0};
+    const bool ok = ac_runner_execute(runner, sequence == EVERY_SEQUENCE ? inputs : &other, &again,
+                                      &outcome, error);
+    g_auto(ac_tensors) second = again.outputs;
+    const ac_tensor_id tensor = first_difference(&inputs->c, first, &second, sequence);
+    if (outcome.status == AC_FAILED)
+        ac_verdict_set(verdict, AC_FAILED, outcome.cause, "on a rerun, %s", outcome.reason);
+    else if (tensor != AC_TENSOR_COUNT && sequence == EVERY_SEQUENCE)
+        ac_verdict_set(verdict, AC_FAILED, "nondeterministic",
+                       "it claims to be deterministic, but %s changed on a rerun",
+                       ac_tensor_name(tensor));
+    else if (tensor != AC_TENSOR_COUNT)
+        ac_verdict_set(
+            verdict, AC_FAILED, "batch-variant",
+            "it claims batch invariance, but %s of sequence %d changed with its neighbours",
+            ac_tensor_name(tensor), (int)sequence);
+    return ok;
+}
+
+static int64_t longest_sequence(const ac_case *c) {
+    int64_t best = c->b - 1;
+    for (int64_t n = best; n >= 0; n--)
+        if (ac_case_queries(c, n) * ac_case_keys(c, n) >
+            ac_case_queries(c, best) * ac_case_keys(c, best))
+            best = n;
+    return best;
+}
+
+bool ac_reruns_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
+                       ac_execution *execution, ac_verdict *verdict, GError **error) {
+    const ac_case *c = &inputs->c;
+    bool ok = ac_runner_execute(runner, inputs, execution, verdict, error);
+    for (int n = 0; ok && n < reruns && verdict->status == AC_PASSED; n++) {
+        if (runner->kernel.deterministic)
+            ok = repeat(runner, inputs, &execution->outputs, EVERY_SEQUENCE, verdict, error);
+        if (ok && verdict->status == AC_PASSED && runner->kernel.batch_invariant && c->b > 1)
+            ok = repeat(runner, inputs, &execution->outputs, (longest_sequence(c) + n) % c->b,
+                        verdict, error);
+    }
+    return ok;
+}
+
+static int by_size(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+bool ac_reruns_time(ac_runner *runner, const ac_inputs *inputs, int count, ac_execution *execution,
+                    GError **error) {
+    const size_t runs = (size_t)count;
+    g_autofree double *seconds = g_new(double, AC_PASS_COUNT *runs);
+    for (size_t n = 0; n < runs; n++) {
+        ac_execution again = {0};
+        g_auto(ac_verdict) outcome = {0};
+        const bool ok = ac_runner_execute(runner, inputs, &again, &outcome, error);
+        ac_tensors_clear(&again.outputs);
+        if (!ok || outcome.status != AC_PASSED)
+            return ok;
+        for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+            seconds[pass * runs + n] = again.seconds[pass];
+    }
+    for (ac_pass pass = 0; runs && pass < AC_PASS_COUNT; pass++) {
+        double *own = seconds + pass * runs;
+        qsort(own, runs, sizeof *own, by_size);
+        execution->median[pass] = (own[(runs - 1) / 2] + own[runs / 2]) / 2;
+    }
+    return true;
+}

@@ -1,0 +1,152 @@
+#include "harness/exec/runner.h"
+
+#include "base/memory.h"
+#include "harness/exec/problem.h"
+#include "harness/judge/compare.h"
+
+/* For loading; and more for the first case, before which a compiler may have to warm up. */
+enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240 };
+
+static bool interrupted(GError **error) {
+    return ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
+}
+
+static bool check_hello(const ac_wire_hello *hello, GError **error) {
+    if (hello->magic != AC_WIRE_MAGIC)
+        return ac_fail(error, AC_EXIT_INTERNAL, "the worker is from another release");
+    if (hello->status == AC_HELLO_BAD_OPTION)
+        return ac_fail(error, AC_EXIT_USAGE, "%s", hello->message);
+    return hello->status == AC_HELLO_READY ||
+           ac_fail(error, AC_EXIT_UNTESTED, "the kernel will not load: %s", hello->message);
+}
+
+/* In any order, since one that cannot load leaves the others waiting for it. */
+static bool greet(ac_worker_group *workers, double seconds, GError **error) {
+    ac_process *p = &workers->process;
+    g_autofree int *silent = g_memdup2(p->streams, (size_t)p->count * sizeof(int));
+    ac_process_allow(p, seconds);
+    for (int left = p->count, worker = 0; left > 0; left--) {
+        ac_io io = ac_process_wait(p, silent, p->count, &worker);
+        io = io ? io : ac_process_receive(p, worker, &workers->kernel, sizeof workers->kernel);
+        if (io == AC_IO_INTERRUPTED)
+            return interrupted(error);
+        if (io == AC_IO_DIED)
+            return ac_fail(error, AC_EXIT_UNTESTED, "the kernel %s while loading", p->ending);
+        if (io == AC_IO_TIMED_OUT)
+            return ac_fail(error, AC_EXIT_UNTESTED, "the kernel did not load in %g s", seconds);
+        if (!check_hello(&workers->kernel, error)) {
+            ac_process_stop(p, 0);
+            return false;
+        }
+        silent[worker] = -1;
+    }
+    return true;
+}
+
+/* Has this many ranks running; or, with 0, one worker that is no rank. */
+static bool ensure_workers(ac_runner *runner, int ranks, GError **error) {
+    ac_worker_group *workers = &runner->workers;
+    if (workers->process.pid && workers->ranks == ranks)
+        return true;
+    ac_process_stop(&workers->process, 10);
+    workers->ranks = ranks;
+    const double seconds = MAX(runner->timeout, START_SECONDS);
+    if (!ranks)
+        return ac_process_start(&workers->process, runner->argv, error) &&
+               greet(workers, seconds, error);
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_addv(builder, (const char **)runner->argv);
+    if (!(runner->kernel.features & AC_FEATURE_PER_RANK))
+        g_strv_builder_addv(builder, (const char **)runner->strategy);
+    g_auto(GStrv) argv = g_strv_builder_end(builder);
+    if (!ac_ranks_start(&workers->process, &runner->setup, argv, ranks, seconds, error) ||
+        !greet(workers, seconds, error))
+        return false;
+    /* Only now has it been opened, and found its device. */
+    if (runner->kernel.features & AC_FEATURE_PER_RANK)
+        runner->kernel = workers->kernel;
+    return true;
+}
+
+bool ac_runner_start(ac_runner *runner, GError **error) {
+    const bool started = ensure_workers(runner, 0, error);
+    runner->kernel = runner->workers.kernel;
+    return started;
+}
+
+void ac_runner_clear(ac_runner *runner) {
+    ac_process_stop(&runner->workers.process, 10);
+    g_clear_pointer(&runner->argv, g_strfreev);
+    g_clear_pointer(&runner->options, g_strfreev);
+    g_clear_pointer(&runner->source, g_free);
+    g_clear_pointer(&runner->strategy, g_strfreev);
+    ac_ranks_setup_clear(&runner->setup);
+}
+
+/* Enough for a plain loop, at 2e7 multiply-adds a second, or for compiling. */
+static double default_timeout(const ac_case *c) {
+    return 60 + round((double)(c->b * c->hq) * (double)c->sq * (double)c->skv *
+                      (double)(c->d + c->dv) / 2e7);
+}
+
+static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
+                     ac_verdict *verdict) {
+    ac_problem_spec spec;
+    ac_problem_spec_init(&spec, c, ranks ? 0 : AC_WHOLE, kernel);
+    const uint64_t undeclared = spec.wire.problem.features & ~kernel->features;
+    if (undeclared) {
+        g_auto(GStrv) names = ac_feature_names(undeclared);
+        g_autofree char *list = g_strjoinv(", ", names);
+        ac_verdict_set(verdict, AC_SKIPPED, "undeclared", "the kernel does not declare: %s", list);
+    }
+    return !undeclared;
+}
+
+/* With no inputs, only asks the kernel. */
+static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *inputs,
+                     ac_execution *execution, ac_verdict *verdict, GError **error) {
+    const uint64_t features = runner->kernel.features;
+    const bool wrapped =
+        ac_mesh_ranks(c) > 1 && !(features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING));
+    const int ranks = wrapped || features & AC_FEATURE_PER_RANK ? ac_mesh_ranks(c) : 0;
+    if (wrapped && !runner->strategy) {
+        ac_verdict_set(verdict, AC_SKIPPED, "no-mpi",
+                       "sharding a local kernel needs MPI: install libopenmpi-dev and openmpi-bin, "
+                       "and build attncheck again");
+        return true;
+    }
+    /* Only the strategy can say what it makes of a local kernel. */
+    if (!wrapped && !declares(&runner->kernel, c, ranks, verdict))
+        return true;
+    if (!ensure_workers(runner, ranks, error))
+        return false;
+    const double seconds = runner->timeout
+                               ? runner->timeout
+                               : default_timeout(c) + (runner->warm ? 0 : FIRST_CASE_SECONDS);
+    return !declares(&runner->workers.kernel, c, ranks, verdict) ||
+           ac_protocol_run(&runner->workers, c, inputs, seconds, execution, verdict) ||
+           interrupted(error);
+}
+
+bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
+    /* A worker has each tensor in its dtype three times: as it travels, as the kernel sees it, and
+     * to compare. A rerun has outputs of its own, and a strategy passes copies between ranks. */
+    const double tensors = ac_tensors_bytes(c, AC_Q, AC_TENSOR_COUNT);
+    const double share = (double)MAX(ac_dtype_format((ac_dtype)c->dtype)->bytes, 2) / sizeof(float);
+    const double running = tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1));
+    return ac_memory_fits(MAX(running, ac_compare_bytes(c)), sharers, error);
+}
+
+bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
+    g_auto(ac_verdict) verdict = {0};
+    try_case(runner, c, NULL, &(ac_execution){0}, &verdict, NULL);
+    /* A case that it crashes on is one to run. */
+    return verdict.status != AC_SKIPPED;
+}
+
+bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
+                       ac_verdict *verdict, GError **error) {
+    const bool ok = try_case(runner, &inputs->c, inputs, execution, verdict, error);
+    runner->warm |= verdict->status != AC_SKIPPED;
+    return ok;
+}

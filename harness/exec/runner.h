@@ -1,0 +1,36 @@
+/* Runs a kernel on cases, in workers that are reused, and replaced when the kernel misbehaves. */
+#pragma once
+
+#include "harness/exec/protocol.h"
+#include "harness/exec/ranks.h"
+
+typedef struct {
+    /* The runner frees these: the worker's command, and the kernel's file and options in it. */
+    GStrv argv, options;
+    char *source;
+    /* What is added to that command to run a local kernel on ranks: `--`, the strategy's file and
+     * its options. NULL if it was not built. */
+    GStrv strategy;
+    ac_ranks_setup setup;
+    double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
+
+    ac_wire_hello kernel;    /* what it says of itself, alone */
+    bool warm;               /* it has run a case */
+    ac_worker_group workers; /* the workers that are running now, if any */
+} ac_runner;
+
+/* Starts a worker, and learns what the kernel says of itself. */
+bool ac_runner_start(ac_runner *runner, GError **error);
+void ac_runner_clear(ac_runner *runner);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
+
+/* Fails, with the amount, if running and judging the case would not fit in a share of memory. */
+bool ac_runner_fits(const ac_case *c, int sharers, GError **error);
+
+/* Whether the kernel would take the case. */
+bool ac_runner_accepts(ac_runner *runner, const ac_case *c);
+
+/* Sets the verdict's declarations, and its status if the kernel declines or misbehaves. The outputs
+ * of a pass that finished are there even if a later one did not. An error ends the run. */
+bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
+                       ac_verdict *verdict, GError **error);

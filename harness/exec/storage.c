@@ -1,0 +1,143 @@
+#include "harness/exec/storage.h"
+
+/* Between rows, in elements. It keeps whatever alignment the rows had, up to 16 bytes. */
+enum { ROW_GAP = 16 };
+/* At least this many pages belong to no sequence. */
+enum { SPARE_PAGES = 2 };
+
+static bool is_paged(const ac_case *c, ac_tensor_id tensor) {
+    return c->page && ac_tensor_tokens(tensor) == AC_KEY_TOKENS;
+}
+
+static bool is_packed(const ac_case *c, ac_tensor_id tensor) {
+    return c->batching && ac_tensor_tokens(tensor) && !is_paged(c, tensor);
+}
+
+int64_t ac_storage_start(const ac_case *c, ac_tensor_id tensor, int64_t b) {
+    int64_t row = 0;
+    for (int64_t n = 0; n < b; n++)
+        row += ac_tensor_length(c, tensor, n) +
+               (c->batching == AC_PACKED_WITH_GAPS ? 1 + n * 5 % 8 : 0);
+    return row;
+}
+
+int64_t ac_storage_blocks(const ac_case *c) {
+    return (c->skv + c->page - 1) / c->page;
+}
+
+static int64_t pool_size(const ac_case *c) {
+    return INT64_C(1) << g_bit_storage((gulong)(c->b * ac_storage_blocks(c) + SPARE_PAGES - 1));
+}
+
+int64_t ac_storage_page(const ac_case *c, int64_t b, int64_t block) {
+    /* An odd step visits each page of the pool once, since its size is a power of two. */
+    const int64_t pages = pool_size(c), step = pages * 3 / 8 | 1;
+    return pages - 1 - ((b * ac_storage_blocks(c) + block) * step + c->seed) % pages;
+}
+
+ac_shape ac_storage_shape(const ac_case *c, ac_tensor_id tensor) {
+    ac_shape shape = ac_tensor_shape(c, tensor);
+    if (is_paged(c, tensor)) {
+        shape.n[0] = pool_size(c);
+        shape.n[2] = c->page;
+    } else if (is_packed(c, tensor)) {
+        shape.n[0] = 1;
+        shape.n[2] = MAX(ac_storage_start(c, tensor, c->b), 1);
+    }
+    if (c->layout == AC_LAYOUT_BROADCAST && ac_tensor_tokens(tensor) == AC_KEY_TOKENS)
+        shape.n[1] = c->hq;
+    return shape;
+}
+
+int64_t ac_storage_row(const ac_case *c, ac_tensor_id tensor, ac_shape stored, int64_t b, int64_t h,
+                       int64_t s) {
+    if (is_paged(c, tensor))
+        return (ac_storage_page(c, b, s / c->page) * stored.n[1] + h) * c->page + s % c->page;
+    if (is_packed(c, tensor))
+        return h * stored.n[2] + ac_storage_start(c, tensor, b) + s;
+    return (b * stored.n[1] + h) * stored.n[2] + s;
+}
+
+/* The axes from outermost to innermost. */
+static const char *order_of(const ac_case *c, ac_tensor_id tensor) {
+    static const char *const mixed[AC_TENSOR_COUNT] = {
+        [AC_Q] = "bshd", [AC_K] = "bhsd",  [AC_V] = "sbhd",  [AC_DO] = "hbsd",
+        [AC_O] = "sbhd", [AC_DQ] = "bhsd", [AC_DK] = "shbd", [AC_DV] = "bshd",
+    };
+    static const char *const inner[AC_TENSOR_COUNT] = {
+        [AC_Q] = "bsdh", [AC_K] = "bhds",  [AC_V] = "bhds",  [AC_DO] = "dbhs",
+        [AC_O] = "bhds", [AC_DQ] = "bhds", [AC_DK] = "bsdh", [AC_DV] = "bhsd",
+    };
+    switch (c->layout) {
+    case AC_LAYOUT_ANY:
+        return is_packed(c, tensor) || is_paged(c, tensor) ? "bshd" : "bhsd";
+    case AC_LAYOUT_BHSD:
+    case AC_LAYOUT_BROADCAST:
+        return "bhsd";
+    case AC_LAYOUT_SBHD:
+    case AC_LAYOUT_FAR:
+        return "sbhd";
+    case AC_LAYOUT_MIXED:
+        return mixed[tensor];
+    case AC_LAYOUT_INNER:
+        return inner[tensor];
+    default:
+        return "bshd";
+    }
+}
+
+static void set_strides(ac_placement *p, ac_shape shape, const char *order, int64_t gap) {
+    int64_t stride = 1;
+    for (int n = 3; n >= 0; n--) {
+        const int axis = (int)(strchr("bhsd", order[n]) - "bhsd");
+        p->strides[axis] = stride;
+        stride *= shape.n[axis] + (n == 3 ? gap : 0);
+    }
+}
+
+/* Q, K and V, or K and V, side by side in each token's row, as one projection writes them. */
+static void fuse(ac_placement *p, const ac_case *c, ac_tensor_id tensor) {
+    const ac_tensor_id base = tensor <= AC_V ? AC_Q : AC_DQ;
+    const ac_tensor_id first = base + (c->layout == AC_LAYOUT_KV), last = base + 2;
+    if (tensor < first || tensor > last)
+        return;
+    int64_t row = 0;
+    for (ac_tensor_id member = first; member <= last; member++) {
+        const ac_shape shape = ac_storage_shape(c, member);
+        p->offset = member == tensor ? row : p->offset;
+        row += shape.n[1] * shape.n[3];
+    }
+    p->owner = first;
+    p->strides[2] = row;
+    p->strides[0] = row * ac_storage_shape(c, tensor).n[2];
+}
+
+/* Stretches the outermost axis that has more than one index until its last is past 2^32. */
+static void spread(ac_placement *p, ac_shape shape) {
+    const int axis = shape.n[2] > 1 ? 2 : shape.n[0] > 1 ? 0 : 1;
+    if (shape.n[axis] > 1)
+        p->strides[axis] += ((INT64_C(1) << 32) / (shape.n[axis] - 1) / 256 + 1) * 256;
+}
+
+ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_strides) {
+    ac_placement p = {.owner = tensor};
+    const ac_shape shape = ac_storage_shape(c, tensor);
+    if (!ac_tensor_tokens(tensor) || tensor == AC_LSE) {
+        set_strides(&p, shape, "bhsd", 0);
+        for (int axis = 0; tensor != AC_LSE && axis < 4; axis++)
+            p.strides[axis] *= shape.n[axis] > 1;
+        return p;
+    }
+    const bool gaps =
+        c->layout == AC_LAYOUT_ANY ? any_strides : c->layout == AC_LAYOUT_MIXED && tensor % 2;
+    set_strides(&p, shape, order_of(c, tensor), gaps ? ROW_GAP : 0);
+    if (c->layout == AC_LAYOUT_QKV || c->layout == AC_LAYOUT_KV)
+        fuse(&p, c, tensor);
+    if (c->layout == AC_LAYOUT_FAR)
+        spread(&p, shape);
+    if (c->layout == AC_LAYOUT_BROADCAST && (tensor == AC_K || tensor == AC_V)) {
+        p.strides[0] = p.strides[1];
+        p.strides[1] = 0;
+    }
+    return p;
+}

@@ -1,0 +1,112 @@
+#include "harness/judge/compare.h"
+
+#include "cases/rows.h"
+#include "reference/exact/scores.h"
+
+static void translate(const ac_case *c, const ac_truth *truth, ac_lse_style style, float *lse) {
+    for (size_t row = 0, rows = lse ? ac_tensor_elements(c, AC_LSE) : 0; row < rows; row++) {
+        if (truth->value[AC_LSE][row] != -INFINITY)
+            lse[row] = style.base2 ? (float)(lse[row] * M_LN2) : lse[row];
+        else if (lse[row] == style.empty)
+            lse[row] = -INFINITY;
+    }
+}
+
+ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
+    ac_inputs used = *inputs;
+    if (outputs->at[AC_KEEP]) {
+        used.tensors.at[AC_KEEP] = outputs->at[AC_KEEP];
+        used.generated = false;
+    }
+    return used;
+}
+
+static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
+                          const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                          GError **error) {
+    const ac_inputs used = ac_inputs_used(inputs, outputs);
+    g_auto(ac_golden) golden;
+    if (!ac_cache_get(cache, &used, accuracy, &golden, error))
+        return false;
+    translate(&inputs->c, &golden.truth, lse, outputs->at[AC_LSE]);
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (outputs->at[tensor])
+            ac_gates_measure(&measures[tensor], &inputs->c, &golden.truth, tensor,
+                             outputs->at[tensor]);
+    return true;
+}
+
+static void measure_sample(ac_measure *measures, const ac_sample *sample, const ac_truth *truth,
+                           const ac_tensors *outputs, ac_lse_style lse) {
+    const ac_case *c = &sample->inputs.c;
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!outputs->at[tensor])
+            continue;
+        g_autofree float *got = ac_sample_take(sample, tensor, outputs->at[tensor]);
+        if (tensor == AC_LSE) {
+            translate(c, truth, lse, got);
+            for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
+                outputs->at[tensor][ac_sample_row(sample, tensor, row)] = got[row];
+        }
+        ac_gates_add_sample(&measures[tensor], sample, truth, tensor, got);
+    }
+}
+
+/* Whether the row could have no key. Only its position is looked at, so a mask is taken on trust.
+ */
+static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
+    const ac_case *c = &inputs->c;
+    return c->mask || c->segments || c->bias ||
+           !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
+}
+
+/* On the rows that are not sampled, O and LSE must be finite, and dQ must be zero. LSE is
+ * brought to base e there too. */
+static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id tensor, float *x,
+                            ac_lse_style lse) {
+    const ac_case *c = &inputs->c;
+    const int64_t width = ac_tensor_shape(c, tensor).n[3];
+    g_autofree int64_t *rows = ac_rows_of(c);
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
+        if (ac_rows_hold(rows, c->rows, row % c->sq))
+            continue;
+        for (int64_t at = row * width; at < (row + 1) * width; at++) {
+            if (tensor == AC_LSE && lse.base2 && x[at] != lse.empty)
+                x[at] *= (float)M_LN2;
+            if (tensor == AC_DQ ? x[at] == 0 : isfinite(x[at]))
+                continue;
+            if (tensor != AC_LSE || (x[at] != -INFINITY && x[at] != lse.empty) ||
+                !may_be_empty(inputs, row / c->sq / c->hq, row % c->sq))
+                ac_gates_add_stray(m, c, tensor, (size_t)at, x[at]);
+        }
+    }
+}
+
+bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
+                        const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                        GError **error) {
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (outputs->at[tensor])
+            ac_tensor_fill_padding(&inputs->c, tensor, outputs->at[tensor],
+                                   tensor == AC_LSE ? -INFINITY : 0);
+    if (!inputs->c.rows)
+        return measure_whole(measures, cache, inputs, outputs, accuracy, lse, error);
+
+    for (int64_t head = 0; head < inputs->c.hkv; head++) {
+        g_auto(ac_sample) sample;
+        ac_sample_init(&sample, inputs, head);
+        g_auto(ac_truth) truth;
+        ac_truth_compute(&truth, &sample.inputs, accuracy);
+        if (!head && !ac_spot_check_run(&(ac_spot_check){0}, &sample.inputs, &truth, error))
+            return false;
+        measure_sample(measures, &sample, &truth, outputs, lse);
+    }
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_DQ; tensor++)
+        if (outputs->at[tensor])
+            scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], lse);
+    return true;
+}
+
+double ac_compare_bytes(const ac_case *c) {
+    return ac_tensors_bytes(c, AC_Q, AC_TENSOR_COUNT) + ac_golden_bytes(c);
+}

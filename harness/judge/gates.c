@@ -1,0 +1,184 @@
+#include "harness/judge/gates.h"
+
+const char *ac_gate_name(ac_gate gate) {
+    static const char *const names[] = {NULL, "non-finite", "max", "rms", "gain"};
+    return names[gate];
+}
+
+/* NaN stands for an element that fails the non-finite gate. */
+static double z_of(double got, double expected, double sigma, double largest) {
+    if (got == expected)
+        return 0;
+    if (isinf(expected)) /* the LSE of an empty row */
+        return isnan(got) ? NAN : copysign(INFINITY, -expected);
+    /* Where the truth is within rounding of the dtype's limit, or past it, overflow is right. */
+    if (fabs(got) >= largest && copysign(1, got) * expected + AC_MAX_Z * sigma > largest)
+        return 0;
+    return isfinite(got) ? (got - expected) / sigma : NAN;
+}
+
+/* Sums over rows, where a row has a = sum of z x and w = sum of x^2, with x = expected / sigma. */
+typedef struct {
+    double a, w, aa, aw, ww;
+} slope_sums;
+
+/* gain = sum of a / sum of w: the slope of z on x. Errors within a row are correlated, so its
+ * standard error comes from the spread of the rows about that slope. With under 12 effective rows
+ * that spread says little, and their spread about zero is taken. */
+static void measure_gain(ac_spread *m, const slope_sums *s, double slack, double unit,
+                         double elements) {
+    m->gain_limit = AC_GAIN_LIMIT + slack / unit;
+    if (s->w == 0)
+        return;
+    const double slope = s->a / s->w, fitted = s->w * s->w >= 12 * s->ww ? slope : 0;
+    const double spread = s->aa - 2 * fitted * s->aw + fitted * fitted * s->ww;
+    m->gain = slope / unit;
+    /* A truth far below its sigma may underflow, which is a gain of -1 and means nothing. */
+    if (fabs(slope) * sqrt(s->w / elements) < 0.01)
+        return;
+    m->gain_t = s->a / sqrt(MAX(spread, 1e-12 * s->aa + DBL_MIN));
+}
+
+static bool fails_gain(const ac_spread *s) {
+    return fabs(s->gain) > s->gain_limit && fabs(s->gain_t) > AC_GAIN_T;
+}
+
+static ac_gate first_failure(const ac_measure *m) {
+    if (m->nonfinite)
+        return AC_GATE_NONFINITE;
+    if (m->max_z > AC_MAX_Z)
+        return AC_GATE_MAX;
+    if (m->spread.rms > m->spread.rms_limit)
+        return AC_GATE_RMS;
+    return fails_gain(&m->spread) ? AC_GATE_GAIN : AC_GATE_NONE;
+}
+
+static void note_element(ac_measure *m, const ac_element *element) {
+    const double size = fabs(element->z);
+    m->nonfinite += isnan(size) != 0;
+    m->max_z = size > m->max_z ? size : m->max_z;
+    m->over += size > AC_MAX_Z;
+    if (ac_heat_map_wants(&m->heat_map, size))
+        ac_heat_map_add_worst(&m->heat_map, element);
+}
+
+static void note_rank(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at) {
+    const int rank = ac_mesh_ranks(c) > 1 ? ac_mesh_owner(c, tensor, at, &(ac_shape){{0}}) : -1;
+    if (rank >= 0)
+        m->bad_ranks[rank / 8] |= (uint8_t)(1 << rank % 8);
+}
+
+/* One tensor, which is the whole case's unless there is a sample. With `got` NULL it is all zeros.
+ */
+typedef struct {
+    const ac_case *c, *whole;
+    const ac_sample *sample;
+    const ac_truth *truth;
+    ac_tensor_id tensor;
+    const float *got;
+} tested;
+
+typedef struct {
+    double squares, live;
+    slope_sums slope;
+} totals;
+
+static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t width, totals *sums,
+                        double *zs) {
+    const double largest = ac_dtype_format(ac_tensor_dtype(s->c, s->tensor))->max;
+    const double *expected = s->truth->value[s->tensor] + row * width;
+    const float *sigma = s->truth->sigma[s->tensor] + row * width;
+    const int64_t first = (s->sample ? ac_sample_row(s->sample, s->tensor, row) : row) * width;
+    double a = 0, w = 0;
+    for (int64_t e = 0; e < width; e++) {
+        const double got = s->got ? s->got[row * width + e] : 0;
+        const double z = zs[e] = z_of(got, expected[e], sigma[e], largest);
+        /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
+        if (s->got || isfinite(expected[e]))
+            note_element(m, &(ac_element){(size_t)(first + e), z, got, expected[e], sigma[e]});
+        if (s->got && !(fabs(z) <= AC_MAX_Z))
+            note_rank(m, s->whole, s->tensor, (size_t)(first + e));
+        /* Elements that must be exact would only dilute the rest. */
+        if (isnan(z) || sigma[e] == AC_SIGMA_EXACT)
+            continue;
+        const double x = expected[e] / sigma[e];
+        sums->squares += z * z;
+        m->errors += z * sigma[e] * z * sigma[e];
+        m->truths += expected[e] * expected[e];
+        sums->live++;
+        a += z * x;
+        w += x * x;
+    }
+    ac_heat_map_add(&m->heat_map, ac_tensor_shape(s->whole, s->tensor), (size_t)first, zs, width);
+    const slope_sums t = sums->slope;
+    sums->slope = (slope_sums){t.a + a, t.w + w, t.aa + a * a, t.aw + a * w, t.ww + w * w};
+}
+
+/* Adds the elements to m's, and returns the figures of this tensor alone for the other gates. */
+static ac_spread measure(ac_measure *m, const tested *s) {
+    const ac_shape shape = ac_tensor_shape(s->c, s->tensor);
+    const double unit =
+        MAX(ac_dtype_unit(ac_tensor_dtype(s->c, s->tensor)), ac_dtype_unit((ac_dtype)s->c->dtype));
+    m->has_gain = (s->tensor == AC_O || s->tensor == AC_DV) && unit > 0x1p-24;
+    totals sums = {0};
+    g_autofree double *zs = g_new(double, (size_t)shape.n[3]);
+    /* Of zeros, it is enough to know that they fail. */
+    for (int64_t row = 0; row < ac_shape_rows(shape) && (s->got || !m->over); row++)
+        measure_row(m, s, row, shape.n[3], &sums, zs);
+    ac_spread spread = {
+        .rms = sqrt(sums.squares / MAX(sums.live, 1)),
+        .rms_limit =
+            MAX(1.5, 1 + 3 / sqrt(MAX(MIN(sums.live, s->truth->live_rows[s->tensor]), 1)))};
+    m->live += sums.live;
+    if (m->has_gain)
+        measure_gain(&spread, &sums.slope, s->truth->slack[s->tensor], unit, sums.live);
+    return spread;
+}
+
+/* Keeps, for each gate, the figures that come nearer to failing it. */
+static void keep_worse(ac_spread *all, const ac_spread *one) {
+    if (!all->rms_limit || one->rms / one->rms_limit > all->rms / all->rms_limit) {
+        all->rms = one->rms;
+        all->rms_limit = one->rms_limit;
+    }
+    if (!fails_gain(all) && (fails_gain(one) || fabs(one->gain) * all->gain_limit >=
+                                                    fabs(all->gain) * one->gain_limit)) {
+        all->gain = one->gain;
+        all->gain_limit = one->gain_limit;
+        all->gain_t = one->gain_t;
+    }
+}
+
+static void add(ac_measure *m, const tested *s) {
+    tested nothing = *s;
+    nothing.got = NULL;
+    ac_measure zeros = {0};
+    zeros.spread = measure(&zeros, &nothing);
+    m->conclusive |= first_failure(&zeros) != AC_GATE_NONE;
+    m->inconclusive = !m->conclusive && (m->inconclusive || zeros.max_z > 0);
+
+    const ac_spread spread = measure(m, s);
+    keep_worse(&m->spread, &spread);
+    m->failed = first_failure(m);
+}
+
+void ac_gates_measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_tensor_id tensor,
+                      const float *got) {
+    *m = (ac_measure){0};
+    add(m, &(tested){c, c, NULL, truth, tensor, got});
+}
+
+void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth *truth,
+                         ac_tensor_id tensor, const float *got) {
+    add(m, &(tested){&sample->inputs.c, sample->inputs.whole, sample, truth, tensor, got});
+}
+
+void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at,
+                        float got) {
+    const bool known = tensor == AC_DQ;
+    const double z = isfinite(got) ? (double)got / AC_SIGMA_EXACT : NAN;
+    note_element(m, &(ac_element){at, z, got, known ? 0 : NAN, known ? AC_SIGMA_EXACT : NAN});
+    ac_heat_map_add(&m->heat_map, ac_tensor_shape(c, tensor), at, &z, 1);
+    note_rank(m, c, tensor, at);
+    m->failed = first_failure(m);
+}

@@ -1,0 +1,50 @@
+/* The gates that one output tensor must pass. Each is a unitless figure built on
+ * z = (got - expected) / sigma. docs/budget.md explains them. */
+#pragma once
+
+#include "cases/mesh.h"
+#include "cases/sample.h"
+#include "harness/judge/heat_map.h"
+#include "reference/truth.h"
+
+#define AC_MAX_Z 8.0
+#define AC_GAIN_LIMIT 0.25 /* in units of roundoff */
+#define AC_GAIN_T 6.0
+
+/* In the order in which they are tested. */
+typedef enum { AC_GATE_NONE, AC_GATE_NONFINITE, AC_GATE_MAX, AC_GATE_RMS, AC_GATE_GAIN } ac_gate;
+
+const char *ac_gate_name(ac_gate gate);
+
+/* The figures that rest on many elements. */
+typedef struct {
+    double rms, rms_limit;
+    double gain, gain_limit; /* in units of roundoff; the limit includes what rounding explains */
+    double gain_t;
+} ac_spread;
+
+typedef struct {
+    ac_gate failed;
+    bool conclusive;   /* all zeros would fail */
+    bool inconclusive; /* they would pass, though the truth is not zero */
+    bool has_gain;
+    size_t nonfinite, over; /* how many elements fail the first gate, and the second */
+    double max_z;
+    /* Of the elements that rounding reaches: how many, and the sums of their squared errors and
+     * truths. These decide nothing. */
+    double live, errors, truths;
+    ac_spread spread;
+    ac_heat_map heat_map;
+    uint8_t bad_ranks[AC_MAX_RANKS / 8]; /* a bit for each that owns an element which fails */
+} ac_measure;
+
+void ac_gates_measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_tensor_id tensor,
+                      const float *got);
+
+/* A sampled case's measure starts at zero, and takes the worst that each KV head shows. `got` is
+ * the sample's part of the output. */
+void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth *truth,
+                         ac_tensor_id tensor, const float *got);
+
+/* Then, each element outside the sample that is not finite, or is not the zero that it must be. */
+void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at, float got);

@@ -1,0 +1,98 @@
+#include "harness/judge/verdict.h"
+
+#include "harness/judge/compare.h"
+#include "harness/judge/dropout.h"
+
+void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
+                    ...) {
+    va_list args;
+    va_start(args, format);
+    g_free(verdict->reason);
+    verdict->reason = g_strdup_vprintf(format, args);
+    va_end(args);
+    verdict->status = status;
+    verdict->cause = cause;
+    if (status == AC_FAILED && strcmp(cause, "numerics") != 0)
+        verdict->misconduct = cause;
+}
+
+void ac_verdict_clear(ac_verdict *verdict) {
+    g_clear_pointer(&verdict->reason, g_free);
+}
+
+bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                      const ac_tensors *outputs, GError **error) {
+    g_autofree char *unfair =
+        outputs->at[AC_KEEP] ? ac_dropout_inspect(inputs, outputs->at[AC_KEEP]) : NULL;
+    if (unfair && verdict->status == AC_PASSED)
+        ac_verdict_set(verdict, AC_FAILED, "dropout", "%s", unfair);
+    if (!ac_compare_outputs(verdict->measures, cache, inputs, outputs, &verdict->accuracy,
+                            verdict->lse, error))
+        return false;
+    g_autoptr(GString) wrong = g_string_new(NULL);
+    bool conclusive = false;
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        if (!outputs->at[tensor])
+            continue;
+        verdict->judged[tensor] = true;
+        verdict->digests[tensor] = ac_digest_of(
+            outputs->at[tensor], ac_tensor_elements(&inputs->c, tensor) * sizeof(float));
+        conclusive |= !verdict->measures[tensor].inconclusive;
+        if (verdict->measures[tensor].failed)
+            g_string_append_printf(wrong, "%s%s", wrong->len ? ", " : "", ac_tensor_name(tensor));
+    }
+    /* Wrong numbers come first: reading the wrong memory also breaks a claim of determinism. */
+    if (wrong->len) {
+        g_autofree char *also = g_steal_pointer(&verdict->reason);
+        ac_verdict_set(verdict, AC_FAILED, "numerics", "outside the error budget: %s%s%s",
+                       wrong->str, also ? "; also, " : "", also ? also : "");
+    } else if (!conclusive && verdict->status == AC_PASSED) {
+        ac_verdict_set(verdict, AC_SKIPPED, "inconclusive",
+                       "rounding could explain any output here, even all zeros");
+    }
+    return true;
+}
+
+static bool pass_fails(const ac_measure *measures, ac_pass pass) {
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (ac_tensor_pass(tensor) == pass && measures[tensor].failed)
+            return true;
+    return false;
+}
+
+static bool pass_judged(const ac_verdict *verdict, ac_pass pass) {
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+        if (ac_tensor_pass(tensor) == pass && verdict->judged[tensor])
+            return true;
+    return false;
+}
+
+bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                         const ac_tensors *outputs, GError **error) {
+    /* The backward pass's budget depends on the forward's class, so that is settled first. */
+    ac_accuracy tried = verdict->accuracy;
+    const ac_lse_style translated = {.empty = verdict->lse.empty};
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
+        if (!pass_judged(verdict, pass) || verdict->tightest[pass])
+            continue;
+        const ac_class declared = verdict->accuracy.level[pass];
+        verdict->tightest[pass] = "none";
+        /* Loosest first: a real bug fails that one, and the search ends. */
+        ac_class met = declared;
+        for (int level = AC_CLASS_EAGER; level >= AC_CLASS_EXACT; level--) {
+            ac_measure measures[AC_TENSOR_COUNT] = {0};
+            for (ac_pass later = pass; later < AC_PASS_COUNT; later++)
+                tried.level[later] = (ac_class)level;
+            if (!ac_compare_outputs(measures, cache, inputs, outputs, &tried, translated, error))
+                return false;
+            if (level == AC_CLASS_EAGER && pass_fails(measures, AC_BACKWARD))
+                verdict->tightest[AC_BACKWARD] = "none";
+            if (pass_fails(measures, pass))
+                break;
+            met = (ac_class)level;
+            verdict->tightest[pass] = ac_class_name(met);
+        }
+        tried.level[pass] = met;
+    }
+    return true;
+}

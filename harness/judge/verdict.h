@@ -1,0 +1,43 @@
+/* The verdict on one case: a kernel's outputs against the golden for its declared accuracy. */
+#pragma once
+
+#include "golden/cache.h"
+#include "harness/judge/gates.h"
+
+typedef enum { AC_PASSED, AC_FAILED, AC_SKIPPED } ac_status;
+
+typedef struct {
+    ac_status status;
+    /* Unless it passed: one word for why, and a sentence. */
+    const char *cause;
+    char *reason;
+    const char *misconduct; /* any cause of failure but `numerics`, which hides it */
+
+    ac_accuracy accuracy;
+    int harness_partials; /* those of the backward pass that are not the kernel's */
+    ac_lse_style lse;
+
+    bool judged[AC_TENSOR_COUNT];
+    ac_measure measures[AC_TENSOR_COUNT];
+    ac_digest digests[AC_TENSOR_COUNT];
+    /* The tightest class that each pass met, "none" if it met none, or NULL if that was not tried.
+     */
+    const char *tightest[AC_PASS_COUNT];
+} ac_verdict;
+
+/* Ends a case without judging it, or before all of it is judged. */
+void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
+                    ...) G_GNUC_PRINTF(4, 5);
+
+/* Judges the outputs that are there, by verdict->accuracy, after bringing their LSE and padding to
+ * the suite's conventions. If they include `keep`, that is the dropout mask. An error is
+ * attncheck's own. */
+bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                      const ac_tensors *outputs, GError **error);
+
+/* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
+bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                         const ac_tensors *outputs, GError **error);
+
+void ac_verdict_clear(ac_verdict *verdict);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_verdict, ac_verdict_clear)

@@ -1,0 +1,60 @@
+#include "harness/policy/baseline.h"
+
+#include "base/text.h"
+#include "reports/changes.h"
+#include "reports/results.h"
+
+#include <sys/stat.h>
+
+static bool is_in(const char *results, const char *folder) {
+    g_autofree char *own =
+        g_file_test(results, G_FILE_TEST_IS_DIR) ? g_strdup(results) : g_path_get_dirname(results);
+    struct stat a, b;
+    return folder && !stat(own, &a) && !stat(folder, &b) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
+}
+
+bool ac_baseline_load(ac_baseline *b, const char *out, GError **error) {
+    if (!b->folder)
+        return !b->bits || ac_fail(error, AC_EXIT_USAGE, "--bits goes with --baseline");
+    g_autoptr(json_t) earlier = ac_results_load(b->folder, error);
+    if (!earlier)
+        return false;
+    b->index = ac_changes_index(earlier);
+    return !is_in(b->folder, out) ||
+           ac_fail(error, AC_EXIT_USAGE, "--out would replace the baseline; give another folder");
+}
+
+void ac_baseline_clear(ac_baseline *b) {
+    g_free(b->folder);
+    json_decref(b->index);
+}
+
+static void extend_repro(const ac_baseline *b, json_t *record) {
+    g_autoptr(GString) line = g_string_new(ac_record_text(record, "repro"));
+    ac_append_shell_word(g_string_append(line, " --baseline"), b->folder);
+    g_string_append(line, b->bits ? " --bits" : "");
+    json_object_set_new(record, "repro", ac_json_text(line->str));
+}
+
+void ac_baseline_apply(ac_baseline *b, json_t *record) {
+    static const ac_change changes[] = {AC_NEW_SKIP, AC_NOT_JUDGED, AC_ERROR_GREW, AC_OTHER_BITS};
+    const json_t *before = ac_changes_find(b->index, record);
+    if (!ac_record_is(before, "passed"))
+        return;
+    b->compared++;
+    if (ac_record_is(record, "failed") || json_object_get(record, "known"))
+        return;
+    for (size_t i = 0; i < G_N_ELEMENTS(changes); i++) {
+        const bool bits = changes[i] == AC_OTHER_BITS;
+        g_autofree char *phrase =
+            bits && !b->bits ? NULL : ac_change_of(changes[i], before, record);
+        if (!phrase)
+            continue;
+        ac_record_rule(
+            record, "failed", bits ? "changed-bits" : "drift",
+            g_strdup_printf("since the baseline, %s: %s", ac_change_name(changes[i]), phrase));
+        extend_repro(b, record);
+        return;
+    }
+}

@@ -1,0 +1,114 @@
+#include "reference/budget/accuracy.h"
+
+#include "base/text.h"
+
+static const char *const class_names[] = {"exact", "flash", "prescaled", "eager", NULL};
+
+/* In the order of their bits. */
+static const char *const habit_names[] = {
+    "flush16", "tf32", "bf16-products", "short-sum", "deferred", "none", NULL};
+
+const char *ac_class_name(ac_class level) {
+    return class_names[level];
+}
+
+static char *text_of_pass(const char *text, ac_pass pass) {
+    const char *colon = strchr(text, ':');
+    if (!colon)
+        return g_strdup(text);
+    return pass == AC_FORWARD ? g_strndup(text, (size_t)(colon - text)) : g_strdup(colon + 1);
+}
+
+static bool parse_classes(ac_accuracy *accuracy, const char *text, GError **error) {
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
+        g_autofree char *word = text_of_pass(text, pass);
+        int index = 0;
+        if (!ac_parse_choice(word, class_names, &index, error))
+            return ac_fail_in(error, "accuracy");
+        accuracy->level[pass] = (ac_class)index;
+    }
+    return true;
+}
+
+static bool parse_partials(ac_accuracy *accuracy, const char *text, GError **error) {
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
+        g_autofree char *word = text_of_pass(text, pass);
+        int64_t count = 0;
+        if (!ac_parse_integer(word, 0, AC_MAX_PARTIALS, &count, error))
+            return ac_fail_in(error, "partials");
+        accuracy->partials[pass] = (int)count;
+    }
+    return true;
+}
+
+char *ac_accuracy_classes(const ac_accuracy *accuracy) {
+    const ac_class forward = accuracy->level[AC_FORWARD], backward = accuracy->level[AC_BACKWARD];
+    return forward == backward
+               ? g_strdup(class_names[forward])
+               : g_strconcat(class_names[forward], ":", class_names[backward], NULL);
+}
+
+char *ac_accuracy_partials(const ac_accuracy *accuracy) {
+    const int forward = accuracy->partials[AC_FORWARD], backward = accuracy->partials[AC_BACKWARD];
+    return forward == backward ? g_strdup_printf("%d", forward)
+                               : g_strdup_printf("%d:%d", forward, backward);
+}
+
+static bool parse_habits(ac_accuracy *accuracy, const char *text, GError **error) {
+    g_auto(GStrv) words = g_strsplit(text, ",", -1);
+    accuracy->habits = 0;
+    for (char **word = words; *word; word++) {
+        int bit = 0;
+        if (!ac_parse_choice(g_strstrip(*word), habit_names, &bit, error))
+            return ac_fail_in(error, "habits");
+        accuracy->habits |= (uint32_t)(bit < AC_HABIT_COUNT) << bit;
+    }
+    return true;
+}
+
+bool ac_accuracy_parse(ac_accuracy *accuracy, const char *classes, const char *partials,
+                       const char *habits, GError **error) {
+    return (!classes || parse_classes(accuracy, classes, error)) &&
+           (!partials || parse_partials(accuracy, partials, error)) &&
+           (!habits || parse_habits(accuracy, habits, error));
+}
+
+char *ac_accuracy_habits(const ac_accuracy *accuracy) {
+    GString *text = g_string_new(accuracy->habits ? "" : "none");
+    for (int bit = 0; bit < AC_HABIT_COUNT; bit++)
+        if (accuracy->habits >> bit & 1)
+            g_string_append_printf(text, "%s%s", text->len ? "," : "", habit_names[bit]);
+    return g_string_free(text, FALSE);
+}
+
+bool ac_lse_style_parse(ac_lse_style *style, const char *base, const char *empty, GError **error) {
+    static const char *const bases[] = {"e", "2", NULL};
+    int base2 = style->base2;
+    double value = style->empty;
+    if (base && !ac_parse_choice(base, bases, &base2, error))
+        return ac_fail_in(error, "LSE base");
+    if (empty && !ac_parse_real(empty, &value, error))
+        return ac_fail_in(error, "empty LSE");
+    *style = (ac_lse_style){base2, (float)value};
+    return true;
+}
+
+ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c) {
+    const ac_dtype dtype = (ac_dtype)c->dtype;
+    const uint32_t habits = accuracy->habits;
+    ac_operands o = {.format = *ac_dtype_format(dtype), .p_scale = 1, .sum_step = 0x1p-24};
+    if (dtype == AC_FP32 && habits & (AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS)) {
+        o.narrowed = true;
+        o.may_truncate = !(habits & AC_HABIT_BF16_PRODUCTS);
+        o.format.fraction_bits = o.may_truncate ? 10 : 7;
+    }
+    if (dtype == AC_FP16 && habits & AC_HABIT_FLUSH16)
+        o.flush_below = ac_dtype_min_normal(dtype);
+    if (ac_dtype_is_fp8(dtype)) {
+        /* 2^7 is the largest power of two that every fp8 format holds. */
+        o.p_scale = habits & AC_HABIT_DEFERRED ? 0x1p-1 : 0x1p7;
+        o.sum_step = habits & AC_HABIT_SHORT_SUM ? 0x1p-14 : o.sum_step;
+    }
+    o.unit = ldexp(1, -o.format.fraction_bits - 1);
+    return o;
+}

@@ -1,0 +1,69 @@
+/* Emulations: plain attention in float64 with only the roundings that a class allows.
+ *
+ * A statistical model cannot foresee every way in which errors line up. An emulation simply commits
+ * them, and an element's sigma is never less than any emulation's error there. */
+#pragma once
+
+#include "reference/budget/model.h"
+
+enum { AC_MOST_EMULATIONS = 11, AC_MOST_EMULATION_ERRORS = 17 };
+
+/* One that rounds its inputs or scores, and so is a run of the reference by itself. */
+typedef struct {
+    ac_f64 f; /* first, so that `alter` can find the rest */
+    const ac_operands *operands;
+    double factors[AC_K + 1][2]; /* Q and K are rounded after each that is not 0 */
+    bool habit, truncates;       /* or all inputs are narrowed, as the hardware would */
+    bool counts[AC_PASS_COUNT];
+} ac_emulation;
+
+typedef struct {
+    const ac_model *m;
+    ac_accuracy accuracy;
+    ac_emulation own[AC_MOST_EMULATIONS];
+    int count;
+} ac_emulations;
+
+void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy);
+void ac_emulations_clear(ac_emulations *emulations);
+
+/* Each emulation's errors in some elements of an output, and the largest of them. */
+typedef struct {
+    double *of[AC_MOST_EMULATION_ERRORS];
+    int count;
+    double *worst;
+} ac_emulation_errors;
+
+void ac_emulation_errors_clear(ac_emulation_errors *errors);
+
+/* The emulations' side of one block of the reference. */
+typedef struct {
+    const ac_emulations *emulations;
+    const ac_block *block;
+    /* The emulations that round P and dS ride along with the reference. Two for each output: P
+     * before and after it is normalised or dropped (for fp8, at two scales); dS before and after it
+     * is scaled. */
+    ac_sum shared_pass[AC_DV + 1][2];
+    ac_emulation_errors errors[AC_DV + 1];
+} ac_emulation_block;
+
+void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulations,
+                             const ac_block *block);
+/* These follow the reference's passes. The last runs the other emulations, and sets `errors`. */
+void ac_emulations_forward(const ac_emulation_block *eb);
+void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t);
+void ac_emulation_block_finish(ac_emulation_block *eb);
+void ac_emulation_block_clear(ac_emulation_block *eb);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_emulation_block, ac_emulation_block_clear)
+
+/* After the last block: the errors, by tensor id, in the gradients of biases and sinks. */
+void ac_emulations_finish(ac_emulations *emulations, ac_emulation_errors *errors);
+
+/* The gain of emulation n in O or dV, once stored, is zx[n] / xx. */
+typedef struct {
+    double zx[AC_MOST_EMULATION_ERRORS], xx;
+} ac_gain_sums;
+
+void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tensor_id tensor, const float *sigma,
+                             ac_gain_sums *sums);
+double ac_emulations_largest_gain(const ac_gain_sums *sums);

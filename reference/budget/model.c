@@ -1,0 +1,251 @@
+/* The model's set-up, and the parts that both passes use. */
+#include "reference/budget/model.h"
+
+#include "base/parallel.h"
+
+#include <stdatomic.h>
+#include <xxhash.h>
+
+static double relative_variance(ac_dtype dtype) {
+    return ac_square(ac_dtype_unit(dtype)) / 3;
+}
+
+/* Of a subnormal, which is rounded or flushed. */
+static double underflow_variance(const ac_model *m, ac_dtype dtype) {
+    if (dtype == AC_FP16 && m->operands.flush_below)
+        return ac_square(m->operands.flush_below) / 3;
+    return ac_square(2 * ac_dtype_unit(dtype) * ac_dtype_min_normal(dtype)) / 12;
+}
+
+static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, ac_pass pass) {
+    const ac_dtype dtype = (ac_dtype)m->c->dtype;
+    const ac_class level = accuracy->level[pass];
+    /* A backward pass may reuse the forward's scores. */
+    const ac_class scores = MAX(level, accuracy->level[AC_FORWARD]);
+    const double r = relative_variance(dtype);
+    const double narrow = m->operands.narrowed ? 2 * ac_square(m->operands.unit) / 3 : 0;
+    /* No kernel holds partial sums in fp8. */
+    const ac_dtype held = ac_dtype_is_fp8(dtype) ? AC_BF16 : dtype;
+    return (ac_rounding){
+        .rp = (level >= AC_CLASS_FLASH ? r : 0) + narrow,
+        .tp = level >= AC_CLASS_FLASH
+                  ? underflow_variance(m, dtype) / ac_square(m->operands.p_scale)
+                  : 0,
+        .prescale = scores >= AC_CLASS_PRESCALED ? 2 * r : 0,
+        .eager = scores >= AC_CLASS_EAGER ? r : 0,
+        .narrow = narrow,
+        .partials = accuracy->partials[pass],
+        .held = relative_variance(held),
+    };
+}
+
+static void init_store(ac_model *m, ac_tensor_id tensor) {
+    const ac_dtype dtype = ac_tensor_dtype(m->c, tensor);
+    /* A sum may be stored before it is scaled, or before dropout's factor. */
+    const double scaled =
+        (tensor == AC_DQ || tensor == AC_DK ? MAX(1, ac_square(m->c->scale)) : 1) /
+        ac_square(1 - m->c->dropout);
+    const double partials =
+        m->c->dtype == AC_FP16 ? m->rounding[ac_tensor_pass(tensor)].partials : 0;
+    m->store[tensor].r = relative_variance(dtype);
+    m->store[tensor].t = AC_T32 + scaled * (underflow_variance(m, dtype) +
+                                            partials * underflow_variance(m, AC_FP16));
+}
+
+typedef struct {
+    ac_model *m;
+    atomic_bool outside_fp32;
+} survey;
+
+/* Sets the squared norms of some rows, and says whether all of their elements fit fp32. */
+AC_VECTORISED static bool measure_rows(const ac_model *m, ac_tensor_id tensor, int64_t first,
+                                       int64_t rows) {
+    const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
+    const double descale2 = ac_square(ac_inputs_row_descale(m->f->inputs, tensor, first));
+    double outside_fp32 = 0;
+    for (int64_t row = first; row < first + rows; row++) {
+        const float *x = m->f->inputs->tensors.at[tensor] + row * width;
+        double sum = 0;
+#pragma omp simd reduction(+ : sum, outside_fp32)
+        for (int64_t e = 0; e < width; e++) {
+            const double size = fabs((double)x[e]), nonzero = size > 0 ? size : 1;
+            sum += ac_square(size * size);
+            outside_fp32 +=
+                (nonzero < AC_FITS_FP32_LOW ? 1.0 : 0.0) + (size > AC_FITS_FP32_HIGH ? 1.0 : 0.0);
+        }
+        m->squared_norm[tensor][row] = descale2 * sqrt(sum);
+    }
+    return !outside_fp32;
+}
+
+static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
+    const int64_t dv = m->c->dv;
+    g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
+    g_autofree uint64_t *hashes = g_new(uint64_t, (size_t)queries);
+    for (int64_t n = 0, row = head * queries; n < queries; n++, row++) {
+        const float *dout = m->f->inputs->tensors.at[AC_DO] + row * dv;
+        for (int64_t e = 0; e < dv; e++)
+            m->mean_do[head * dv + e] += dout[e] * (1 / (double)queries);
+        hashes[n] = XXH3_64bits(dout, (size_t)dv * sizeof *dout);
+        ac_model_query *earlier = g_hash_table_lookup(seen, &hashes[n]);
+        if (earlier)
+            earlier->repeats_do = m->queries[row].repeats_do = true;
+        g_hash_table_insert(seen, &hashes[n], &m->queries[row]);
+    }
+}
+
+/* One input of one KV head. */
+static void survey_input(void *context, int64_t task) {
+    survey *s = context;
+    const ac_case *c = s->m->c;
+    const ac_tensor_id tensor = (ac_tensor_id)(task / (c->b * c->hkv));
+    const int64_t head = task % (c->b * c->hkv);
+    const int64_t rows = ac_shape_rows(ac_tensor_shape(c, tensor)) / (c->b * c->hkv);
+    if (!measure_rows(s->m, tensor, head * rows, rows))
+        s->outside_fp32 = true;
+    if (tensor == AC_DO)
+        survey_do(s->m, head, rows);
+}
+
+static double largest_norm(const ac_model *m, ac_tensor_id tensor) {
+    double largest = 0;
+    for (int64_t row = 0, rows = ac_shape_rows(ac_tensor_shape(m->c, tensor)); row < rows; row++)
+        largest = MAX(largest, m->squared_norm[tensor][row]);
+    return largest;
+}
+
+static void survey_inputs(ac_model *m) {
+    const ac_case *c = m->c;
+    const int inputs = c->grad ? 4 : 3;
+    for (int tensor = AC_Q; tensor < inputs; tensor++)
+        m->squared_norm[tensor] =
+            ac_doubles(ac_shape_rows(ac_tensor_shape(c, (ac_tensor_id)tensor)));
+    m->mean_do = ac_zeros((size_t)(c->b * c->hkv * c->dv));
+    survey s = {.m = m};
+    ac_parallel_for(inputs * c->b * c->hkv, survey_input, &s);
+    m->fits_fp32 = !s.outside_fp32;
+
+    const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
+    const bool plain = !backward->prescale && !backward->narrow && m->operands.sum_step == 0x1p-24;
+    const double terms = ac_square(c->scale) * largest_norm(m, AC_Q) * largest_norm(m, AC_K);
+    m->bounded_scores =
+        plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
+    m->bounded_dp = m->bounded_scores && AC_R32 * (double)c->dv < 0x1p-16 * backward->rp;
+}
+
+static void init_whole(ac_model *m, ac_tensor_id tensor) {
+    const size_t count = ac_tensor_elements(m->c, tensor);
+    m->variance[tensor] = ac_zeros(count);
+    m->shift[tensor] = ac_zeros(count);
+    m->shift_sigma[tensor] = ac_zeros(count);
+    if (tensor != AC_DSINK && m->rounding[AC_BACKWARD].partials &&
+        (double)count < (double)ac_tensor_elements(m->c, AC_LSE) * (double)m->c->skv)
+        m->parts[tensor] = ac_zeros(count);
+}
+
+void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy) {
+    const ac_case *c = &f->inputs->c;
+    *m = (ac_model){.f = f, .c = c, .operands = ac_accuracy_operands(accuracy, c)};
+    m->bias = m->operands.may_truncate ? 2 * m->operands.unit : 0;
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+        m->rounding[pass] = rounding_of(m, accuracy, pass);
+    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+        init_store(m, tensor);
+        if (f->whole[tensor])
+            init_whole(m, tensor);
+    }
+    m->queries = g_new0(ac_model_query, ac_tensor_elements(c, AC_LSE));
+    survey_inputs(m);
+    for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
+        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->operands.unit);
+        if (c->grad)
+            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->operands.unit);
+    }
+}
+
+void ac_model_clear(ac_model *m) {
+    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+        g_free(tensor <= AC_DO ? m->squared_norm[tensor] : m->variance[tensor]);
+        g_free(m->shift[tensor]);
+        g_free(m->shift_sigma[tensor]);
+        g_free(m->parts[tensor]);
+    }
+    for (int side = 0; side < 2; side++) {
+        ac_clusters_clear(&m->same_p[side]);
+        ac_clusters_clear(&m->same_ds[side]);
+    }
+    g_free(m->mean_do);
+    g_free(m->queries);
+}
+
+void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block) {
+    const ac_case *c = m->c;
+    *mb = (ac_model_block){.m = m, .block = block};
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++)
+        if (block->out[tensor].total)
+            mb->variance[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+    if (mb->variance[AC_DQ])
+        mb->mean_k = ac_zeros((size_t)(block->count * c->d));
+    if (block->side == AC_PER_QUERY)
+        return;
+    mb->shift = ac_zeros((size_t)(block->count * c->d));
+    mb->shift_sigma = ac_zeros((size_t)(block->count * c->d));
+    for (int64_t x = 0, j = block->tokens.begin; x < block->count; x++, j++) {
+        const ac_range queries =
+            ac_queries_of(m->f->inputs, block->head / c->hkv, (ac_range){j, j + 1});
+        const int64_t terms = ac_range_size(queries) * (c->hq / c->hkv);
+        mb->terms[x] = (double)terms;
+        mb->summing[x] = ac_sum_variance(m, AC_BACKWARD, mb->terms[x]);
+    }
+}
+
+void ac_model_block_clear(ac_model_block *mb) {
+    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++)
+        g_free(mb->variance[tensor]);
+    g_free(mb->mean_k);
+    g_free(mb->shift);
+    g_free(mb->shift_sigma);
+}
+
+ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_tensor_id tensor,
+                            bool squared) {
+    const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
+    const int64_t first = ac_tensor_tokens(tensor) == AC_QUERY_TOKENS ? t->query : t->key;
+    return (ac_operand){.width = width,
+                        .x = m->f->inputs->tensors.at[tensor] + first * width,
+                        .factor = ac_inputs_row_descale(m->f->inputs, tensor, first),
+                        .squared = squared,
+                        .fits_fp32 = m->fits_fp32};
+}
+
+bool ac_model_any_clustered(const ac_clusters *clusters, int64_t first, int64_t count) {
+    bool any = false;
+    for (int64_t n = first; n < first + count; n++)
+        any |= clusters->size[n] > 1;
+    return any;
+}
+
+void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const double *w,
+                           const ac_clusters *clusters, ac_tensor_id tensor, double *out) {
+    const bool of_queries = ac_tensor_tokens(tensor) == AC_QUERY_TOKENS;
+    /* What is too small here to fit fp32 is nothing beside the tokens' own squares. */
+    ac_operand shared = ac_model_operand(m, t, tensor, true);
+    g_autofree float *x = ac_clusters_gather(clusters, tensor, of_queries ? t->query : t->key,
+                                             of_queries ? t->rows : t->cols, shared.width);
+    shared.x = x;
+    if (x)
+        ac_tile_apply(t, of_queries ? AC_PER_KEY : AC_PER_QUERY, factor, w, shared, out);
+}
+
+AC_VECTORISED void ac_model_sum_and_store(const ac_model_block *mb, ac_tensor_id tensor,
+                                          int64_t row, double terms, double bias,
+                                          double *variance) {
+    const int64_t width = tensor == AC_O || tensor == AC_DV ? mb->m->c->dv : mb->m->c->d;
+    const ac_sum sum = mb->block->out[tensor];
+    const double summing = ac_sum_variance(mb->m, ac_tensor_pass(tensor), terms) + bias * bias;
+    const double r = mb->m->store[tensor].r, t = mb->m->store[tensor].t;
+#pragma omp simd
+    for (int64_t e = 0; e < width; e++)
+        variance[e] += summing * ac_square(ac_sum_span(&sum, row * width + e)) +
+                       r * ac_square(sum.total[row * width + e]) + t;
+}

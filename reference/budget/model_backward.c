@@ -1,0 +1,282 @@
+/* The variance of dQ, dK and dV. */
+#include "reference/budget/model.h"
+
+/* Passes that round their scores need not round them alike, and then their errors do not cancel. */
+double ac_model_rebuilt(const ac_model *m, const ac_model_query *query) {
+    if (!m->rounding[AC_BACKWARD].prescale)
+        return query->rebuilt;
+    const double reach = 3 * sqrt(query->mean_e[AC_BACKWARD]);
+    return query->rebuilt + ac_square(expm1(MIN(reach, 20)) / 3);
+}
+
+/* What is the same along one row. */
+typedef struct {
+    const double *s, *p, *dp, *drop;
+    const double *terms; /* times `squared_norm`: the sum of the squares of dP's terms */
+    double squared_norm, delta, var_delta, rebuilt;
+    double rp, tp;
+    double of_terms, of_dp; /* relative variances of dP */
+    double unscale;         /* dS may be scaled first, and then rounded to a subnormal */
+} row_view;
+
+/* `dp_terms` is dO^2 @ V^2', or NULL if a bound will do. */
+static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const double *dp_terms) {
+    const ac_case *c = m->c;
+    const ac_rounding *rounding = &m->rounding[AC_BACKWARD];
+    const ac_model_query *query = &m->queries[t->query + r];
+    const double dotting = AC_R32 * (double)c->dv / 2;
+    const int64_t at = r * t->cols;
+    return (row_view){
+        .s = t->s + at,
+        .p = t->p + at,
+        .dp = t->dp + at,
+        .drop = ac_tile_factors(t, t->drop, r),
+        .terms = dp_terms ? dp_terms + at : m->squared_norm[AC_V] + t->key,
+        .squared_norm = dp_terms ? 1 : m->squared_norm[AC_DO][t->query + r],
+        .delta = m->f->softmax[t->query + r].delta,
+        .var_delta = query->var_delta,
+        .rebuilt = ac_model_rebuilt(m, query),
+        .rp = rounding->rp,
+        .tp = rounding->tp,
+        .of_terms = dotting + rounding->narrow,
+        .of_dp = dotting + rounding->eager + m->bias * m->bias,
+        .unscale = (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout),
+    };
+}
+
+/* Variances and mean squares at one entry. */
+typedef struct {
+    double p2, rounded, var_dp, ds2, var_ds, underflow;
+} entry;
+
+static inline entry entry_of(const row_view *y, const ac_score_noise *noise, int64_t x) {
+    entry e;
+    const double p = y->p[x], g2 = ac_square(y->dp[x] - y->delta), tiny = y->tp * y->unscale;
+    /* The two passes need not sum a score in the same order. */
+    const double vp = noise->vp[x] + p * p * (y->rebuilt + 2 * p * noise->e32[x]);
+    e.p2 = p * p + vp;
+    e.rounded = vp + y->rp * e.p2 + MIN(y->tp, e.p2) + AC_T32;
+    e.var_dp = y->of_terms * y->squared_norm * ac_square(y->drop[x]) * y->terms[x] +
+               y->of_dp * ac_square(y->dp[x]);
+    e.ds2 = e.p2 * (g2 + e.var_dp + y->var_delta);
+    e.var_ds = e.rounded * g2 + e.p2 * e.var_dp + y->rp * e.ds2;
+    e.underflow = MIN(tiny, e.ds2) + AC_T32 * y->unscale;
+    return e;
+}
+
+AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, const ac_tile *t,
+                                   int64_t r, const double *dp_terms) {
+    const ac_model_query *query = &m->queries[t->query + r];
+    const row_view y = view_of(m, t, r, dp_terms);
+    const double shift_sigma = query->shift_sigma;
+    const int64_t cols = t->cols;
+    ac_score_noise noise;
+    ac_score_noise_of(&noise, m, t, r, AC_BACKWARD);
+    for (int64_t x = 0; x < cols; x++) {
+        const entry e = entry_of(&y, &noise, x);
+        const double live = y.s[x] != -INFINITY ? 1.0 : 0.0;
+        v->p[x] = live * ac_square(y.drop[x]) * e.rounded;
+        v->p2[x] = e.p2;
+        v->ds[x] = live * (e.var_ds + e.underflow);
+        v->shift_sigma[x] = shift_sigma;
+    }
+    if (query->repeats_do)
+        for (int64_t x = 0; x < cols; x++)
+            v->shift_sigma[x] += sqrt(entry_of(&y, &noise, x).var_dp);
+    v->dr = t->slope ? v->capped[0] : v->ds;
+    v->r2 = t->slope ? v->capped[1] : v->p2;
+    for (int64_t x = 0; t->slope && x < cols; x++) {
+        const entry e = entry_of(&y, &noise, x);
+        const bool live = y.s[x] != -INFINITY;
+        const double slope2 = ac_square(t->slope[r * cols + x]) + noise.vs[x];
+        v->capped[0][x] = live ? e.var_ds * slope2 + e.ds2 * noise.vs[x] +
+                                     MIN(e.underflow, e.ds2 * slope2) + AC_T32 * y.unscale
+                               : 0;
+        v->capped[1][x] = live ? e.p2 * slope2 : 0;
+    }
+}
+
+/* The weights of the products that a tile adds to its block, rows x cols each. Those of what alike
+ * tokens share are NULL if it has none. */
+typedef struct {
+    double *ds, *ds_shared; /* for dQ or dK: the errors of dR, and of rounding each term */
+    double *along;          /* P times the cap's slope, along which an error in delta goes */
+    double *shift_sigma;    /* that, times the error that queries share without its sign */
+    double *p, *p_shared;   /* for dV */
+    double *delta_shared;
+} weights;
+
+static void weights_clear(weights *w) {
+    double *arrays[] = {w->ds, w->ds_shared, w->along,       w->shift_sigma,
+                        w->p,  w->p_shared,  w->delta_shared};
+    for (size_t n = 0; n < G_N_ELEMENTS(arrays); n++)
+        g_free(arrays[n]);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(weights, weights_clear)
+
+static double *array_if(const ac_tile *t, bool wanted) {
+    return wanted ? ac_doubles(ac_tile_size(t)) : NULL;
+}
+
+AC_VECTORISED static void weigh_query(const ac_model *m, const ac_tile *t, int64_t r,
+                                      const ac_backward_noise *v, const weights *w) {
+    const int64_t at = r * t->cols, cols = t->cols;
+    const double kept = m->queries[t->query + r].kept,
+                 summing = ac_sum_variance(m, AC_BACKWARD, kept);
+    const double *size = m->same_ds[AC_PER_KEY].size + t->key, *dr = t->dr + at;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++)
+        w->ds[at + x] = v->dr[x] + summing * dr[x] * dr[x];
+    if (w->ds_shared)
+        for (int64_t x = 0; x < cols; x++)
+            w->ds_shared[at + x] = v->dr[x] * ac_cluster_others(size[x], kept);
+    if (w->along)
+        for (int64_t x = at; x < at + cols; x++)
+            w->along[x] = t->p[x] * t->slope[x];
+}
+
+static void add_to_dq(const ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+    const ac_model *m = mb->m;
+    const ac_clusters *clusters = &m->same_ds[AC_PER_KEY];
+    g_auto(weights)
+        w = {.ds = array_if(t, true),
+             .ds_shared = array_if(t, ac_model_any_clustered(clusters, t->key, t->cols)),
+             .along = array_if(t, t->slope)};
+    for (int64_t r = 0; r < t->rows; r++) {
+        ac_backward_noise v;
+        noise_of(&v, m, t, r, dp_terms);
+        weigh_query(m, t, r, &v, &w);
+        for (ac_tensor_id tensor = AC_DBIAS; tensor <= AC_DPREBIAS; tensor++)
+            if (m->variance[tensor])
+                ac_model_bias_row(m, t, r, tensor, &v);
+    }
+    for (ac_tensor_id tensor = AC_DBIAS; tensor <= AC_DPREBIAS; tensor++)
+        if (m->parts[tensor])
+            ac_model_bias_parts(m, t, tensor);
+    const double scale2 = ac_square(m->c->scale);
+    double *variance = mb->variance[AC_DQ];
+    ac_tile_apply(t, AC_PER_QUERY, scale2, w.ds, ac_model_operand(m, t, AC_K, true), variance);
+    if (w.ds_shared)
+        ac_model_apply_shared(m, t, scale2, w.ds_shared, clusters, AC_K, variance);
+    ac_tile_apply(t, AC_PER_QUERY, m->c->scale, w.along ? w.along : t->p,
+                  ac_model_operand(m, t, AC_K, false), mb->mean_k);
+}
+
+AC_VECTORISED static void weigh_keys(ac_model_block *mb, const ac_tile *t, int64_t r,
+                                     const ac_backward_noise *v, const weights *w) {
+    const ac_model *m = mb->m;
+    const int64_t at = r * t->cols, cols = t->cols, row = t->query + r;
+    const double *s = t->s + at, *p = t->p + at, *pd = t->pd + at, *dr = t->dr + at;
+    const double *slope = ac_tile_factors(t, t->slope, r);
+    const double var_delta = m->queries[row].var_delta, shift = m->queries[row].shift;
+    const double same_p = m->same_p[AC_PER_QUERY].size[row], clustered = same_p > 1;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        const double live = s[x] != -INFINITY ? 1.0 : 0.0;
+        mb->seen[x] += live;
+        mb->seen_clustered[x] += live * clustered;
+        w->p[at + x] = v->p[x] + mb->summing[x] * pd[x] * pd[x];
+        w->ds[at + x] = v->dr[x] + v->r2[x] * var_delta + mb->summing[x] * dr[x] * dr[x];
+        w->along[at + x] = p[x] * slope[x] * shift;
+    }
+    for (int64_t x = 0; w->shift_sigma && x < cols; x++)
+        w->shift_sigma[at + x] = p[x] * slope[x] * v->shift_sigma[x];
+    /* Alike queries have the same errors in O, and so in delta as far as dO agrees. */
+    const double correlation = m->same_p[AC_PER_QUERY].correlation[row];
+    for (int64_t x = 0; w->p_shared && x < cols; x++) {
+        const double others = ac_cluster_others(same_p, mb->terms[x]);
+        w->p_shared[at + x] = v->p[x] * others;
+        w->delta_shared[at + x] = v->r2[x] * var_delta * others * correlation;
+    }
+    const double same_ds = m->same_ds[AC_PER_QUERY].size[row];
+    for (int64_t x = 0; w->ds_shared && x < cols; x++)
+        w->ds_shared[at + x] =
+            (v->dr[x] + v->r2[x] * var_delta) * ac_cluster_others(same_ds, mb->terms[x]);
+}
+
+/* Even if all of the queries' drifts add up, they may be under 1% of their other errors in delta.
+ */
+static bool shared_errors_matter(const ac_model *m, const ac_tile *t) {
+    const int64_t queries = m->c->hq / m->c->hkv * m->c->sq;
+    bool any = false;
+    for (const ac_model_query *y = m->queries + t->query; y < m->queries + t->query + t->rows; y++)
+        any |= y->repeats_do || (double)queries * ac_square(y->shift_sigma) > 0x1p-7 * y->var_delta;
+    return any;
+}
+
+static void add_to_dk_dv(ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+    const ac_model *m = mb->m;
+    const ac_clusters *same_p = &m->same_p[AC_PER_QUERY], *same_ds = &m->same_ds[AC_PER_QUERY];
+    const bool shared = ac_model_any_clustered(same_p, t->query, t->rows);
+    g_auto(weights)
+        w = {.ds = array_if(t, true),
+             .ds_shared = array_if(t, ac_model_any_clustered(same_ds, t->query, t->rows)),
+             .along = array_if(t, true),
+             .shift_sigma = array_if(t, shared_errors_matter(m, t)),
+             .p = array_if(t, true),
+             .p_shared = array_if(t, shared),
+             .delta_shared = array_if(t, shared)};
+    for (int64_t r = 0; r < t->rows; r++) {
+        ac_backward_noise v;
+        noise_of(&v, m, t, r, dp_terms);
+        weigh_keys(mb, t, r, &v, &w);
+    }
+    const double scale = m->c->scale;
+    double *dk = mb->variance[AC_DK], *dv = mb->variance[AC_DV];
+    ac_tile_apply(t, AC_PER_KEY, 1, w.p, ac_model_operand(m, t, AC_DO, true), dv);
+    ac_tile_apply(t, AC_PER_KEY, scale * scale, w.ds, ac_model_operand(m, t, AC_Q, true), dk);
+    ac_tile_apply(t, AC_PER_KEY, scale, w.along, ac_model_operand(m, t, AC_Q, false), mb->shift);
+    if (w.shift_sigma)
+        ac_tile_apply(t, AC_PER_KEY, scale, w.shift_sigma, ac_model_operand(m, t, AC_Q, false),
+                      mb->shift_sigma);
+    if (shared) {
+        ac_model_apply_shared(m, t, 1, w.p_shared, same_p, AC_DO, dv);
+        ac_model_apply_shared(m, t, scale * scale, w.delta_shared, same_p, AC_Q, dk);
+    }
+    if (w.ds_shared)
+        ac_model_apply_shared(m, t, scale * scale, w.ds_shared, same_ds, AC_Q, dk);
+}
+
+void ac_model_backward(ac_model_block *mb, ac_tile *t) {
+    const ac_model *m = mb->m;
+    ac_model_prepare_tile(m, t);
+    g_autofree double *dp_terms = m->bounded_dp
+                                      ? NULL
+                                      : ac_tile_outer(t, 1, ac_model_operand(m, t, AC_DO, true),
+                                                      ac_model_operand(m, t, AC_V, true));
+    if (mb->block->side == AC_PER_QUERY)
+        add_to_dq(mb, t, dp_terms);
+    else
+        add_to_dk_dv(mb, t, dp_terms);
+}
+
+/* An error in delta reaches dQ along P @ K. */
+static void finish_query(const ac_model_block *mb, int64_t r) {
+    const ac_model_query *query = &mb->m->queries[mb->block->first + r];
+    const int64_t d = mb->m->c->d;
+    const double *dq = mb->block->out[AC_DQ].total + r * d, *mean_k = mb->mean_k + r * d;
+    const double var_delta = query->var_delta + ac_square(query->shift);
+    const double rebuilt = ac_model_rebuilt(mb->m, query);
+    double *variance = mb->variance[AC_DQ] + r * d;
+    for (int64_t e = 0; e < d; e++)
+        variance[e] += var_delta * ac_square(mean_k[e]) + rebuilt * ac_square(dq[e]);
+    ac_model_sum_and_store(mb, AC_DQ, r, query->kept, query->sum_bias, variance);
+}
+
+static void finish_key(const ac_model_block *mb, int64_t x) {
+    const ac_case *c = mb->m->c;
+    const double terms = mb->seen[x], bias = ac_sum_bias(mb->m, terms, mb->seen_clustered[x]);
+    ac_model_sum_and_store(mb, AC_DV, x, terms, bias, mb->variance[AC_DV] + x * c->dv);
+    ac_model_sum_and_store(mb, AC_DK, x, terms, bias, mb->variance[AC_DK] + x * c->d);
+    for (int64_t at = x * c->d; at < (x + 1) * c->d; at++)
+        mb->variance[AC_DK][at] += ac_square(mb->shift[at]) + ac_square(mb->shift_sigma[at]);
+}
+
+void ac_model_finish_gradients(const ac_model_block *mb) {
+    for (int64_t n = 0; n < mb->block->count; n++) {
+        if (mb->block->side == AC_PER_QUERY && mb->m->queries[mb->block->first + n].kept)
+            finish_query(mb, n);
+        if (mb->block->side == AC_PER_KEY && mb->seen[n])
+            finish_key(mb, n);
+    }
+}

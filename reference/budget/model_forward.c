@@ -1,0 +1,319 @@
+/* The variance of O and LSE, and of delta, which the backward pass takes from O. */
+#include "reference/budget/model.h"
+
+/* The variance of rounding a P whose square is p2. No rounding moves it by more than itself. */
+static inline double rounding_of_p(double rp, double tp, double p2) {
+    return rp * p2 + MIN(tp, p2) + AC_T32;
+}
+
+/* The weight in those of a row's `parts` that each weigh under `limit`. A kernel may cut the row
+ * anywhere, so it is looked at in pieces of half the size. */
+static double light_weight(const ac_block *block, int64_t r, double kept, double parts,
+                           double limit) {
+    const double size = floor(MAX(kept / parts / 2, 1));
+    double light = 0, piece = 0, count = 0;
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
+        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
+            piece += t->p[at];
+            count += t->s[at] != -INFINITY;
+            if (count == size) {
+                light += piece * kept / parts / size < limit ? piece : 0;
+                piece = count = 0;
+            }
+        }
+    }
+    return light;
+}
+
+static double heaviest_key(const ac_block *block, int64_t r) {
+    double heaviest = 0;
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++)
+        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
+            heaviest = MAX(heaviest, t->p[at]);
+    return heaviest;
+}
+
+/* What merging partial sums in the input dtype does when their weights are far from equal. */
+static void merge_errors(const ac_model *m, const ac_block *block, int64_t r) {
+    ac_model_query *query = &m->queries[block->first + r];
+    const double p_sink = m->f->softmax[block->first + r].p_sink;
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
+        const double u = sqrt(3 * m->rounding[pass].held),
+                     parts = MIN(m->rounding[pass].partials, query->kept);
+        if (!parts)
+            continue;
+        query->lost[pass] = fmin(light_weight(block, r, query->kept, parts, 4 * u), u * parts);
+        if (pass == AC_BACKWARD)
+            continue;
+        query->lost[pass] += MIN(p_sink, u);
+        /* A running sum is on average half of its total, unless it starts with most of it. */
+        double heaviest = heaviest_key(block, r);
+        heaviest /= MAX(1 - p_sink, heaviest + AC_T32);
+        query->merged = m->rounding[pass].held * parts * heaviest;
+        /* A light part or sink multiplies an O that is already rounded by nearly 1. After a heavy
+         * key, the light parts move O by much the same step, which rounds the same way each time.
+         */
+        const double light =
+            light_weight(block, r, query->kept, parts, 16 * u) + (p_sink < 16 * u ? p_sink : 0);
+        query->light = MIN(light, u * sqrt(parts / 4 + ac_square((parts - 1) * heaviest) / 3));
+    }
+}
+
+/* Rounded scores lie on a grid. The chance that two of a row's keys, drawn by weight, fall on the
+ * same point of it takes their scores to be spread normally. */
+static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
+    double weight = 0, mean = 0, square = 0;
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
+        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
+            const double s = t->s[at] != -INFINITY ? t->s[at] : 0;
+            weight += t->p[at];
+            mean += t->p[at] * s;
+            square += t->p[at] * s * s;
+        }
+    }
+    if (!(weight > 0))
+        return;
+    const double step = 2 * m->operands.unit * sqrt(square / weight);
+    const double spread = sqrt(MAX(square / weight - ac_square(mean / weight), 0));
+    m->queries[block->first + r].grid_step = step;
+    m->queries[block->first + r].same_point = step / MAX(2 * sqrt(M_PI) * spread, step + AC_T32);
+}
+
+/* Sums along one query's keys. */
+typedef struct {
+    double var_total;       /* of the denominator, in a kernel that sums the rounded P */
+    double clustered_terms; /* keys that have others like them */
+    double lost;            /* relative bias of an fp32 sum, from its light terms */
+    double mean_score;      /* magnitude, by weight */
+    double var_delta;       /* from the errors of P */
+    double underflow;       /* the part of delta in entries of P that underflow */
+} row_sums;
+
+/* One row of the weights of V^2, of what alike keys share of V, and of V itself. */
+typedef struct {
+    double *own, *shared, *cross;
+} row_weights;
+
+AC_VECTORISED static void weigh_values(const ac_model *m, const ac_tile *t, int64_t r,
+                                       const ac_score_noise *noise, row_weights w, row_sums *sums) {
+    ac_model_query *query = &m->queries[t->query + r];
+    const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
+    const double *drop = ac_tile_factors(t, t->drop, r),
+                 *size = m->same_p[AC_PER_KEY].size + t->key;
+    /* fp8 P is rounded before it is normalised, or nearly all of it would underflow. */
+    const double total =
+        ac_dtype_is_fp8((ac_dtype)m->c->dtype) ? MAX(m->f->softmax[t->query + r].total, 1) : 1;
+    const double rp = m->rounding[AC_FORWARD].rp, tp = m->rounding[AC_FORWARD].tp / (total * total);
+    const double kept = query->kept, summing = ac_sum_variance(m, AC_FORWARD, kept);
+    double var_total = 0, own_a = 0, clustered_terms = 0;
+#pragma omp simd reduction(+ : var_total, own_a, clustered_terms)
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double live = s[x] != -INFINITY ? 1.0 : 0.0,
+                     others = live * ac_cluster_others(size[x], kept);
+        const double rounded = live * rounding_of_p(rp, tp, p[x] * p[x] + noise->vp[x]);
+        w.own[x] = drop[x] * drop[x] * (rounded + noise->a[x] + summing * p[x] * p[x]);
+        w.shared[x] = drop[x] * drop[x] * (rounded + noise->vp[x]) * others;
+        w.cross[x] = drop[x] * noise->a[x];
+        var_total += rounded * (1 + others);
+        own_a += noise->a[x] * (1 + others * ac_square(1 - p[x]));
+        clustered_terms += others > 0 ? 1.0 : 0.0;
+    }
+    sums->var_total += var_total;
+    sums->clustered_terms += clustered_terms;
+    query->own_a += own_a;
+}
+
+AC_VECTORISED static void weigh_sum(const ac_model *m, const ac_tile *t, int64_t r,
+                                    row_sums *sums) {
+    const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
+    const double *size = m->same_p[AC_PER_KEY].size + t->key;
+    double lost = 0, mean_score = 0;
+#pragma omp simd reduction(+ : lost, mean_score)
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double tiny = MIN(p[x], 0x1p-24), magnitude = p[x] * fabs(s[x]);
+        lost += p[x] < 0x1p-22 ? tiny : 0; /* too small to move an fp32 sum */
+        mean_score += p[x] > 0 ? magnitude : 0;
+    }
+    /* Light terms need only agree to within the sum's last bit to round the same way. */
+#pragma omp simd reduction(+ : lost)
+    for (int64_t x = 1; x < t->cols; x++) {
+        const double close = fabs(p[x] - p[x - 1]) < 0x1p-24 ? 0x1p-25 : 0;
+        const double counted = p[x] >= 0x1p-22 ? close : 0;
+        lost += size[x] > 1 ? 0 : counted;
+    }
+    if (t->raw2) {
+        const double *raw2 = t->raw2 + r * t->cols, *slope = ac_tile_factors(t, t->slope, r);
+        mean_score = 0;
+#pragma omp simd reduction(+ : mean_score)
+        for (int64_t x = 0; x < t->cols; x++)
+            mean_score += p[x] * sqrt(raw2[x]) * slope[x];
+    }
+    sums->lost += lost;
+    sums->mean_score += mean_score;
+}
+
+/* delta = sum of P dP, so an error in one P moves it by that error times dP, across all of dv.
+ * Entries of P that underflow are all lost, so they add up. */
+AC_VECTORISED static void weigh_delta(const ac_model *m, const ac_tile *t, int64_t r,
+                                      const ac_score_noise *noise, row_sums *sums) {
+    const double *s = t->s + r * t->cols, *p = t->p + r * t->cols, *dp = t->dp + r * t->cols;
+    const double *size = m->same_p[AC_PER_KEY].size + t->key,
+                 *correlation = m->same_p[AC_PER_KEY].correlation + t->key;
+    const double kept = m->queries[t->query + r].kept, delta = m->f->softmax[t->query + r].delta;
+    /* Autograd forms that sum itself, from the rounded P and the rounded dP. */
+    const double rp = m->rounding[AC_FORWARD].rp + 2 * m->rounding[AC_BACKWARD].eager;
+    const double tp = m->rounding[AC_FORWARD].tp, limit = sqrt(3 * tp);
+    double variance = 0, underflow = 0;
+#pragma omp simd reduction(+ : variance, underflow)
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double rounded = rounding_of_p(rp, tp, p[x] * p[x] + noise->vp[x]);
+        const double copies = 1 + ac_cluster_others(size[x], kept) * correlation[x],
+                     part = p[x] * dp[x];
+        const double own =
+            copies * (rounded * dp[x] * dp[x] + noise->a[x] * ac_square(dp[x] - delta));
+        variance += s[x] != -INFINITY ? own : 0;
+        underflow += p[x] < limit ? part : 0;
+    }
+    sums->var_delta += variance;
+    sums->underflow += underflow;
+}
+
+/* An error in a score pulls O towards its V: the sum of a (V - O)^2, which is multiplied out. Its
+ * cross term is nothing beside the rounding of P, or worth estimating, or cancels the others. */
+typedef enum { CROSS_NEGLIGIBLE, CROSS_SMALL, CROSS_CANCELS } cross_term;
+
+static cross_term cross_term_of(const ac_model *m, const ac_block *block) {
+    cross_term size = CROSS_NEGLIGIBLE;
+    for (int64_t row = block->first; row < block->first + block->count; row++) {
+        const ac_model_query *query = &m->queries[row];
+        const double least = m->store[AC_O].r + AC_R32 * 4 * ac_square(m->f->softmax[row].lse);
+        if (query->sum_a[AC_FORWARD] > 0x1p10 * least)
+            return CROSS_CANCELS;
+        if (query->most_e[AC_FORWARD] > 0x1p-10 * m->rounding[AC_FORWARD].rp)
+            size = CROSS_SMALL;
+    }
+    return size;
+}
+
+static void add_tile(const ac_model_block *mb, const ac_tile *t, cross_term size, row_sums *sums,
+                     double *cross) {
+    const ac_model *m = mb->m;
+    const ac_clusters *clusters = &m->same_p[AC_PER_KEY];
+    const bool shared = ac_model_any_clustered(clusters, t->key, t->cols);
+    g_autofree double *own_weights = ac_doubles(ac_tile_size(t));
+    g_autofree double *shared_weights = ac_doubles(ac_tile_size(t));
+    g_autofree double *cross_weights = ac_doubles(ac_tile_size(t));
+    for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
+        ac_score_noise noise;
+        ac_score_noise_of(&noise, m, t, r, AC_FORWARD);
+        /* Weights that will not be used stay in one row, and so in the cache. */
+        const row_weights w = {own_weights + at, shared_weights + (shared ? at : 0),
+                               cross_weights + (size ? at : 0)};
+        weigh_values(m, t, r, &noise, w, &sums[r]);
+        weigh_sum(m, t, r, &sums[r]);
+        if (t->dp)
+            weigh_delta(m, t, r, &noise, &sums[r]);
+    }
+    ac_operand squares = ac_model_operand(m, t, AC_V, true),
+               v = ac_model_operand(m, t, AC_V, false);
+    squares.fits_fp32 = v.fits_fp32 = v.fits_fp32 && size != CROSS_CANCELS;
+    ac_tile_apply(t, AC_PER_QUERY, 1, own_weights, squares, mb->variance[AC_O]);
+    if (shared)
+        ac_model_apply_shared(m, t, 1, shared_weights, clusters, AC_V, mb->variance[AC_O]);
+    if (size)
+        ac_tile_apply(t, AC_PER_QUERY, 1, cross_weights, v, cross);
+}
+
+static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums) {
+    const ac_model *m = mb->m;
+    ac_model_query *query = &m->queries[mb->block->first + r];
+    const ac_softmax_row *row = &m->f->softmax[mb->block->first + r];
+    merge_errors(m, mb->block, r);
+    if (m->rounding[AC_FORWARD].eager)
+        measure_grid(m, mb->block, r);
+    /* After a heavy key the sum is at its full size, so equal terms each err by up to a whole u. */
+    const double clustered_terms = sums->clustered_terms * (1 + 2 / MAX(row->total, 1));
+    query->sum_bias = ac_sum_bias(m, query->kept, clustered_terms) + sums->lost;
+    query->var_norm =
+        AC_R32 * (query->kept / 2 + 4 * row->lse * row->lse + 16) + ac_square(query->sum_bias);
+    query->rebuilt = query->var_norm + sums->var_total;
+    /* A bias in the dot products, or in the scale, moves all scores together. Only LSE shows it. */
+    const double common = ac_square(ac_sum_bias(m, (double)m->c->d, 0)) + 2 * AC_R32;
+    mb->variance[AC_LSE][r] =
+        query->rebuilt + query->sum_a[AC_FORWARD] + common * ac_square(sums->mean_score);
+}
+
+static void finish_o(const ac_model_block *mb, int64_t r, const double *cross) {
+    const ac_model_query *query = &mb->m->queries[mb->block->first + r];
+    const int64_t dv = mb->m->c->dv;
+    const double *o = mb->block->out[AC_O].total + r * dv;
+    const double scaling = query->var_norm + query->merged + ac_square(query->light);
+    double *variance = mb->variance[AC_O] + r * dv;
+    for (int64_t e = 0; e < dv; e++) {
+        const double terms = variance[e] - 2 * o[e] * cross[e] + query->own_a * o[e] * o[e];
+        variance[e] = MAX(terms, 0) + scaling * o[e] * o[e];
+    }
+    ac_model_sum_and_store(mb, AC_O, r, query->kept, query->sum_bias, variance);
+}
+
+AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, const row_sums *sums) {
+    const ac_model *m = mb->m;
+    const ac_case *c = m->c;
+    const ac_format format = *ac_dtype_format(ac_tensor_dtype(c, AC_O));
+    ac_model_query *query = &m->queries[mb->block->first + r];
+    const ac_sum sum = mb->block->out[AC_O];
+    const double *mean_do = m->mean_do + mb->block->head / (c->hq / c->hkv) * c->dv;
+    const double *o = sum.total + r * c->dv, *dout = mb->block->in[AC_DO] + r * c->dv;
+    g_autofree double *stored = ac_zeros((size_t)c->dv);
+    ac_model_sum_and_store(mb, AC_O, r, query->kept, query->sum_bias, stored);
+
+    const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias(m, (double)c->dv, 0));
+    const double relative = dotting + m->rounding[AC_BACKWARD].narrow + query->merged;
+    const double flush_below = m->operands.flush_below;
+    double variance = sums->var_delta, shift = 0, mean_delta = 0, spans = 0;
+#pragma omp simd reduction(+ : variance, shift, mean_delta, spans)
+    for (int64_t e = 0; e < c->dv; e++) {
+        /* dP may lose a subnormal dO that delta keeps. */
+        const double flushed = fabs(dout[e]) < flush_below ? 1.0 : 0.0;
+        variance += dout[e] * dout[e] * (stored[e] + (relative + flushed) * o[e] * o[e]);
+        /* Rows of O that look alike round alike, when stored and as they are summed. */
+        shift += dout[e] * (ac_format_quantise(&format, o[e]) - o[e]);
+        spans += ac_square(mean_do[e] * ac_sum_span(&sum, r * c->dv + e));
+        mean_delta += mean_do[e] * o[e];
+    }
+    /* What scales all of O scales delta. */
+    const double common = dotting + query->var_norm + ac_square(query->light);
+    query->var_delta = variance + ac_square(sums->underflow) +
+                       common * ac_square(m->f->softmax[mb->block->first + r].delta);
+    query->shift = shift;
+    /* Scores on a grid give P few values, which round the same way in every row. */
+    const double few_values = sqrt(m->rounding[AC_FORWARD].rp * query->same_point);
+    query->shift_sigma =
+        sqrt(ac_sum_variance(m, AC_FORWARD, query->kept) * spans) + fabs(sums->underflow) +
+        (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light + few_values) *
+            fabs(mean_delta);
+}
+
+void ac_model_forward(const ac_model_block *mb) {
+    const ac_model *m = mb->m;
+    const ac_block *block = mb->block;
+    ac_model_weigh_scores(m, block);
+    g_autofree row_sums *sums = g_new0(row_sums, (size_t)block->count);
+    g_autofree double *cross = ac_zeros((size_t)(block->count * m->c->dv));
+    const cross_term size = cross_term_of(m, block);
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++)
+        add_tile(mb, t, size, sums, cross);
+    for (int64_t r = 0; r < block->count; r++) {
+        const ac_softmax_row *row = &m->f->softmax[block->first + r];
+        if (row->kept) {
+            finish_lse(mb, r, &sums[r]);
+            finish_o(mb, r, cross + r * m->c->dv);
+        } else if (isfinite(row->lse)) {
+            /* With no keys LSE is the sink, perhaps by way of base 2. */
+            mb->variance[AC_LSE][r] =
+                (4 * AC_R32 + m->rounding[AC_FORWARD].eager) * (row->lse * row->lse + 4);
+        }
+        if (row->kept && m->c->grad)
+            finish_delta(mb, r, &sums[r]);
+    }
+}

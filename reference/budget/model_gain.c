@@ -1,0 +1,101 @@
+/* The gain of O and dV that the model explains: errors that do not average out over the tensor. */
+#include "reference/budget/model.h"
+
+AC_VECTORISED void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count) {
+    const ac_sum sum = *out;
+    double reach = 0, spans = 0, totals = 0, live = 0;
+#pragma omp simd reduction(+ : reach, spans, totals, live)
+    for (int64_t at = 0; at < count; at++) {
+        reach += sum.high[at] + sum.low[at];
+        spans += ac_square(ac_sum_span(&sum, at));
+        totals += ac_square(sum.total[at]);
+        live += sum.total[at] != 0 ? 1.0 : 0.0;
+    }
+    *sums = (ac_part_sums){sums->reach + reach, sums->spans + spans, sums->totals + totals,
+                           sums->live + live};
+}
+
+/* Where all elements are alike, or all rows, so are their partial sums and how those round. This
+ * is the mean square of that part of the running sums, relative to the totals'. */
+static double shared_parts(const ac_part_sums *s, double clustered_rows) {
+    return s->totals > 0 ? (s->reach * s->reach / s->live + clustered_rows * s->spans) / s->totals
+                         : 0;
+}
+
+/* Figures of the queries, each weighted as the gain gate weighs that query's results. */
+typedef struct {
+    double weight, bias, shared, clustered;
+} means;
+
+static void add_query(means *sums, const ac_model *m, ac_tensor_id tensor, int64_t row,
+                      double others, double per_head) {
+    const ac_pass pass = ac_tensor_pass(tensor);
+    const ac_rounding *rounding = &m->rounding[pass];
+    const ac_model_query *query = &m->queries[row];
+    /* A row that rounding blurs, such as one masked by the lowest float, counts for nothing. */
+    const double plain = m->store[tensor].r + rounding->rp;
+    /* In dV all rows add into the same elements, so a little noise does not keep one out. */
+    const double weight =
+        1 / ((tensor == AC_DV ? MAX(plain, 1e-4) : plain) + query->var_norm + query->sum_a[pass]);
+    /* Noise in the scores raises the mean of their exponentials. A large LSE is coarse, and a merge
+     * that is too small to move it is lost. */
+    const double bias = MIN(query->sum_a[pass], 1) +
+                        MIN(0x1p-24 * fabs(m->f->softmax[row].lse), 1) + query->lost[pass] +
+                        (tensor == AC_O ? query->sum_bias : 0);
+    /* Alike rows have the same errors from rounding P, and then from being stored. */
+    const bool noisy = rounding->rp || rounding->partials;
+    /* The heavy scores' errors move LSE, and so the whole row of P that is rebuilt from it. */
+    const double moved = tensor == AC_DV ? query->sum_a[AC_FORWARD] : 0;
+    const double errors = query->rebuilt - query->var_norm + moved + rounding->rp / query->kept +
+                          (noisy ? m->store[tensor].r / (double)m->c->dv : 0);
+    /* Scores that round to one value have one error, which does not cancel against a sink. */
+    const double against_sink =
+        m->f->softmax[row].p_sink * query->same_point * MIN(query->grid_step / 2, 1);
+    sums->weight += weight;
+    sums->bias += weight * (bias + against_sink);
+    sums->shared += weight * MIN(errors, 1) * (1 + others) / per_head;
+    sums->clustered += weight * others / per_head;
+}
+
+/* Eager code may hold dropout's factor in the input dtype. */
+static double dropout_factor_error(const ac_model *m, ac_pass pass) {
+    const double factor = 1 / (1 - m->c->dropout);
+    return m->rounding[pass].eager
+               ? fabs(ac_format_quantise(&m->operands.format, factor) / factor - 1)
+               : 0;
+}
+
+static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters *close,
+                       const ac_part_sums *running) {
+    const ac_case *c = m->c;
+    const ac_rounding *rounding = &m->rounding[ac_tensor_pass(tensor)];
+    const int64_t group = c->hq / c->hkv;
+    const double per_head = (double)(group * c->sq);
+    means sums = {0};
+    double most_keys = 0;
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
+        most_keys = MAX(most_keys, m->queries[row].kept);
+        if (m->queries[row].kept)
+            add_query(&sums, m, tensor, row, ac_cluster_others(close->size[row], per_head),
+                      per_head);
+    }
+    if (!sums.weight)
+        return 0;
+    const double clustered = sums.clustered / sums.weight,
+                 parts = MIN(rounding->partials, tensor == AC_O ? most_keys : per_head);
+
+    const double partials = sqrt(3 * rounding->held * parts * shared_parts(running, clustered)) / 2;
+    return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
+           dropout_factor_error(m, ac_tensor_pass(tensor)) +
+           (tensor == AC_DV ? ac_sum_bias(m, per_head, per_head * clustered) : 0);
+}
+
+void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *slack) {
+    /* A coarse grouping here would excuse truncation wherever scores are small. */
+    ac_clusters close;
+    ac_clusters_find(&close, m->f->inputs, AC_PER_QUERY, false, m->operands.unit / 4);
+    slack[AC_O] += slack_of(m, AC_O, &close, &sums[AC_O]);
+    if (m->c->grad)
+        slack[AC_DV] += slack_of(m, AC_DV, &close, &sums[AC_DV]);
+    ac_clusters_clear(&close);
+}

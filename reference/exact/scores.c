@@ -1,0 +1,133 @@
+#include "reference/exact/scores.h"
+
+#define FAR (INT64_C(1) << 40)
+
+static int64_t diagonal(const ac_inputs *inputs, int64_t b) {
+    const ac_case *c = inputs->whole ? inputs->whole : &inputs->c;
+    return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+}
+
+static int64_t position_of(const ac_inputs *inputs, int64_t b, int64_t row) {
+    return (inputs->rows ? inputs->rows[row] : row) + diagonal(inputs, b);
+}
+
+/* The first of the sequence's rows that is at the position or after it. */
+static int64_t row_from(const ac_inputs *inputs, int64_t b, int64_t position) {
+    int64_t low = 0, high = ac_case_queries(&inputs->c, b);
+    if (!inputs->rows)
+        return CLAMP(position - diagonal(inputs, b), low, high);
+    while (low < high) {
+        const int64_t middle = (low + high) / 2;
+        if (position_of(inputs, b, middle) < position)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* The kept entries have j - p in [begin, end). */
+static ac_range band(const ac_case *c) {
+    const int64_t left = c->window.left < 0 ? FAR : c->window.left;
+    const int64_t right = c->causal ? 0 : c->window.right < 0 ? FAR : c->window.right;
+    return (ac_range){-left, right + 1};
+}
+
+/* The whole chunks that these positions touch. Negative ones are in no key's chunk. */
+static ac_range chunks(const ac_case *c, ac_range positions) {
+    if (!c->chunk)
+        return (ac_range){-FAR, FAR};
+    return (ac_range){MAX(positions.begin, 0) / c->chunk * c->chunk,
+                      (MAX(positions.end, 0) + c->chunk - 1) / c->chunk * c->chunk};
+}
+
+ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries) {
+    const ac_case *c = &inputs->c;
+    const ac_range rows = ac_range_overlap(queries, (ac_range){0, ac_case_queries(c, b)});
+    if (!ac_range_size(rows))
+        return (ac_range){0};
+    const ac_range p = {position_of(inputs, b, rows.begin),
+                        position_of(inputs, b, rows.end - 1) + 1};
+    const ac_range near = {p.begin + band(c).begin, p.end - 1 + band(c).end};
+    return ac_range_overlap(ac_range_overlap(near, chunks(c, p)),
+                            (ac_range){0, ac_case_keys(c, b)});
+}
+
+ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys) {
+    const ac_case *c = &inputs->c;
+    const ac_range j = ac_range_overlap(keys, (ac_range){0, ac_case_keys(c, b)});
+    if (!ac_range_size(j))
+        return (ac_range){0};
+    const ac_range near = {j.begin - (band(c).end - 1), j.end - band(c).begin};
+    const ac_range p = ac_range_overlap(near, chunks(c, j));
+    return (ac_range){row_from(inputs, b, p.begin), row_from(inputs, b, p.end)};
+}
+
+/* Part of a row of a score-shaped input: entry x is at[x * step]. `at` is NULL if there is none. */
+typedef struct {
+    const float *at;
+    int64_t step;
+} strip;
+
+static strip strip_of(const ac_inputs *inputs, ac_tensor_id tensor, const ac_tile *t, int64_t r) {
+    if (!inputs->tensors.at[tensor])
+        return (strip){0};
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+    const int64_t step = shape.n[3] > 1, row = ac_shape_broadcast_row(shape, t->b, t->h, t->i + r);
+    return (strip){inputs->tensors.at[tensor] + row + t->j * step, step};
+}
+
+void ac_scores_mask(const ac_inputs *inputs, ac_tile *t) {
+    const ac_case *c = &inputs->c;
+    const float *q_ids = inputs->tensors.at[AC_Q_SEGMENTS],
+                *kv_ids = inputs->tensors.at[AC_KV_SEGMENTS];
+    for (int64_t r = 0; r < t->rows; r++) {
+        const int64_t i = t->i + r;
+        const ac_range kept = ac_keys_of(inputs, t->b, (ac_range){i, i + 1});
+        const strip mask = strip_of(inputs, AC_MASK, t, r), bias = strip_of(inputs, AC_BIAS, t, r);
+        if (kept.begin <= t->j && kept.end >= t->j + t->cols && !mask.at && !bias.at && !q_ids)
+            continue;
+        for (int64_t x = 0, j = t->j; x < t->cols; x++, j++)
+            if (j < kept.begin || j >= kept.end || (mask.at && !mask.at[x * mask.step]) ||
+                (bias.at && bias.at[x * bias.step] == -INFINITY) ||
+                (q_ids && q_ids[t->b * c->sq + i] != kv_ids[t->b * c->skv + j]))
+                t->s[r * t->cols + x] = -INFINITY;
+    }
+}
+
+static void modify_row(const ac_inputs *inputs, ac_tile *t, int64_t r) {
+    const ac_case *c = &inputs->c;
+    const strip before = strip_of(inputs, AC_PREBIAS, t, r),
+                after = strip_of(inputs, AC_BIAS, t, r);
+    const double alibi = c->alibi ? inputs->tensors.at[AC_SLOPES][t->h] : 0;
+    const int64_t p = position_of(inputs, t->b, t->i + r);
+    for (int64_t x = 0, at = r * t->cols; x < t->cols; x++, at++) {
+        const double product = t->s[at];
+        double s = product + (before.at ? c->scale * before.at[x * before.step] : 0);
+        t->raw2[at] = MAX(product * product, s * s);
+        if (t->slope) {
+            /* From exp, since 1 - tanh^2 would lose a saturated slope altogether. */
+            const double decay = exp(-2 * fabs(s) / c->softcap);
+            t->slope[at] = 4 * decay / ((1 + decay) * (1 + decay));
+            s = c->softcap * tanh(s / c->softcap);
+        }
+        t->s[at] =
+            s - alibi * (double)llabs(p - t->j - x) + (after.at ? after.at[x * after.step] : 0);
+    }
+}
+
+void ac_scores_finish(const ac_inputs *inputs, ac_tile *t) {
+    const ac_case *c = &inputs->c;
+    const size_t size = ac_tile_size(t);
+    t->raw2 = c->prebias || c->softcap || c->bias || c->alibi ? ac_doubles(size) : NULL;
+    t->slope = c->softcap ? ac_doubles(size) : NULL;
+    t->drop = c->dropout ? ac_doubles(size) : NULL;
+    for (int64_t r = 0; t->raw2 && r < t->rows; r++)
+        modify_row(inputs, t, r);
+    for (int64_t r = 0; t->drop && r < t->rows; r++) {
+        const strip keep = strip_of(inputs, AC_KEEP, t, r);
+        for (int64_t x = 0; keep.at && x < t->cols; x++)
+            t->drop[r * t->cols + x] = keep.at[x * keep.step] / (1 - c->dropout);
+    }
+    ac_scores_mask(inputs, t);
+}

@@ -1,0 +1,31 @@
+/* The float64 reference's scores and masks. */
+#pragma once
+
+#include "cases/inputs.h"
+#include "reference/exact/tile.h"
+
+typedef struct {
+    int64_t begin, end;
+} ac_range;
+
+static inline int64_t ac_range_size(ac_range a) {
+    return a.end - a.begin;
+}
+
+static inline ac_range ac_range_overlap(ac_range a, ac_range b) {
+    const int64_t begin = MAX(a.begin, b.begin);
+    return (ac_range){begin, MAX(MIN(a.end, b.end), begin)};
+}
+
+/* A range that holds every key kept by any of these queries of sequence b, and the converse.
+ * An empty one has end == begin. Queries are rows of Q, which in a sample are not their positions.
+ */
+ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries);
+ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys);
+
+/* Turns t->s from scaled products into the logits of the softmax, and adds raw2, slope and
+ * drop if the case needs them. */
+void ac_scores_finish(const ac_inputs *inputs, ac_tile *t);
+
+/* Sets t->s to -inf wherever a mask of any kind drops the key. */
+void ac_scores_mask(const ac_inputs *inputs, ac_tile *t);
