@@ -27,7 +27,7 @@ golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/vector.c',
   'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/mesh.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/tensors.c',
-  'reference/budget/accuracy.c', 'reference/budget/clusters.c', 'reference/exact/float64.c', 'reference/budget/model.c',
+  'reference/budget/accuracy.c', 'reference/budget/precision.c', 'reference/budget/clusters.c', 'reference/exact/float64.c', 'reference/budget/model.c',
   'reference/budget/model_backward.c', 'reference/budget/model_bias.c', 'reference/budget/model_forward.c',
   'reference/budget/model_gain.c', 'reference/budget/model_scores.c',
   'reference/exact/multiprecision.c', 'reference/exact/scores.c', 'reference/spot_check.c',
@@ -37,11 +37,14 @@ source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest
   input: golden_sources,
   command: [files('scripts/source-digest'), '@OUTPUT@', '@DEPFILE@', '@SOURCE_ROOT@', '@INPUT@'])
 
+features = custom_target(output: 'features.def', capture: true, input: 'include/attncheck/kernel.h',
+  command: [files('scripts/name-features'), '@INPUT@'])
+
 page_assets = custom_target(output: 'page_assets.h', capture: true,
   input: ['reports/page.css', 'reports/page.js'], command: [files('scripts/embed'), '@INPUT@'])
 
-core = declare_dependency(include_directories: internal, dependencies: libraries,
-  link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets,
+core = declare_dependency(include_directories: internal, dependencies: libraries, sources: features,
+  link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
     'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
     'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
@@ -79,7 +82,7 @@ executable('attncheck',
   c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
   dependencies: core, kwargs: bundled)
 
-worker_sources = files('harness/worker/buffer.c', 'harness/worker/mirror.c',
+worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/mirror.c',
   'harness/worker/plugin.c', 'harness/worker/serve.c')
 worker = bundled + {'include_directories': internal, 'dependencies': [libm, dependency('dl')]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)

@@ -7,15 +7,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "elements are copied as low bytes first");
 
 static const ac_format formats[AC_DTYPE_COUNT] = {
-    [AC_FP32] = {"fp32", 4, 8, 23, 127, FLT_MAX, 0x7FA5A5A5},
-    [AC_FP16] = {"fp16", 2, 5, 10, 15, 65504, 0x7DA5},
-    [AC_BF16] = {"bf16", 2, 8, 7, 127, 0x1.FEp127, 0x7FA5},
-    [AC_E4M3] = {"e4m3", 1, 4, 3, 7, 448, 0x7F},
-    [AC_E5M2] = {"e5m2", 1, 5, 2, 15, 57344, 0x7D},
-    [AC_E4M3FNUZ] = {"e4m3fnuz", 1, 4, 3, 8, 240, 0x80},
-    [AC_E5M2FNUZ] = {"e5m2fnuz", 1, 5, 2, 16, 57344, 0x80},
-    [AC_BOOL] = {"bool", 1, 0, 0, 0, 1, 0xA5},
-    [AC_INT32] = {"int32", 4, 0, 0, 0, 0x1p24, 0x7FA5A5A5},
+#define DTYPE(id, ...) [id] = {__VA_ARGS__},
+#include "base/dtypes.def"
 };
 
 const ac_format *ac_dtype_format(ac_dtype dtype) {

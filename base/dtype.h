@@ -1,4 +1,4 @@
-/* Number formats, from one table. Values travel as floats, which hold them all (integers to 2^24).
+/* Number formats, from dtypes.def. Values travel as floats, which hold them all (integers to 2^24).
  * These conversions are written apart from those in kernel.h, which are under test. */
 #pragma once
 
@@ -6,10 +6,18 @@
 
 #include <stdbool.h>
 
-enum { AC_FLOAT_DTYPE_COUNT = AC_BOOL, AC_DTYPE_COUNT = AC_INT32 + 1 };
+enum {
+#define DTYPE(id, ...) id##_ROW,
+#include "base/dtypes.def"
+    AC_DTYPE_COUNT
+};
+
+/* A wide dtype is a float of 16 bits or more. Only those are outputs and biases. */
+typedef enum { AC_WIDE, AC_FP8, AC_INTEGER } ac_dtype_kind;
 
 typedef struct {
-    const char *name;
+    const char *name, *framework_name;
+    ac_dtype_kind kind;
     int bytes, exponent_bits, fraction_bits, bias; /* an integer has no exponent bits */
     double max;
     /* A NaN, signalling if it can be. Arithmetic makes it quiet, so even a stray `+=` changes its
@@ -20,7 +28,7 @@ typedef struct {
 const ac_format *ac_dtype_format(ac_dtype dtype);
 
 static inline bool ac_dtype_is_fp8(ac_dtype dtype) {
-    return dtype >= AC_E4M3 && dtype <= AC_E5M2FNUZ;
+    return ac_dtype_format(dtype)->kind == AC_FP8;
 }
 
 /* The unit roundoff: the largest relative error of one rounding. */

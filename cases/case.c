@@ -14,17 +14,16 @@ typedef struct key key;
 
 /* How one kind of value is read and written. */
 typedef struct {
-    size_t bytes;
     bool (*parse)(const key *k, const char *text, void *value, GError **error);
     void (*print)(const key *k, const void *value, GString *id);
 } kind;
 
 struct key {
     const char *name;
-    size_t offset;
+    size_t offset, bytes;
     const kind *kind;
     int64_t min, max;
-    const char *(*word)(int index); /* NULL past the last word */
+    const char *(*word)(int index); /* "" where there is none, and NULL past the last */
     const char *fallback;           /* the default, unless it is `derived` or the key is required */
     void (*derived)(ac_case *c);
     bool storage;
@@ -52,29 +51,39 @@ static void print_number(const key *k G_GNUC_UNUSED, const void *value, GString 
     ac_append_real(id, *(const double *)value);
 }
 
-static bool parse_word(const key *k, const char *text, void *value, GError **error) {
+/* The word that `text` is another spelling of, or else `text`. */
+static const char *usual_spelling(const char *text) {
     static const char *const synonyms[][2] = {
-        {"float32", "fp32"},
         {"float", "fp32"},
-        {"float16", "fp16"},
         {"half", "fp16"},
-        {"bfloat16", "bf16"},
         {"true", "1"},
         {"false", "0"},
-        {"float8_e4m3fn", "e4m3"},
-        {"float8_e5m2", "e5m2"},
-        {"float8_e4m3fnuz", "e4m3fnuz"},
-        {"float8_e5m2fnuz", "e5m2fnuz"},
+#define DTYPE(id, name, framework_name, ...) {framework_name, name},
+#include "base/dtypes.def"
     };
+    for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
+        if (!g_ascii_strcasecmp(text, synonyms[i][0]))
+            return synonyms[i][1];
+    return text;
+}
+
+static bool parse_word(const key *k, const char *text, void *value, GError **error) {
     /* As Python prints a PyTorch dtype. */
     text += g_str_has_prefix(text, "torch.") ? strlen("torch.") : 0;
-    const char *words[32] = {0};
+    const char *word = usual_spelling(text);
+    for (int i = 0; *word && k->word(i); i++) {
+        if (!g_ascii_strcasecmp(word, k->word(i))) {
+            *(int *)value = i;
+            return true;
+        }
+    }
+    /* This fails, and lists the words. */
+    g_autoptr(GPtrArray) words = g_ptr_array_new();
     for (int i = 0; k->word(i); i++)
-        words[i] = k->word(i);
-    for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++)
-        if (!g_ascii_strcasecmp(text, synonyms[i][0]) && g_strv_contains(words, synonyms[i][1]))
-            text = synonyms[i][1];
-    return ac_parse_choice(text, words, value, error);
+        if (*k->word(i))
+            g_ptr_array_add(words, (gpointer)k->word(i));
+    g_ptr_array_add(words, NULL);
+    return ac_parse_choice(text, (const char *const *)words->pdata, value, error);
 }
 
 static void print_word(const key *k, const void *value, GString *id) {
@@ -121,11 +130,11 @@ static void print_lengths(const key *k G_GNUC_UNUSED, const void *value, GString
         g_string_append_printf(id, "%s%d", n ? ":" : "", lengths->of[n]);
 }
 
-static const kind lengths_kind = {sizeof(ac_lengths), parse_lengths, print_lengths};
-static const kind count_kind = {sizeof(int64_t), parse_count, print_count};
-static const kind number_kind = {sizeof(double), parse_number, print_number};
-static const kind word_kind = {sizeof(int), parse_word, print_word};
-static const kind window_kind = {sizeof(ac_window), parse_window, print_window};
+static const kind lengths_kind = {parse_lengths, print_lengths};
+static const kind count_kind = {parse_count, print_count};
+static const kind number_kind = {parse_number, print_number};
+static const kind word_kind = {parse_word, print_word};
+static const kind window_kind = {parse_window, print_window};
 
 #define WORDS(function, ...)                                    \
     static const char *function(int index) {                    \
@@ -146,11 +155,15 @@ WORDS(kv_word, "sharded", "replicated")
 WORDS(pad_word, "nan", "huge", "zero")
 
 static const char *dtype_word(int index) {
-    return index < AC_FLOAT_DTYPE_COUNT ? ac_dtype_format((ac_dtype)index)->name : NULL;
+    if (index == AC_DTYPE_COUNT)
+        return NULL;
+    const ac_format *format = ac_dtype_format((ac_dtype)index);
+    return format->kind == AC_INTEGER ? "" : format->name;
 }
 
 static const char *wide_dtype_word(int index) {
-    return index <= AC_BF16 ? dtype_word(index) : NULL;
+    const char *word = dtype_word(index);
+    return word && ac_dtype_format((ac_dtype)index)->kind != AC_WIDE ? "" : word;
 }
 
 static void derive_odtype(ac_case *c) {
@@ -177,64 +190,26 @@ static void derive_scale(ac_case *c) {
     c->scale = ac_default_scale(c->d);
 }
 
-#define KEY(field, of_kind) .name = #field, .offset = offsetof(ac_case, field), .kind = &(of_kind)
-#define COUNT(field, low, high) KEY(field, count_kind), .min = (low), .max = (high)
-#define WORD(field, function) KEY(field, word_kind), .word = (function)
+#define COUNT(low, high) .kind = &count_kind, .min = (low), .max = (high)
+#define WORD(function) .kind = &word_kind, .word = (function)
+#define NUMBER .kind = &number_kind
+#define WINDOW .kind = &window_kind
+#define LENGTHS .kind = &lengths_kind
 
-/* In the order of an id. A derived default depends only on the keys above it. */
 static const key table[] = {
-    {WORD(dtype, dtype_word)},
-    {WORD(odtype, wide_dtype_word), .derived = derive_odtype},
-    {COUNT(b, 1, 1 << 20), .fallback = "1"},
-    {COUNT(hq, 1, 1 << 20), .fallback = "1"},
-    {COUNT(hkv, 1, 1 << 20), .derived = derive_hkv},
-    {COUNT(sq, 1, MAX_LENGTH)},
-    {COUNT(skv, 1, MAX_LENGTH), .derived = derive_skv},
-    {COUNT(d, 1, 1 << 16)},
-    {COUNT(dv, 1, 1 << 16), .derived = derive_dv},
-    {KEY(scale, number_kind), .derived = derive_scale},
-    {WORD(causal, flag_word), .fallback = "0"},
-    {WORD(align, align_word), .fallback = "tl"},
-    {KEY(window, window_kind), .fallback = "none"},
-    {COUNT(chunk, 0, MAX_LENGTH), .fallback = "none"},
-    {KEY(qlens, lengths_kind), .fallback = "full"},
-    {KEY(kvlens, lengths_kind), .fallback = "full"},
-    {COUNT(segments, 0, 1024), .fallback = "none"},
-    {WORD(mask, broadcast_word), .fallback = "none"},
-    {WORD(prebias, broadcast_word), .fallback = "none"},
-    {KEY(softcap, number_kind), .fallback = "none"},
-    {WORD(bias, broadcast_word), .fallback = "none"},
-    {WORD(biasfill, bias_fill_word), .fallback = "normal"},
-    {WORD(biasdtype, wide_dtype_word), .derived = derive_biasdtype},
-    {WORD(alibi, flag_word), .fallback = "0"},
-    {WORD(sinks, flag_word), .fallback = "0"},
-    {KEY(dropout, number_kind), .fallback = "none"},
-    {WORD(descale, descale_word), .fallback = "none"},
-    {WORD(grad, flag_word), .fallback = "1"},
-    {WORD(fill, ac_fill_name), .fallback = "normal"},
-    {COUNT(seed, 0, UINT32_MAX), .fallback = "0"},
-    {COUNT(rows, 0, 1 << 16), .fallback = "all"},
-    {WORD(layout, layout_word), .fallback = "any", .storage = true},
-    {WORD(batching, batching_word), .fallback = "padded", .storage = true},
-    {COUNT(page, 0, 1 << 16), .fallback = "none", .storage = true},
-    {WORD(pad, pad_word), .fallback = "nan", .storage = true},
-    {COUNT(dp, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
-    {COUNT(tp, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
-    {COUNT(ring, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
-    {COUNT(ulysses, 1, AC_MAX_RANKS), .fallback = "1", .storage = true},
-    {WORD(order, order_word), .fallback = "contiguous", .storage = true},
-    {COUNT(stripe, 1, 1 << 20), .fallback = "1", .storage = true},
-    {WORD(kv, kv_word), .fallback = "sharded", .storage = true},
+#define KEY(type, field, ...) {#field, offsetof(ac_case, field), sizeof(type), __VA_ARGS__},
+#include "cases/keys.def"
 };
 
 enum { KEY_COUNT = G_N_ELEMENTS(table) };
+_Static_assert(KEY_COUNT <= 64, "ac_keys.given needs a bit for each key");
 
 static void *value_of(const ac_case *c, const key *k) {
     return (char *)c + k->offset;
 }
 
 static bool same_value(const ac_case *a, const ac_case *b, const key *k) {
-    return !memcmp(value_of(a, k), value_of(b, k), k->kind->bytes);
+    return !memcmp(value_of(a, k), value_of(b, k), k->bytes);
 }
 
 static bool is_given(const ac_keys *keys, int index) {
@@ -264,7 +239,7 @@ bool ac_keys_supplement(ac_keys *keys, const ac_keys *more) {
         if (is_given(more, i) && is_given(keys, i))
             agree &= same_value(&keys->values, &more->values, k);
         else if (is_given(more, i))
-            memcpy(value_of(&keys->values, k), value_of(&more->values, k), k->kind->bytes);
+            memcpy(value_of(&keys->values, k), value_of(&more->values, k), k->bytes);
     }
     keys->given |= more->given;
     return agree;

@@ -21,6 +21,8 @@ typedef struct {
 } ac_lengths;
 
 /* A broadcast shape is 0 for no tensor, or else 1 + a bit for each axis that has its full size. */
+enum { AC_ABSENT = 0, AC_SCALAR = 1, AC_FULL = 16 };
+
 static inline bool ac_axis_is_full(int broadcast, int axis) {
     return (broadcast - 1) >> (3 - axis) & 1;
 }
@@ -43,31 +45,10 @@ typedef enum {
     AC_LAYOUT_FAR,
 } ac_layout;
 
-/* Keys whose values are words are held as the word's position in its list. */
+/* A field for each key. A count or a number is 0 where an id says `none` or `all`. */
 typedef struct {
-    int dtype, odtype; /* ac_dtype */
-    int64_t b, hq, hkv, sq, skv, d, dv;
-    double scale;
-    int causal;
-    int align; /* ac_align */
-    ac_window window;
-    int64_t chunk, segments;
-    ac_lengths qlens, kvlens;
-    int mask, bias, prebias; /* broadcast shapes */
-    int biasfill, biasdtype;
-    int alibi, sinks;
-    double softcap, dropout;
-    int descale;
-    int grad;
-    int fill;
-    int64_t seed;
-    int64_t rows; /* how many queries are sampled; 0 is all */
-    /* These change only how the tensors are stored. */
-    int layout, batching, pad;
-    int64_t page;
-    /* These change only which rank has what. */
-    int64_t dp, tp, ring, ulysses, stripe;
-    int order, kv;
+#define KEY(type, name, ...) type name;
+#include "cases/keys.def"
     /* Not a key. In one rank's shard of a case, the size of a mask's or a bias's last axis. */
     int64_t all_keys;
 } ac_case;

@@ -6,7 +6,7 @@
 typedef const ac_fill_point *point;
 
 static ac_random stream(point at, int tensor) {
-    return (ac_random){at->seed, (uint32_t)tensor << 8};
+    return (ac_random){at->seed, (uint32_t)ac_tensor_info_of((ac_tensor_id)tensor)->stream << 8};
 }
 
 static double uniform(point at) {
@@ -85,11 +85,10 @@ static double descale(const ac_case *c G_GNUC_UNUSED, point at) {
 }
 
 double ac_extra_value(const ac_case *c, const ac_fill_point *at) {
-    static double (*const makers[AC_FIRST_OUTPUT])(const ac_case *, point) = {
-        [AC_MASK] = mask,          [AC_BIAS] = bias,           [AC_PREBIAS] = prebias,
-        [AC_SLOPES] = slope,       [AC_SINK] = sink,           [AC_KEEP] = keep,
-        [AC_Q_SEGMENTS] = segment, [AC_KV_SEGMENTS] = segment, [AC_Q_DESCALE] = descale,
-        [AC_K_DESCALE] = descale,  [AC_V_DESCALE] = descale,
+    static double (*const makers[AC_TENSOR_COUNT])(const ac_case *, point) = {
+#define TENSOR(...)
+#define EXTRA(id, field, shape, feature, maker, ...) [id] = (maker),
+#include "cases/tensors.def"
     };
     return makers[at->tensor](c, at);
 }

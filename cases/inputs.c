@@ -8,21 +8,33 @@
 
 enum { ELEMENTS_PER_TASK = 1 << 16, ELEMENTS_PER_PIECE = 1 << 22 };
 
-double ac_inputs_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t b, int64_t h) {
+/* What turns a stored element of this row of an operand into its real value. */
+static double descale_of(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row) {
     const ac_case *c = &inputs->c;
-    if (!c->descale || tensor > AC_V)
+    const ac_tensor_id scales = ac_tensor_info_of(tensor)->descale;
+    if (scales == AC_NO_TENSOR || !inputs->tensors.at[scales])
         return 1;
-    const int64_t kv_head = tensor == AC_Q ? h / (c->hq / c->hkv) : h;
-    const ac_shape shape = ac_tensor_shape(c, AC_Q_DESCALE);
-    return inputs->tensors.at[AC_Q_DESCALE + tensor][ac_shape_broadcast_row(shape, b, kv_head, 0)];
+    const ac_shape shape = ac_tensor_shape(c, tensor);
+    const int64_t kv_head = row / shape.n[2] / (shape.n[1] / c->hkv);
+    return inputs->tensors.at[scales][ac_shape_broadcast_row(
+        ac_tensor_shape(c, scales), kv_head / c->hkv, kv_head % c->hkv, 0)];
 }
 
-double ac_inputs_row_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row) {
-    if (!inputs->c.descale)
-        return 1;
-    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
-    const int64_t head = row / shape.n[2];
-    return ac_inputs_descale(inputs, tensor, head / shape.n[1], head % shape.n[1]);
+AC_VECTORISED void ac_inputs_load(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
+                                  int64_t count, double *out) {
+    const int64_t width = ac_tensor_shape(&inputs->c, tensor).n[3];
+    for (int64_t row = first; row < first + count; row++, out += width) {
+        const float *x = inputs->tensors.at[tensor] + row * width;
+        const double descale = descale_of(inputs, tensor, row);
+        for (int64_t e = 0; e < width; e++)
+            out[e] = x[e] * descale;
+    }
+}
+
+ac_scaled_rows ac_inputs_view(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first) {
+    const int64_t width = ac_tensor_shape(&inputs->c, tensor).n[3];
+    return (ac_scaled_rows){inputs->tensors.at[tensor] + first * width,
+                            descale_of(inputs, tensor, first)};
 }
 
 typedef struct {
@@ -60,7 +72,8 @@ static void fill_rows(void *context, int64_t task) {
                         .tensor = (int)request->tensor,
                         .width = shape.n[3],
                         .length = shape.n[2]};
-    g_autofree double *x = request->tensor <= AC_DO ? ac_doubles(2 * at.width) : NULL;
+    g_autofree double *x =
+        ac_tensor_is(request->tensor, AC_OPERANDS) ? ac_doubles(2 * at.width) : NULL;
     const int64_t first = request->first + task * request->each,
                   end = MIN(first + request->each, request->end);
     for (int64_t row = first; row < end; row++) {
@@ -72,8 +85,7 @@ static void fill_rows(void *context, int64_t task) {
             memset(out, 0, (size_t)at.width * sizeof *out);
         } else if (x) {
             ac_fill_row(&at, x);
-            store_row(x, ac_inputs_descale(request->inputs, request->tensor, at.b, at.h), dtype,
-                      at.width, out);
+            store_row(x, descale_of(request->inputs, request->tensor, row), dtype, at.width, out);
         } else {
             store_extras(c, &at, dtype, out);
         }
@@ -98,14 +110,14 @@ void ac_inputs_generate_tensor(ac_inputs *inputs, ac_tensor_id tensor) {
 
 void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c) {
     *inputs = (ac_inputs){.c = *c, .generated = true};
-    for (ac_tensor_id tensor = AC_DO + 1; tensor < AC_FIRST_OUTPUT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_EXTRAS)
         if (ac_tensor_present(c, tensor))
             ac_inputs_generate_tensor(inputs, tensor);
 }
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c) {
     ac_inputs_generate_extras(inputs, c);
-    for (ac_tensor_id tensor = AC_Q; tensor <= AC_DO; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OPERANDS)
         if (ac_tensor_present(c, tensor))
             ac_inputs_generate_tensor(inputs, tensor);
 }
@@ -132,7 +144,7 @@ static ac_digest digest_of(const ac_inputs *inputs, ac_tensor_id tensor) {
 
 ac_digest ac_inputs_digest(const ac_inputs *inputs) {
     g_autoptr(GString) parts = g_string_new(NULL);
-    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_INPUTS) {
         if (!ac_tensor_present(&inputs->c, tensor))
             continue;
         const ac_digest part = digest_of(inputs, tensor);

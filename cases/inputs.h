@@ -29,7 +29,18 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
 /* Of all of them, whether or not they are held. */
 ac_digest ac_inputs_digest(const ac_inputs *inputs);
 
-/* What turns a stored element of this head of Q, K or V into its real value; otherwise 1. */
-double ac_inputs_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t b, int64_t h);
-/* The same, for a row of the whole tensor. */
-double ac_inputs_row_descale(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row);
+/* The loader. The float64 reference and the budget read Q, K, V and dO only through these two, so
+ * nothing else knows how their scales are laid out. */
+
+/* The real values of some rows, in float64. Rows are counted through the whole tensor. */
+void ac_inputs_load(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first, int64_t count,
+                    double *out);
+
+/* For estimates, which need no copy: the real values are scale * x. */
+typedef struct {
+    const float *x;
+    double scale;
+} ac_scaled_rows;
+
+/* The rows from `first` to the last that goes with the same KV head. */
+ac_scaled_rows ac_inputs_view(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first);

@@ -108,7 +108,7 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         return ac_fail(error, AC_EXIT_USAGE, "%s", broken_rule(c));
     if (!check_mesh(c, error))
         return false;
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         const ac_shape shape = ac_tensor_shape(c, tensor);
         const int64_t *n = shape.n;
         const double elements = (double)n[0] * (double)n[1] * (double)n[2] * (double)n[3];

@@ -55,7 +55,7 @@ void ac_sample_init(ac_sample *sample, const ac_inputs *whole, int64_t kv_head) 
             live++;
         lengths->of[b] = live;
     }
-    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_INPUTS)
         if (ac_tensor_present(&whole->c, tensor))
             sample->inputs.tensors.at[tensor] =
                 part_of(sample, tensor, whole->tensors.at[tensor], whole);

@@ -3,66 +3,32 @@
 typedef enum { ONE, B, HQ, HKV, SQ, SKV, D, DV } extent;
 
 /* Whose dtype a tensor has, if it is not fixed. */
-enum { OF_INPUT = AC_DTYPE_COUNT, OF_OUTPUT, OF_BIAS };
+enum { OF_Q = AC_DTYPE_COUNT, OF_K, OF_V, OF_O, OF_BIAS };
 
-/* The key that brings a tensor into the case. */
-typedef enum { ALWAYS, MASK, BIAS, PREBIAS, ALIBI, SINKS, DROPOUT, SEGMENTS, DESCALE } feature;
+#define AXES(...) .axes = {__VA_ARGS__}
 
-static const struct {
-    const char *name;
-    ac_pass pass;
-    extent axes[4];
-    int dtype;
-    feature feature;
-} table[AC_TENSOR_COUNT] = {
-    [AC_Q] = {"q", AC_FORWARD, {B, HQ, SQ, D}, OF_INPUT, ALWAYS},
-    [AC_K] = {"k", AC_FORWARD, {B, HKV, SKV, D}, OF_INPUT, ALWAYS},
-    [AC_V] = {"v", AC_FORWARD, {B, HKV, SKV, DV}, OF_INPUT, ALWAYS},
-    [AC_DO] = {"do", AC_BACKWARD, {B, HQ, SQ, DV}, OF_INPUT, ALWAYS},
-    [AC_MASK] = {"mask", AC_FORWARD, {B, HQ, SQ, SKV}, AC_BOOL, MASK},
-    [AC_BIAS] = {"bias", AC_FORWARD, {B, HQ, SQ, SKV}, OF_BIAS, BIAS},
-    [AC_PREBIAS] = {"prebias", AC_FORWARD, {B, HQ, SQ, SKV}, OF_BIAS, PREBIAS},
-    [AC_SLOPES] = {"slopes", AC_FORWARD, {ONE, HQ, ONE, ONE}, AC_FP32, ALIBI},
-    [AC_SINK] = {"sink", AC_FORWARD, {ONE, HQ, ONE, ONE}, AC_FP32, SINKS},
-    [AC_KEEP] = {"keep", AC_FORWARD, {B, HQ, SQ, SKV}, AC_BOOL, DROPOUT},
-    [AC_Q_SEGMENTS] = {"q_segments", AC_FORWARD, {B, ONE, SQ, ONE}, AC_INT32, SEGMENTS},
-    [AC_KV_SEGMENTS] = {"kv_segments", AC_FORWARD, {B, ONE, SKV, ONE}, AC_INT32, SEGMENTS},
-    [AC_Q_DESCALE] = {"q_descale", AC_FORWARD, {B, HKV, ONE, ONE}, AC_FP32, DESCALE},
-    [AC_K_DESCALE] = {"k_descale", AC_FORWARD, {B, HKV, ONE, ONE}, AC_FP32, DESCALE},
-    [AC_V_DESCALE] = {"v_descale", AC_FORWARD, {B, HKV, ONE, ONE}, AC_FP32, DESCALE},
-    [AC_O] = {"o", AC_FORWARD, {B, HQ, SQ, DV}, OF_OUTPUT, ALWAYS},
-    [AC_LSE] = {"lse", AC_FORWARD, {B, HQ, SQ, ONE}, AC_FP32, ALWAYS},
-    [AC_DQ] = {"dq", AC_BACKWARD, {B, HQ, SQ, D}, OF_INPUT, ALWAYS},
-    [AC_DK] = {"dk", AC_BACKWARD, {B, HKV, SKV, D}, OF_INPUT, ALWAYS},
-    [AC_DV] = {"dv", AC_BACKWARD, {B, HKV, SKV, DV}, OF_INPUT, ALWAYS},
-    [AC_DBIAS] = {"dbias", AC_BACKWARD, {B, HQ, SQ, SKV}, OF_BIAS, BIAS},
-    [AC_DPREBIAS] = {"dprebias", AC_BACKWARD, {B, HQ, SQ, SKV}, OF_BIAS, PREBIAS},
-    [AC_DSINK] = {"dsink", AC_BACKWARD, {ONE, HQ, ONE, ONE}, AC_FP32, SINKS},
+static const ac_tensor_info table[AC_TENSOR_COUNT] = {
+#define TENSOR(id, member, shape, ...) \
+    [id] = {.field = #member, .offset = offsetof(ac_problem, member), __VA_ARGS__},
+#include "cases/tensors.def"
 };
 
-/* The tensor's broadcast shape, as a case spells it: 0 if the case has no such tensor. */
+const ac_tensor_info *ac_tensor_info_of(ac_tensor_id tensor) {
+    return &table[tensor];
+}
+
+#define FULL_IF(present) ((present) ? AC_FULL : AC_ABSENT)
+
+static int descale_shape(const ac_case *c) {
+    return c->descale == AC_DESCALE_TENSOR ? AC_SCALAR : FULL_IF(c->descale);
+}
+
 static int broadcast_of(const ac_case *c, ac_tensor_id tensor) {
-    enum { SCALAR = 1, FULL = 16 };
-    const int shapes[] = {
-        [ALWAYS] = FULL,
-        [MASK] = c->mask,
-        [BIAS] = c->bias,
-        [PREBIAS] = c->prebias,
-        [ALIBI] = c->alibi * FULL,
-        [SINKS] = c->sinks * FULL,
-        [DROPOUT] = (c->dropout > 0) * FULL,
-        [SEGMENTS] = (c->segments > 0) * FULL,
-        [DESCALE] = c->descale == AC_DESCALE_TENSOR ? SCALAR : (c->descale > 0) * FULL,
+    const int shapes[AC_TENSOR_COUNT] = {
+#define TENSOR(id, field, shape, ...) [id] = (shape),
+#include "cases/tensors.def"
     };
-    return shapes[table[tensor].feature];
-}
-
-const char *ac_tensor_name(ac_tensor_id tensor) {
-    return table[tensor].name;
-}
-
-ac_pass ac_tensor_pass(ac_tensor_id tensor) {
-    return table[tensor].pass;
+    return shapes[tensor];
 }
 
 bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor) {
@@ -71,7 +37,7 @@ bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor) {
 
 ac_shape ac_tensor_shape(const ac_case *c, ac_tensor_id tensor) {
     const int64_t sizes[] = {1, c->b, c->hq, c->hkv, c->sq, c->skv, c->d, c->dv};
-    const int broadcast = MAX(broadcast_of(c, tensor), 1);
+    const int broadcast = MAX(broadcast_of(c, tensor), AC_SCALAR);
     ac_shape shape;
     for (int axis = 0; axis < 4; axis++)
         shape.n[axis] = ac_axis_is_full(broadcast, axis) ? sizes[table[tensor].axes[axis]] : 1;
@@ -84,13 +50,17 @@ size_t ac_tensor_elements(const ac_case *c, ac_tensor_id tensor) {
     return ac_shape_count(ac_tensor_shape(c, tensor));
 }
 
-double ac_tensors_bytes(const ac_case *c, ac_tensor_id first, ac_tensor_id end) {
+double ac_tensors_bytes(const ac_case *c, ac_tensor_kinds kinds) {
     double bytes = 0;
-    for (ac_tensor_id tensor = first; tensor < end; tensor++)
+    AC_FOR_TENSORS (tensor, kinds)
         bytes += ac_tensor_present(c, tensor)
                      ? (double)ac_tensor_elements(c, tensor) * sizeof(float)
                      : 0;
     return bytes;
+}
+
+bool ac_tensor_has_axis(ac_tensor_id tensor, int axis) {
+    return table[tensor].axes[axis] != ONE;
 }
 
 /* The logical axis that is the file's axis n; 4 past the last. */
@@ -123,18 +93,29 @@ const char *ac_tensor_axis(ac_tensor_id tensor, int axis) {
 }
 
 ac_dtype ac_tensor_dtype(const ac_case *c, ac_tensor_id tensor) {
-    const int of_case[] = {c->dtype, c->odtype, c->biasdtype}, dtype = table[tensor].dtype;
-    return (ac_dtype)(dtype >= OF_INPUT ? of_case[dtype - OF_INPUT] : dtype);
+    switch (table[tensor].dtype) {
+    case OF_Q:
+    case OF_K:
+    case OF_V:
+        return (ac_dtype)c->dtype;
+    case OF_O:
+        return (ac_dtype)c->odtype;
+    case OF_BIAS:
+        return (ac_dtype)c->biasdtype;
+    default:
+        return (ac_dtype)table[tensor].dtype;
+    }
 }
 
 ac_tokens ac_tensor_tokens(ac_tensor_id tensor) {
-    if (table[tensor].feature != ALWAYS)
+    if (!table[tensor].padded)
         return AC_NO_TOKENS;
     return table[tensor].axes[2] == SQ ? AC_QUERY_TOKENS : AC_KEY_TOKENS;
 }
 
 ac_tokens ac_tensor_rows(const ac_case *c, ac_tensor_id tensor) {
-    if (table[tensor].axes[2] == ONE || !ac_axis_is_full(MAX(broadcast_of(c, tensor), 1), 2))
+    if (table[tensor].axes[2] == ONE ||
+        !ac_axis_is_full(MAX(broadcast_of(c, tensor), AC_SCALAR), 2))
         return AC_NO_TOKENS;
     return table[tensor].axes[2] == SQ ? AC_QUERY_TOKENS : AC_KEY_TOKENS;
 }
@@ -156,6 +137,6 @@ void ac_tensor_fill_padding(const ac_case *c, ac_tensor_id tensor, float *x, flo
 }
 
 void ac_tensors_clear(ac_tensors *tensors) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
         g_clear_pointer(&tensors->at[tensor], g_free);
 }

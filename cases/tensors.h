@@ -1,44 +1,75 @@
-/* The tensors of a case: their names in files and reports, their shapes and their dtypes. */
+/* The tensors of a case, as tensors.def lists them: their names, shapes and dtypes. */
 #pragma once
 
 #include "base/shape.h"
 #include "cases/case.h"
 
-/* Inputs, then outputs. The numbers of the inputs key the generator, so they never change. */
 typedef enum {
-    AC_Q,
-    AC_K,
-    AC_V,
-    AC_DO,
-    AC_MASK,
-    AC_BIAS,
-    AC_PREBIAS,
-    AC_SLOPES,
-    AC_SINK,
-    AC_KEEP,
-    AC_Q_SEGMENTS,
-    AC_KV_SEGMENTS,
-    AC_Q_DESCALE,
-    AC_K_DESCALE,
-    AC_V_DESCALE,
-    AC_O,
-    AC_LSE,
-    AC_DQ,
-    AC_DK,
-    AC_DV,
-    AC_DBIAS,
-    AC_DPREBIAS,
-    AC_DSINK,
+#define TENSOR(id, ...) id,
+#include "cases/tensors.def"
     AC_TENSOR_COUNT,
-    AC_FIRST_OUTPUT = AC_O,
+    AC_NO_TENSOR = AC_TENSOR_COUNT
 } ac_tensor_id;
+
+/* Each tensor is of one of the first five kinds. */
+typedef enum {
+    AC_OPERANDS = 1,       /* Q, K, V and dO */
+    AC_EXTRAS = 2,         /* the other inputs: masks, biases, scales and the like */
+    AC_TOKEN_OUTPUTS = 4,  /* O, LSE, dQ, dK and dV */
+    AC_SUMMED_OUTPUTS = 8, /* the gradients of extras, which many queries add to */
+    AC_INDEX_TABLES = 16,  /* where each sequence is stored; no part of the case itself */
+    AC_INPUTS = AC_OPERANDS | AC_EXTRAS,
+    AC_OUTPUTS = AC_TOKEN_OUTPUTS | AC_SUMMED_OUTPUTS,
+    AC_CASE_TENSORS = AC_INPUTS | AC_OUTPUTS
+} ac_tensor_kinds;
 
 typedef enum { AC_FORWARD, AC_BACKWARD, AC_PASS_COUNT } ac_pass;
 
-const char *ac_tensor_name(ac_tensor_id tensor);
+typedef struct {
+    const char *name;  /* in files and reports */
+    const char *field; /* in ac_problem, at this offset */
+    size_t offset;
+    ac_tensor_kinds kind;
+    ac_pass pass;     /* the first that reads or writes it */
+    uint64_t feature; /* without it, a kernel skips the case, or is not asked for this output */
+    /* It has padding past each sequence's length, and is packed or paged as Q or K is. */
+    bool padded;
+    uint8_t stream;
+    ac_tensor_id descale; /* of an operand */
+    /* The key that a capture with this tensor need not state, and its value; without a value, that
+     * is the tensor's broadcast shape. */
+    const char *implies[2];
+    int axes[4], dtype; /* read these through the functions below */
+} ac_tensor_info;
 
-/* The pass that first reads or writes it. */
-ac_pass ac_tensor_pass(ac_tensor_id tensor);
+const ac_tensor_info *ac_tensor_info_of(ac_tensor_id tensor);
+
+static inline const char *ac_tensor_name(ac_tensor_id tensor) {
+    return ac_tensor_info_of(tensor)->name;
+}
+
+static inline ac_pass ac_tensor_pass(ac_tensor_id tensor) {
+    return ac_tensor_info_of(tensor)->pass;
+}
+
+static inline bool ac_tensor_is(ac_tensor_id tensor, ac_tensor_kinds kinds) {
+    return ac_tensor_info_of(tensor)->kind & kinds;
+}
+
+/* The first tensor of those kinds from this one on, or AC_NO_TENSOR. */
+static inline ac_tensor_id ac_tensor_next(ac_tensor_id tensor, ac_tensor_kinds kinds) {
+    while (tensor < AC_TENSOR_COUNT && !ac_tensor_is(tensor, kinds))
+        tensor++;
+    return tensor;
+}
+
+#define AC_FOR_TENSORS(tensor, kinds)                                                \
+    for (ac_tensor_id tensor = ac_tensor_next(0, kinds); (tensor) < AC_TENSOR_COUNT; \
+         (tensor) = ac_tensor_next((tensor) + 1, kinds))
+
+#define AC_FOR_THESE(tensor, ...)                                                     \
+    for (ac_tensor_id listed[] = {__VA_ARGS__, AC_NO_TENSOR}, *next = listed, tensor; \
+         ((tensor) = *next) != AC_NO_TENSOR; next++)
 
 bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor);
 
@@ -46,11 +77,12 @@ bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor);
 ac_shape ac_tensor_shape(const ac_case *c, ac_tensor_id tensor);
 size_t ac_tensor_elements(const ac_case *c, ac_tensor_id tensor);
 
-/* The memory that the case's tensors take as floats, from one tensor up to another. */
-double ac_tensors_bytes(const ac_case *c, ac_tensor_id first, ac_tensor_id end);
+/* The memory that the case's tensors of those kinds take as floats. */
+double ac_tensors_bytes(const ac_case *c, ac_tensor_kinds kinds);
 
 /* Files and reports leave out the axes that a tensor never has: lse is [b, hq, sq], and sink [hq].
- * These give how many are left, their sizes, and the case key that sets each. */
+ * These give which are left, how many, their sizes, and the case key that sets each. */
+bool ac_tensor_has_axis(ac_tensor_id tensor, int axis);
 int ac_tensor_rank(ac_tensor_id tensor);
 ac_shape ac_tensor_file_shape(const ac_case *c, ac_tensor_id tensor);
 const char *ac_tensor_axis(ac_tensor_id tensor, int axis);

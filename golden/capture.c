@@ -16,7 +16,7 @@ typedef struct {
 } reader;
 
 static bool belongs(ac_tensor_id tensor, bool outputs) {
-    return tensor == AC_KEEP || (tensor >= AC_FIRST_OUTPUT) == outputs;
+    return tensor == AC_KEEP || ac_tensor_is(tensor, outputs ? AC_OUTPUTS : AC_INPUTS);
 }
 
 /* A dataset that is not understood is refused: ignoring a mask, or a misspelt gradient, would give
@@ -25,7 +25,7 @@ static bool survey(reader *r, GStrv names, bool outputs, GError **error) {
     const char *group = outputs ? "/outputs" : "/inputs", *known[AC_TENSOR_COUNT + 1] = {0};
     ac_tensor_id tensors[AC_TENSOR_COUNT];
     int count = 0;
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         if (belongs(tensor, outputs)) {
             tensors[count] = tensor;
             known[count++] = ac_tensor_name(tensor);
@@ -72,7 +72,7 @@ static bool wrong_shape(const reader *r, ac_tensor_id tensor, const ac_case *c, 
 
 /* Gives the case the sizes that its id leaves out. */
 static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
-    for (ac_tensor_id tensor = AC_Q; tensor <= AC_V; tensor++) {
+    AC_FOR_THESE (tensor, AC_Q, AC_K, AC_V) {
         if (!r->group[tensor])
             return ac_fail(error, AC_EXIT_USAGE, "/inputs has no %s", ac_tensor_name(tensor));
         if (r->info[tensor].rank != 4)
@@ -107,19 +107,14 @@ static bool fits(const reader *r, ac_tensor_id tensor, ac_dtype dtype) {
 
 /* A tensor in the file brings its feature into the case. */
 static void keys_from_extras(const reader *r, ac_keys *keys) {
-    for (ac_tensor_id tensor = AC_MASK; tensor <= AC_PREBIAS; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_EXTRAS) {
+        const char *const *implies = ac_tensor_info_of(tensor)->implies;
         char word[] = "bhqk";
         for (int axis = 0; axis < 4; axis++)
             word[axis] = r->info[tensor].shape.n[axis] == 1 ? '1' : word[axis];
-        if (r->group[tensor])
-            imply(keys, ac_tensor_name(tensor), word);
+        if (r->group[tensor] && implies[0])
+            imply(keys, implies[0], implies[1] ? implies[1] : word);
     }
-    if (r->group[AC_SLOPES])
-        imply(keys, "alibi", "1");
-    if (r->group[AC_SINK])
-        imply(keys, "sinks", "1");
-    if (r->group[AC_Q_SEGMENTS] || r->group[AC_KV_SEGMENTS])
-        imply(keys, "segments", "1");
     if (r->group[AC_Q_DESCALE])
         imply(keys, "descale", ac_shape_count(r->info[AC_Q_DESCALE].shape) > 1 ? "head" : "tensor");
 }
@@ -136,7 +131,7 @@ static void settle_biasdtype(const reader *r, ac_case *c) {
 static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outputs,
                         GError **error) {
     bool gradients = false;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         gradients |= r->group[tensor] && ac_tensor_pass(tensor) == AC_BACKWARD;
     if (outputs && gradients && !c->grad)
         return ac_fail(error, AC_EXIT_USAGE, "/outputs has gradients, but the case says grad=0");
@@ -166,8 +161,8 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor
         return ac_fail(error, AC_EXIT_USAGE,
                        "%s/%s does not hold floats; convert it to float32 before saving it",
                        r->group[tensor], name);
-    if (tensor >= AC_FIRST_OUTPUT && (info->exponent_bits < format->exponent_bits ||
-                                      info->fraction_bits < format->fraction_bits))
+    if (ac_tensor_is(tensor, AC_OUTPUTS) && (info->exponent_bits < format->exponent_bits ||
+                                             info->fraction_bits < format->fraction_bits))
         return ac_fail(error, AC_EXIT_USAGE,
                        "/outputs/%s is stored in a type that cannot hold %s; save it as float32",
                        name, format->name);
@@ -177,7 +172,7 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor
 /* NULL if the value is fine. */
 static const char *complaint(ac_tensor_id tensor, double x, double rounded) {
     if (!isfinite(x))
-        return tensor >= AC_FIRST_OUTPUT || (tensor == AC_BIAS && x == -INFINITY)
+        return ac_tensor_is(tensor, AC_OUTPUTS) || (tensor == AC_BIAS && x == -INFINITY)
                    ? NULL
                    : "inputs must be finite, except for -inf in bias and anything in padding";
     /* These are fp32, and are often worked out in float64. */
@@ -261,11 +256,11 @@ static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **err
 }
 
 static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **error) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         if (r->group[tensor] && !check_dataset(r, &inputs->c, tensor, error))
             return false;
         /* ALiBi has standard slopes. Any other input would be a guess. */
-        if (!r->group[tensor] && !inputs->generated && tensor < AC_FIRST_OUTPUT &&
+        if (!r->group[tensor] && !inputs->generated && ac_tensor_is(tensor, AC_INPUTS) &&
             tensor != AC_SLOPES && ac_tensor_present(&inputs->c, tensor))
             return ac_fail(error, AC_EXIT_USAGE, "the case needs /inputs/%s",
                            ac_tensor_name(tensor));
@@ -289,7 +284,7 @@ static bool check_sampled_do(const ac_inputs *inputs, GError **error) {
 static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
-        !ac_memory_fits(1.5 * ac_tensors_bytes(&inputs->c, AC_Q, AC_TENSOR_COUNT) +
+        !ac_memory_fits(1.5 * ac_tensors_bytes(&inputs->c, AC_CASE_TENSORS) +
                             ac_golden_bytes(&inputs->c),
                         1, error))
         return false;
@@ -301,7 +296,7 @@ static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **err
         ac_inputs_generate(inputs, &c);
     else if (c.alibi && !r->group[AC_SLOPES])
         ac_inputs_generate_tensor(inputs, AC_SLOPES);
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         if (!r->group[tensor] || !ac_tensor_present(&c, tensor))
             continue;
         ac_tensors *into =

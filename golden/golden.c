@@ -34,9 +34,9 @@ void ac_golden_clear(ac_golden *golden) {
 double ac_golden_bytes(const ac_case *c) {
     /* The cache makes two copies of a golden as it reads one. */
     if (!c->rows)
-        return ac_truth_bytes(c) + 6 * ac_tensors_bytes(c, AC_FIRST_OUTPUT, AC_TENSOR_COUNT);
+        return ac_truth_bytes(c) + 6 * ac_tensors_bytes(c, AC_OUTPUTS);
     const ac_case sample = ac_sample_case(c);
-    return ac_truth_bytes(&sample) + ac_tensors_bytes(&sample, AC_Q, AC_TENSOR_COUNT);
+    return ac_truth_bytes(&sample) + ac_tensors_bytes(&sample, AC_CASE_TENSORS);
 }
 
 static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs *inputs) {
@@ -50,7 +50,7 @@ static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs
         ac_layout_put_tensors(w, "/inputs", c, &inputs->tensors);
     if (c->rows)
         ac_sampled_golden_put_index(w, golden);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!truth->value[tensor])
             continue;
         const ac_dataset_path value = ac_layout_path("/expected", tensor);
@@ -134,7 +134,8 @@ bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error) {
         !ac_layout_get_accuracy(file, "/budget", &golden->accuracy, error))
         return false;
     golden->held = golden->c;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    golden->truth.precision = ac_precision_of(&golden->c, &golden->accuracy);
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_present(&golden->c, tensor) &&
             !read_output(&golden->truth, &golden->c, file, tensor, error))
             return false;

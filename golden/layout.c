@@ -16,7 +16,7 @@ void ac_layout_put_case(ac_h5_writer *w, const ac_case *c) {
 
 void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
                            const ac_tensors *tensors) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         const ac_dataset_path path = ac_layout_path(group, tensor);
         if (tensors->at[tensor])
             ac_h5_put_floats(w, path.text, ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor),

@@ -38,7 +38,8 @@ static ac_case stored_shape(const ac_case *c, const ac_key_blocks *keys) {
 static void insert(ac_golden *golden, const ac_truth *part, int64_t n) {
     ac_truth *all = &golden->truth;
     const ac_case *held = &golden->held;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    all->precision = part->precision;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!part->value[tensor])
             continue;
         const size_t count = ac_tensor_elements(held, tensor), heads = (size_t)held->hkv;
@@ -82,8 +83,7 @@ double ac_sampled_golden_bytes(const ac_case *c) {
     const ac_key_blocks keys = choose_blocks(c, numbers);
     const ac_case held = stored_shape(c, &keys);
     ac_case sample = ac_sample_case(c);
-    const double inputs = ac_tensors_bytes(&sample, AC_Q, AC_FIRST_OUTPUT) +
-                          ac_tensors_bytes(c, AC_DO + 1, AC_FIRST_OUTPUT);
+    const double inputs = ac_tensors_bytes(&sample, AC_INPUTS) + ac_tensors_bytes(c, AC_EXTRAS);
     sample.grad = 0;
     return inputs + ac_truth_bytes(&sample) + 2 * ac_truth_bytes(&held);
 }

@@ -79,7 +79,7 @@ static attncheck_status refuse(attncheck_call *call, const GError *error) {
 static bool make_inputs(attncheck_call *call, GError **error) {
     ac_case c;
     if (!ac_case_parse(&c, g_hash_table_lookup(call->attributes, "case"), error) ||
-        !ac_memory_fits(ac_tensors_bytes(&c, AC_Q, AC_FIRST_OUTPUT), 1, error))
+        !ac_memory_fits(ac_tensors_bytes(&c, AC_INPUTS), 1, error))
         return false;
     ac_inputs_generate(&call->made, &c);
     return true;
@@ -89,7 +89,7 @@ const float *attncheck_call_make_input(attncheck_call *call, const char *name, i
     g_auto(host) h G_GNUC_UNUSED = host_leave();
     g_autoptr(GError) error = NULL;
     if (call->made.generated || make_inputs(call, &error)) {
-        for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+        AC_FOR_TENSORS (tensor, AC_INPUTS) {
             if (call->made.tensors.at[tensor] && !strcmp(name, ac_tensor_name(tensor))) {
                 memcpy(shape, ac_tensor_file_shape(&call->made.c, tensor).n, 4 * sizeof *shape);
                 return call->made.tensors.at[tensor];

@@ -32,7 +32,7 @@ static void check_row(ac_spot_check *check, const ac_inputs *inputs, const ac_tr
     double lse = 0;
     ac_mpfr_attend_row(inputs, row, o, &lse, dq);
     const double *precise[AC_TENSOR_COUNT] = {[AC_O] = o, [AC_LSE] = &lse, [AC_DQ] = dq};
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!precise[tensor] || !truth->value[tensor])
             continue;
         const int64_t width = ac_tensor_shape(c, tensor).n[3];

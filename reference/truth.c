@@ -53,7 +53,7 @@ static void keep_block(const sweep *s, int64_t task, const ac_model_block *model
     const ac_block *block = model->block;
     tally *sums = &s->tallies[task];
     const int64_t row = block->head * s->tokens + task % s->blocks * s->size;
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         const double *value = block->out[tensor].total;
         if (!value)
             continue;
@@ -61,7 +61,7 @@ static void keep_block(const sweep *s, int64_t task, const ac_model_block *model
                       first = row * (count / block->count);
         float *sigma = s->truth->sigma[tensor] + first;
         memcpy(s->truth->value[tensor] + first, value, (size_t)count * sizeof *value);
-        set_sigma(sigma, ac_tensor_dtype(c, tensor), value, model->variance[tensor],
+        set_sigma(sigma, s->truth->precision.stored[tensor], value, model->variance[tensor],
                   emulations->errors[tensor].worst, count);
         if (tensor == AC_O || tensor == AC_DV) {
             ac_emulations_add_gains(emulations, tensor, sigma, &sums->gains);
@@ -108,9 +108,8 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
     s->blocks = (s->tokens + s->size - 1) / s->size;
     s->chosen = keys ? keys->numbers : NULL;
     const int64_t heads = c->b * (of_keys ? c->hkv : c->hq), tasks = heads * s->blocks;
-    for (ac_tensor_id tensor = of_keys ? AC_DK : AC_O; tensor <= (of_keys ? AC_DV : AC_DQ);
-         tensor++) {
-        if (!ac_tensor_present(c, tensor))
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
+        if (!ac_tensor_present(c, tensor) || (ac_tensor_tokens(tensor) == AC_KEY_TOKENS) != of_keys)
             continue;
         s->truth->value[tensor] = ac_doubles(heads * s->tokens * ac_tensor_shape(c, tensor).n[3]);
         s->truth->sigma[tensor] = ac_floats(heads * s->tokens * ac_tensor_shape(c, tensor).n[3]);
@@ -136,13 +135,13 @@ static void keep_sums(sweep *s) {
     ac_f64_finish(&s->f);
     ac_model_finish(&s->model);
     ac_emulations_finish(&s->emulations, errors);
-    for (ac_tensor_id tensor = AC_DBIAS; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_SUMMED_OUTPUTS) {
         if (!s->f.whole[tensor])
             continue;
         const size_t count = ac_tensor_elements(s->model.c, tensor);
         s->truth->value[tensor] = g_steal_pointer(&s->f.whole[tensor]);
         s->truth->sigma[tensor] = ac_floats(count);
-        set_sigma(s->truth->sigma[tensor], ac_tensor_dtype(s->model.c, tensor),
+        set_sigma(s->truth->sigma[tensor], s->truth->precision.stored[tensor],
                   s->truth->value[tensor], s->model.variance[tensor], errors[tensor].worst,
                   (int64_t)count);
         ac_emulation_errors_clear(&errors[tensor]);
@@ -156,18 +155,18 @@ int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c) {
 
 void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
                          const ac_key_blocks *keys) {
-    *truth = (ac_truth){0};
+    *truth = (ac_truth){.precision = ac_precision_of(&inputs->c, accuracy)};
     sweep s = {.truth = truth};
     ac_f64_init(&s.f, inputs);
     const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
     s.f.checkpoints = CLAMP(2 * partials, s.f.checkpoints, 64);
-    ac_model_init(&s.model, &s.f, accuracy);
+    ac_model_init(&s.model, &s.f, accuracy, &truth->precision);
     ac_emulations_init(&s.emulations, &s.model, accuracy);
 
     const tally of_queries = run_sweep(&s, AC_PER_QUERY, NULL);
     const tally of_keys = inputs->c.grad ? run_sweep(&s, AC_PER_KEY, keys) : (tally){0};
     keep_sums(&s);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (truth->value[tensor])
             truth->live_rows[tensor] = ac_tensor_tokens(tensor) == AC_KEY_TOKENS
                                            ? MIN(of_queries.live, of_keys.live)
@@ -188,7 +187,7 @@ void ac_truth_compute(ac_truth *truth, const ac_inputs *inputs, const ac_accurac
 }
 
 void ac_truth_clear(ac_truth *truth) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         g_free(truth->value[tensor]);
         g_free(truth->sigma[tensor]);
     }
@@ -205,9 +204,9 @@ double ac_truth_bytes(const ac_case *c) {
     double bytes = ac_parallel_threads() * ac_block_bytes(c) +
                    (double)(c->b * c->hq) * (double)c->sq * (per_query + per_token) +
                    (double)(c->b * c->hkv) * (double)c->skv * per_token;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_present(c, tensor))
-            bytes +=
-                (double)ac_tensor_elements(c, tensor) * (tensor <= AC_DV ? per_output : per_sum);
+            bytes += (double)ac_tensor_elements(c, tensor) *
+                     (ac_tensor_is(tensor, AC_TOKEN_OUTPUTS) ? per_output : per_sum);
     return bytes;
 }

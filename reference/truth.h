@@ -2,15 +2,16 @@
 #pragma once
 
 #include "cases/inputs.h"
-#include "reference/budget/accuracy.h"
+#include "reference/budget/precision.h"
 
 #include <float.h>
 
 /* The sigma of an element that no arithmetic reaches, such as one of a row with no keys. */
 #define AC_SIGMA_EXACT FLT_MIN
 
-/* By tensor id; NULL where the case has no such output. */
 typedef struct {
+    ac_precision precision; /* that the sigmas are for */
+                            /* By tensor id; NULL where the case has no such output. */
     double *value[AC_TENSOR_COUNT];
     float *sigma[AC_TENSOR_COUNT];
     double slack[AC_TENSOR_COUNT];     /* the gain that rounding explains, for O and dV */

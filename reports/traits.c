@@ -71,7 +71,7 @@ json_t *ac_traits_grid(const json_t *records) {
 
 GStrv ac_traits_dtypes(json_t *grid) {
     g_autoptr(GStrvBuilder) names = g_strv_builder_new();
-    for (int dtype = 0; dtype < AC_FLOAT_DTYPE_COUNT; dtype++) {
+    for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
         const char *name = ac_dtype_format((ac_dtype)dtype)->name, *feature = NULL;
         json_t *row = NULL;
         bool used = false;

@@ -72,7 +72,7 @@ static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UN
     if (!ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64, error))
         return false;
     g_autoptr(json_t) shapes = json_object();
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!golden.truth.value[tensor])
             continue;
         json_t *sizes = json_array();
@@ -85,7 +85,7 @@ static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UN
     g_autoptr(json_t) answer = json_pack("{ss sO}", "case", id, "shapes", shapes);
     json_dumpf(answer, stdout, JSON_COMPACT);
     putchar('\n');
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!golden.truth.value[tensor])
             continue;
         fwrite(golden.truth.value[tensor], sizeof(double), ac_tensor_elements(&golden.c, tensor),

@@ -2,14 +2,24 @@
 
 #include "base/text.h"
 
+static const char *habits_help(void) {
+    g_autoptr(GString) text = g_string_new("Any of ");
+    for (const ac_habit *habit = ac_habits; habit->name; habit++)
+        g_string_append_printf(text, "%s%s",
+                               habit == ac_habits ? ""
+                               : habit[1].name    ? ", "
+                                                  : " and ",
+                               habit->name);
+    return g_intern_string(text->str);
+}
+
 void ac_declaration_add_options(ac_declaration *c, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("accuracy", FILENAME, &c->classes, "CLASS[:CLASS]",
                   "exact, flash (the default), prescaled or eager; or forward:backward"),
         AC_OPTION("partials", FILENAME, &c->partials, "N[:N]",
                   "Partial sums held in the input dtype (0); or forward:backward"),
-        AC_OPTION("habits", FILENAME, &c->habits, "NAME,...",
-                  "Any of flush16, tf32, bf16-products, short-sum and deferred"),
+        AC_OPTION("habits", FILENAME, &c->habits, "NAME,...", habits_help()),
         AC_OPTION("lse-base", FILENAME, &c->lse_base, "BASE", "e (the default) or 2"),
         AC_OPTION("empty-lse", FILENAME, &c->empty_lse, "VALUE",
                   "What the kernel writes as the LSE of a row with no keys (-inf)"),

@@ -8,7 +8,7 @@ enum { MOST_SHOWN = 5 };
 
 static void print_passes(const ac_verdict *verdict) {
     bool fails[AC_PASS_COUNT] = {0}, judged[AC_PASS_COUNT] = {0};
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         fails[ac_tensor_pass(tensor)] |= verdict->measures[tensor].failed != AC_GATE_NONE;
         judged[ac_tensor_pass(tensor)] |= verdict->judged[tensor];
     }
@@ -75,7 +75,7 @@ static ac_exit explain(const ac_inputs *inputs, const ac_tensors *outputs, ac_ve
                        GError **error) {
     ac_cache none = {0};
     bool any = false;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         any |= outputs->at[tensor] != NULL;
     if (any && !ac_verdict_judge(verdict, &none, inputs, outputs, error))
         return AC_EXIT_INTERNAL;

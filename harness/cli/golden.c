@@ -19,7 +19,7 @@ typedef struct {
 #define MOST_STORED 128e6
 
 static bool make_one(const request *r, const ac_case *c, GError **error) {
-    const double input_bytes = ac_tensors_bytes(c, AC_Q, AC_FIRST_OUTPUT);
+    const double input_bytes = ac_tensors_bytes(c, AC_INPUTS);
     const bool stored = !c->rows || input_bytes <= MOST_STORED;
     if (c->rows && !r->out)
         return ac_fail(error, AC_EXIT_UNTESTED, "a sampled case is not cached; give --out");

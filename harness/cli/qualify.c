@@ -30,7 +30,7 @@ static void restore_padding(ac_inputs *inputs) {
     const ac_case c = inputs->c;
     g_auto(ac_inputs) own;
     ac_inputs_generate(&own, &c);
-    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_INPUTS)
         if (own.tensors.at[tensor])
             ac_tensor_fill_padding(&c, tensor, own.tensors.at[tensor], 0);
     if (strcmp(ac_inputs_digest(&own).hex, ac_inputs_digest(inputs).hex) != 0)

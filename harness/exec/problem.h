@@ -4,23 +4,10 @@
 #include "harness/exec/shard.h"
 #include "harness/worker/wire.h"
 
-/* Beyond the case's own tensors, a kernel gets tables that say where each sequence is. */
-enum {
-    AC_Q_LENGTHS = AC_TENSOR_COUNT,
-    AC_KV_LENGTHS,
-    AC_DIAGONALS,
-    AC_Q_STARTS,
-    AC_KV_STARTS,
-    AC_PAGE_TABLE,
-    AC_Q_POSITIONS,
-    AC_KV_POSITIONS,
-    AC_ROLE_COUNT
-};
-
 typedef struct {
     ac_shard shard;
     ac_wire_problem wire;
-    int roles[AC_WIRE_TENSORS]; /* of each of the wire's tensors: a tensor, or one of the above */
+    ac_tensor_id ids[AC_WIRE_TENSORS]; /* of each of the wire's tensors */
 } ac_problem_spec;
 
 /* For one rank's shard of the case, or for AC_WHOLE. */

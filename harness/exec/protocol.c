@@ -97,12 +97,11 @@ static bool take_plan(exchange *x, int worker, const ac_plan *plan) {
     const ac_accuracy own = {{plan->forward_class, plan->backward_class},
                              {plan->forward_partials, plan->backward_partials},
                              plan->habits};
+    if (!ac_accuracy_is_valid(&own))
+        return misbehaved(x, worker, "error",
+                          "declared a class, partials or habits that are out of range");
     ac_accuracy *all = &x->verdict->accuracy;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
-        if ((unsigned)own.level[pass] >= AC_CLASS_COUNT ||
-            (unsigned)own.partials[pass] > AC_MAX_PARTIALS || own.habits >> AC_HABIT_COUNT)
-            return misbehaved(x, worker, "error",
-                              "declared a class, partials or habits that are out of range");
         all->level[pass] = MAX(all->level[pass], own.level[pass]);
         all->partials[pass] = MAX(all->partials[pass], own.partials[pass]);
     }
@@ -116,7 +115,7 @@ static void add_own_partials(const exchange *x) {
     int64_t own = x->c->layout == AC_LAYOUT_BROADCAST ? x->c->hq : 0;
     /* Parts that are added in fp32 err as two partial sums do, unless they are subnormal. */
     if (x->workers->ranks && ac_shard_sums_gradients(x->c))
-        own = x->c->dtype == AC_FP16 ? x->count : 2;
+        own = ac_precision_of(x->c, &x->verdict->accuracy).partial_sums == AC_FP16 ? x->count : 2;
     x->verdict->harness_partials = (int)MIN(own, AC_MAX_PARTIALS - *partials);
     *partials += x->verdict->harness_partials;
 }
@@ -182,7 +181,7 @@ static bool receive_outputs(exchange *x, int worker, ac_pass pass, ac_tensors *o
         if (!carry_on(x, ac_process_receive(&x->workers->process, worker, elements,
                                             ac_wire_tensor_bytes(t))))
             return false;
-        outputs->at[spec->roles[i]] = ac_problem_spec_unpack(spec, i, elements);
+        outputs->at[spec->ids[i]] = ac_problem_spec_unpack(spec, i, elements);
     }
     return true;
 }
@@ -212,8 +211,9 @@ static bool collect_pass(exchange *x, ac_pass pass) {
              receive_outputs(x, worker, pass, &parts[worker]);
         x->execution->seconds[pass] = MAX(x->execution->seconds[pass], reply.seconds);
     }
-    for (ac_tensor_id tensor = 0; ok && tensor < AC_TENSOR_COUNT; tensor++)
-        if (parts->at[tensor] && (tensor != AC_LSE || x->workers->kernel.lse_base != AC_LSE_NONE))
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
+        if (ok && parts->at[tensor] &&
+            (tensor != AC_LSE || x->workers->kernel.lse_base != AC_LSE_NONE))
             assemble(x, tensor, parts);
     for (int worker = 0; worker < x->count; worker++)
         ac_tensors_clear(&parts[worker]);

@@ -5,7 +5,7 @@ enum { EVERY_SEQUENCE = -1 };
 /* The first output whose bits differ outside its padding, or AC_TENSOR_COUNT. */
 static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, const ac_tensors *b,
                                      int64_t sequence) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         /* The other gradients can be sums over the batch. */
         if (!a->at[tensor] || !b->at[tensor] ||
             (sequence != EVERY_SEQUENCE && !ac_tensor_tokens(tensor)))
@@ -33,7 +33,7 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
         if (n != sequence && c->kvlens.count)
             other->c.kvlens.of[n] /= 2;
     }
-    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_INPUTS) {
         const size_t count = ac_tensor_elements(c, tensor), each = count / (size_t)c->b;
         if (!inputs->tensors.at[tensor])
             continue;
@@ -41,7 +41,7 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
             g_memdup2(inputs->tensors.at[tensor], count * sizeof *x);
         const ac_dtype dtype = ac_tensor_dtype(c, tensor);
         const double max = ac_dtype_format(dtype)->max;
-        for (size_t at = 0; tensor <= AC_DO && at < count; at++)
+        for (size_t at = 0; ac_tensor_is(tensor, AC_OPERANDS) && at < count; at++)
             if (at / each != (size_t)sequence)
                 x[at] = (float)ac_dtype_round(dtype, CLAMP(0.25 - 1.5 * x[at], -max, max));
     }

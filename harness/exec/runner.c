@@ -131,8 +131,9 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
 bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
     /* A worker has each tensor in its dtype three times: as it travels, as the kernel sees it, and
      * to compare. A rerun has outputs of its own, and a strategy passes copies between ranks. */
-    const double tensors = ac_tensors_bytes(c, AC_Q, AC_TENSOR_COUNT);
-    const double share = (double)MAX(ac_dtype_format((ac_dtype)c->dtype)->bytes, 2) / sizeof(float);
+    const double tensors = ac_tensors_bytes(c, AC_CASE_TENSORS);
+    const double share =
+        (double)MAX(ac_dtype_format(ac_tensor_dtype(c, AC_Q))->bytes, 2) / sizeof(float);
     const double running = tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1));
     return ac_memory_fits(MAX(running, ac_compare_bytes(c)), sharers, error);
 }

@@ -58,16 +58,20 @@ int64_t ac_storage_row(const ac_case *c, ac_tensor_id tensor, ac_shape stored, i
     return (b * stored.n[1] + h) * stored.n[2] + s;
 }
 
-/* The axes from outermost to innermost. */
+/* The tensors that a layout applies to; the others are always contiguous. Each has its axes, from
+ * outermost to innermost, under layout=mixed and layout=inner, and may have gaps between its rows
+ * under the first. Frozen profiles have these layouts, so a row never changes. */
+static const struct {
+    const char *mixed, *inner;
+    bool mixed_gaps;
+} strided[AC_TENSOR_COUNT] = {
+    [AC_Q] = {"bshd", "bsdh", false},  [AC_K] = {"bhsd", "bhds", true},
+    [AC_V] = {"sbhd", "bhds", false},  [AC_DO] = {"hbsd", "dbhs", true},
+    [AC_O] = {"sbhd", "bhds", true},   [AC_DQ] = {"bhsd", "bhds", true},
+    [AC_DK] = {"shbd", "bsdh", false}, [AC_DV] = {"bshd", "bhsd", true},
+};
+
 static const char *order_of(const ac_case *c, ac_tensor_id tensor) {
-    static const char *const mixed[AC_TENSOR_COUNT] = {
-        [AC_Q] = "bshd", [AC_K] = "bhsd",  [AC_V] = "sbhd",  [AC_DO] = "hbsd",
-        [AC_O] = "sbhd", [AC_DQ] = "bhsd", [AC_DK] = "shbd", [AC_DV] = "bshd",
-    };
-    static const char *const inner[AC_TENSOR_COUNT] = {
-        [AC_Q] = "bsdh", [AC_K] = "bhds",  [AC_V] = "bhds",  [AC_DO] = "dbhs",
-        [AC_O] = "bhds", [AC_DQ] = "bhds", [AC_DK] = "bsdh", [AC_DV] = "bhsd",
-    };
     switch (c->layout) {
     case AC_LAYOUT_ANY:
         return is_packed(c, tensor) || is_paged(c, tensor) ? "bshd" : "bhsd";
@@ -78,9 +82,9 @@ static const char *order_of(const ac_case *c, ac_tensor_id tensor) {
     case AC_LAYOUT_FAR:
         return "sbhd";
     case AC_LAYOUT_MIXED:
-        return mixed[tensor];
+        return strided[tensor].mixed;
     case AC_LAYOUT_INNER:
-        return inner[tensor];
+        return strided[tensor].inner;
     default:
         return "bshd";
     }
@@ -97,17 +101,20 @@ static void set_strides(ac_placement *p, ac_shape shape, const char *order, int6
 
 /* Q, K and V, or K and V, side by side in each token's row, as one projection writes them. */
 static void fuse(ac_placement *p, const ac_case *c, ac_tensor_id tensor) {
-    const ac_tensor_id base = tensor <= AC_V ? AC_Q : AC_DQ;
-    const ac_tensor_id first = base + (c->layout == AC_LAYOUT_KV), last = base + 2;
-    if (tensor < first || tensor > last)
-        return;
+    static const ac_tensor_id inputs[] = {AC_Q, AC_K, AC_V}, gradients[] = {AC_DQ, AC_DK, AC_DV};
+    const ac_tensor_id *members = ac_tensor_is(tensor, AC_INPUTS) ? inputs : gradients;
+    const int first = c->layout == AC_LAYOUT_KV;
+    bool is_member = false;
     int64_t row = 0;
-    for (ac_tensor_id member = first; member <= last; member++) {
-        const ac_shape shape = ac_storage_shape(c, member);
-        p->offset = member == tensor ? row : p->offset;
+    for (int n = first; n < 3; n++) {
+        const ac_shape shape = ac_storage_shape(c, members[n]);
+        is_member |= members[n] == tensor;
+        p->offset = members[n] == tensor ? row : p->offset;
         row += shape.n[1] * shape.n[3];
     }
-    p->owner = first;
+    if (!is_member)
+        return;
+    p->owner = members[first];
     p->strides[2] = row;
     p->strides[0] = row * ac_storage_shape(c, tensor).n[2];
 }
@@ -122,14 +129,15 @@ static void spread(ac_placement *p, ac_shape shape) {
 ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_strides) {
     ac_placement p = {.owner = tensor};
     const ac_shape shape = ac_storage_shape(c, tensor);
-    if (!ac_tensor_tokens(tensor) || tensor == AC_LSE) {
+    if (!strided[tensor].mixed) {
         set_strides(&p, shape, "bhsd", 0);
-        for (int axis = 0; tensor != AC_LSE && axis < 4; axis++)
+        for (int axis = 0; !ac_tensor_tokens(tensor) && axis < 4; axis++)
             p.strides[axis] *= shape.n[axis] > 1;
         return p;
     }
-    const bool gaps =
-        c->layout == AC_LAYOUT_ANY ? any_strides : c->layout == AC_LAYOUT_MIXED && tensor % 2;
+    const bool gaps = c->layout == AC_LAYOUT_ANY
+                          ? any_strides
+                          : c->layout == AC_LAYOUT_MIXED && strided[tensor].mixed_gaps;
     set_strides(&p, shape, order_of(c, tensor), gaps ? ROW_GAP : 0);
     if (c->layout == AC_LAYOUT_QKV || c->layout == AC_LAYOUT_KV)
         fuse(&p, c, tensor);

@@ -19,7 +19,7 @@ int64_t ac_storage_blocks(const ac_case *c);
 
 typedef struct {
     int64_t strides[4];
-    ac_tensor_id owner; /* whose buffer it is in */
+    ac_tensor_id owner; /* whose buffer it is in: its own, or an earlier tensor's */
     int64_t offset;
 } ac_placement;
 

@@ -18,7 +18,7 @@ bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accu
         return false;
     /* A budget that would pass anything explains nothing. */
     *passes = true;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         *passes &= !measures[tensor].failed &&
                    !(measures[tensor].inconclusive && e->verdict->measures[tensor].failed);
     return true;
@@ -134,7 +134,7 @@ static bool by_partials(const ac_evidence *e, GError **error) {
     const bool forward = m[AC_O].failed || m[AC_LSE].failed;
     const int64_t most = MIN(MAX(c->skv, c->sq * c->hq / c->hkv) / 16, 1024);
     ac_accuracy looser = e->verdict->accuracy;
-    bool ok = true, found = c->dtype == AC_FP32;
+    bool ok = true, found = ac_precision_of(c, &looser).partial_sums == AC_FP32;
     for (int count = 2; ok && count <= most; count *= 2) {
         for (ac_pass pass = !forward; pass < AC_PASS_COUNT; pass++)
             looser.partials[pass] = MAX(looser.partials[pass], count);
@@ -144,15 +144,11 @@ static bool by_partials(const ac_evidence *e, GError **error) {
 }
 
 static bool by_habit(const ac_evidence *e, GError **error) {
-    const ac_dtype dtype = (ac_dtype)e->inputs->c.dtype;
-    const uint32_t possible = dtype == AC_FP32         ? AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS
-                              : dtype == AC_FP16       ? AC_HABIT_FLUSH16
-                              : ac_dtype_is_fp8(dtype) ? AC_HABIT_SHORT_SUM | AC_HABIT_DEFERRED
-                                                       : 0;
+    const ac_dtype compute = ac_precision_of(&e->inputs->c, &e->verdict->accuracy).compute;
     bool ok = true, found = false;
-    for (int bit = 0; ok && bit < AC_HABIT_COUNT; bit++) {
+    for (const ac_habit *habit = ac_habits; ok && habit->name; habit++) {
         ac_accuracy looser = e->verdict->accuracy;
-        looser.habits |= possible & UINT32_C(1) << bit;
+        looser.habits |= habit->applies(compute) ? habit->bit : 0;
         if (looser.habits != e->verdict->accuracy.habits)
             ok = try_declaration(e, &looser, "habits", ac_accuracy_habits(&looser), &found, error);
     }

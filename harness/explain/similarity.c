@@ -34,7 +34,7 @@ static residual residual_of(const ac_evidence *e, const ac_truth *truth, ac_tens
                             const float *other) {
     const ac_case *c = &e->inputs->c;
     const ac_shape shape = ac_tensor_shape(c, tensor);
-    const double unit = 4 * MAX(ac_dtype_unit((ac_dtype)c->dtype), 0x1p-16);
+    const double unit = 4 * MAX(ac_dtype_unit(truth->precision.compute), 0x1p-16);
     const bool everywhere = e->verdict->measures[tensor].failed > AC_GATE_MAX;
     const float *got = e->outputs->at[tensor];
     const double *expected = truth->value[tensor];
@@ -63,7 +63,7 @@ ac_similarity ac_evidence_compare(const ac_evidence *e, const ac_truth *truth,
     const ac_case *c = &e->inputs->c;
     ac_similarity similarity = {.resembles = true};
     bool fails[AC_PASS_COUNT] = {0}, differs[AC_PASS_COUNT] = {0}, forward_wrong = false;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!e->outputs->at[tensor])
             continue;
         if (!other->at[tensor])

@@ -29,7 +29,7 @@ static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs
     if (!ac_cache_get(cache, &used, accuracy, &golden, error))
         return false;
     translate(&inputs->c, &golden.truth, lse, outputs->at[AC_LSE]);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (outputs->at[tensor])
             ac_gates_measure(&measures[tensor], &inputs->c, &golden.truth, tensor,
                              outputs->at[tensor]);
@@ -39,7 +39,7 @@ static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs
 static void measure_sample(ac_measure *measures, const ac_sample *sample, const ac_truth *truth,
                            const ac_tensors *outputs, ac_lse_style lse) {
     const ac_case *c = &sample->inputs.c;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!outputs->at[tensor])
             continue;
         g_autofree float *got = ac_sample_take(sample, tensor, outputs->at[tensor]);
@@ -85,7 +85,7 @@ static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
                         const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
                         GError **error) {
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (outputs->at[tensor])
             ac_tensor_fill_padding(&inputs->c, tensor, outputs->at[tensor],
                                    tensor == AC_LSE ? -INFINITY : 0);
@@ -101,12 +101,12 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
             return false;
         measure_sample(measures, &sample, &truth, outputs, lse);
     }
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DQ; tensor++)
+    AC_FOR_THESE (tensor, AC_O, AC_LSE, AC_DQ)
         if (outputs->at[tensor])
             scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], lse);
     return true;
 }
 
 double ac_compare_bytes(const ac_case *c) {
-    return ac_tensors_bytes(c, AC_Q, AC_TENSOR_COUNT) + ac_golden_bytes(c);
+    return ac_tensors_bytes(c, AC_CASE_TENSORS) + ac_golden_bytes(c);
 }

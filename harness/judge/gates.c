@@ -85,7 +85,7 @@ typedef struct {
 
 static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t width, totals *sums,
                         double *zs) {
-    const double largest = ac_dtype_format(ac_tensor_dtype(s->c, s->tensor))->max;
+    const double largest = ac_dtype_format(s->truth->precision.stored[s->tensor])->max;
     const double *expected = s->truth->value[s->tensor] + row * width;
     const float *sigma = s->truth->sigma[s->tensor] + row * width;
     const int64_t first = (s->sample ? ac_sample_row(s->sample, s->tensor, row) : row) * width;
@@ -117,8 +117,9 @@ static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t wid
 /* Adds the elements to m's, and returns the figures of this tensor alone for the other gates. */
 static ac_spread measure(ac_measure *m, const tested *s) {
     const ac_shape shape = ac_tensor_shape(s->c, s->tensor);
+    const ac_precision *precision = &s->truth->precision;
     const double unit =
-        MAX(ac_dtype_unit(ac_tensor_dtype(s->c, s->tensor)), ac_dtype_unit((ac_dtype)s->c->dtype));
+        MAX(ac_dtype_unit(precision->stored[s->tensor]), ac_dtype_unit(precision->compute));
     m->has_gain = (s->tensor == AC_O || s->tensor == AC_DV) && unit > 0x1p-24;
     totals sums = {0};
     g_autofree double *zs = g_new(double, (size_t)shape.n[3]);

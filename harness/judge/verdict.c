@@ -31,7 +31,7 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
         return false;
     g_autoptr(GString) wrong = g_string_new(NULL);
     bool conclusive = false;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!outputs->at[tensor])
             continue;
         verdict->judged[tensor] = true;
@@ -54,14 +54,14 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
 }
 
 static bool pass_fails(const ac_measure *measures, ac_pass pass) {
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_pass(tensor) == pass && measures[tensor].failed)
             return true;
     return false;
 }
 
 static bool pass_judged(const ac_verdict *verdict, ac_pass pass) {
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_pass(tensor) == pass && verdict->judged[tensor])
             return true;
     return false;

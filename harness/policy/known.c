@@ -11,9 +11,10 @@ static const char *const causes[] = {"non-finite",    "crash", "hang",    "out-o
 
 static bool read_fails(ac_yaml *file, const yaml_node_t *node, json_t *fails, GError **error) {
     const char *words[AC_TENSOR_COUNT + G_N_ELEMENTS(causes) + 1] = {0};
-    memcpy(words + AC_TENSOR_COUNT - AC_FIRST_OUTPUT, causes, sizeof causes);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
-        words[tensor - AC_FIRST_OUTPUT] = ac_tensor_name(tensor);
+    size_t count = 0;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        words[count++] = ac_tensor_name(tensor);
+    memcpy(words + count, causes, sizeof causes);
     bool listed[G_N_ELEMENTS(words)] = {0};
     g_autoptr(GPtrArray) items = ac_yaml_items(file, node);
     for (guint i = 0; i < items->len; i++) {

@@ -99,7 +99,7 @@ static char *past_the_limits(const ac_profile *profile, const char *name, const 
 }
 
 static const char *lacking(const place *where, const json_t *tensors) {
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_present(&where->listed->c, tensor) &&
             g_strv_contains((const char *const *)where->claim->tensors, ac_tensor_name(tensor)) &&
             !json_object_get(tensors, ac_tensor_name(tensor)))

@@ -22,7 +22,7 @@ static bool within_eager_error(const sample *s) {
 }
 
 static bool all_close(const sample *s) {
-    const double tolerance = s->c->dtype == AC_BF16 ? 1.5e-2 : 1e-3;
+    const double tolerance = ac_tensor_dtype(s->c, AC_Q) == AC_BF16 ? 1.5e-2 : 1e-3;
     for (size_t at = 0; at < s->count; at++)
         if (!(fabs(s->got[at] - s->expected[at]) <= tolerance * (1 + fabs(s->expected[at]))))
             return false;
@@ -52,12 +52,13 @@ const char *ac_other_rule_name(int rule) {
 }
 
 bool ac_other_rules_apply(const ac_case *c) {
-    return c->dtype == AC_FP16 || c->dtype == AC_BF16;
+    const ac_dtype dtype = ac_tensor_dtype(c, AC_Q);
+    return dtype == AC_FP16 || dtype == AC_BF16;
 }
 
 bool ac_other_rule_rejects(int rule, const ac_case *c, const ac_truth *truth, const ac_tensors *got,
                            const ac_tensors *eager) {
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         const sample s = {c,
                           tensor,
                           ac_tensor_elements(c, tensor),

@@ -151,7 +151,7 @@ static json_t *signature(const ac_verdict *verdict) {
         return NULL;
     json_t *words = json_array();
     bool nonfinite = false;
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (verdict->measures[tensor].failed)
             json_array_append_new(words, json_string(ac_tensor_name(tensor)));
         nonfinite |= verdict->measures[tensor].failed == AC_GATE_NONFINITE;
@@ -169,13 +169,13 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
     static const char *const pass_names[] = {"forward", "backward"};
     const ac_case *c = &inputs->c;
     json_t *tensors = json_object(), *passes = json_object(), *absent = json_array();
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         const ac_pass pass = ac_tensor_pass(tensor);
         if (verdict->judged[tensor]) {
             json_object_set_new(tensors, ac_tensor_name(tensor), tensor_record(c, verdict, tensor));
             json_object_set_new(passes, pass_names[pass], pass_record(verdict, execution, pass));
         } else if (ac_tensor_present(c, tensor) ||
-                   (!execution && !inputs->generated && tensor <= AC_DV)) {
+                   (!execution && !inputs->generated && ac_tensor_is(tensor, AC_TOKEN_OUTPUTS))) {
             json_array_append_new(absent, json_string(ac_tensor_name(tensor)));
         }
     }

@@ -6,16 +6,16 @@
 #include <stdbool.h>
 #include <stdio.h>
 
-#define FIELD(name) offsetof(ac_problem, name)
-
 static const size_t fields[] = {
-    FIELD(q),           FIELD(k),           FIELD(v),         FIELD(o),         FIELD(lse),
-    FIELD(dout),        FIELD(dq),          FIELD(dk),        FIELD(dvalue),    FIELD(q_lengths),
-    FIELD(kv_lengths),  FIELD(diagonals),   FIELD(q_starts),  FIELD(kv_starts), FIELD(page_table),
-    FIELD(q_segments),  FIELD(kv_segments), FIELD(mask),      FIELD(bias),      FIELD(prebias),
-    FIELD(dbias),       FIELD(dprebias),    FIELD(slopes),    FIELD(sink),      FIELD(dsink),
-    FIELD(keep),        FIELD(q_descale),   FIELD(k_descale), FIELD(v_descale), FIELD(q_positions),
-    FIELD(kv_positions)};
+#define TENSOR(id, field, ...) offsetof(ac_problem, field),
+#include "cases/tensors.def"
+};
+
+/* A newer plugin may declare others, whose tensors would not be copied. */
+static const uint64_t known_features = 0
+#define FEATURE(bit, name) | (bit)
+#include "features.def"
+    ;
 
 /* The workspace is one more tensor. */
 enum { WORKSPACE = sizeof fields / sizeof *fields, COUNT };
@@ -35,8 +35,11 @@ typedef struct {
 } reflection;
 
 static int64_t width_of(const ac_tensor *t) {
-    const ac_dtype dtype = t->dtype;
-    return dtype == AC_FP32 || dtype == AC_INT32 ? 4 : dtype == AC_FP16 || dtype == AC_BF16 ? 2 : 1;
+    static const int bytes[] = {
+#define DTYPE(id, name, framework_name, kind, size, ...) [id] = (size),
+#include "base/dtypes.def"
+    };
+    return bytes[t->dtype];
 }
 
 static int64_t span_of(const ac_tensor *t) {
@@ -186,6 +189,7 @@ void ac_mirror_wrap(ac_kernel *table, ac_mirror *mirror) {
     *mirror = (ac_mirror){.device = *table};
     table->state = mirror;
     table->runtime = NULL;
+    table->features &= known_features;
     /* A device's errors stick. */
     table->recovers = 0;
     table->close = finish;

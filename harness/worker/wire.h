@@ -13,10 +13,10 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E01)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E02)
 
 /* A report has room for a traceback. */
-enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 36 };
+enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
 
 /* How much is mapped on each side of a row that is far from the rest. */
 enum { AC_ROW_GUARD = 1 << 10 };
@@ -51,7 +51,7 @@ typedef struct {
 } ac_wire_hello;
 
 typedef struct {
-    char name[16];
+    char name[32];
     size_t field; /* the offset of its pointer in ac_problem */
     ac_tensor tensor;
     /* It lies `offset` elements into the buffer of tensor number `owner`, which is often itself. */

@@ -330,7 +330,7 @@ static inline float ac_load(const ac_tensor *t, int64_t b, int64_t h, int64_t s,
     const int64_t at = ac_offset(t, b, h, s, e);
     if (t->dtype == AC_FP32)
         return ((const float *)t->data)[at];
-    if (t->dtype > AC_BF16)
+    if (t->dtype != AC_FP16 && t->dtype != AC_BF16)
         return ac_from_fp8(t->dtype, ((const uint8_t *)t->data)[at]);
     const uint16_t bits = ((const uint16_t *)t->data)[at];
     return t->dtype == AC_FP16 ? ac_from_fp16(bits) : ac_from_bits((uint32_t)bits << 16);

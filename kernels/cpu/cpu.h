@@ -135,6 +135,8 @@ void cpu_begin_head(cpu_head *head, int64_t b, int64_t h);
 
 /* Runs the stages from Q and K to masked logits. */
 void cpu_logits(const cpu_head *head, cpu_tile *tile);
+/* The masks and the changes to a score that those steps apply. */
+extern const uint64_t cpu_score_features;
 
 /* With own_dropout, draws the mask and writes it to `keep`. */
 void cpu_draw_mask(const ac_problem *problem);

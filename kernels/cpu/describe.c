@@ -4,14 +4,11 @@
 #include <cblas.h>
 #include <stdlib.h>
 
-#define FEATURES                                                                           \
-    (AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |        \
-     AC_FEATURE_DV | AC_FEATURE_STRIDES | AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 |       \
-     AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | AC_FEATURE_PACKED | AC_FEATURE_PAGED | \
-     AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | AC_FEATURE_MASK | AC_FEATURE_BIAS |          \
-     AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS | AC_FEATURE_ALIBI | AC_FEATURE_SOFTCAP |       \
-     AC_FEATURE_SINKS | AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_POSITIONS |   \
-     AC_FEATURE_SUPPLIED)
+#define FEATURES                                                                               \
+    (cpu_score_features | AC_FEATURE_GQA | AC_FEATURE_DV | AC_FEATURE_STRIDES |                \
+     AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | \
+     AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |              \
+     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED)
 
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;

@@ -1,6 +1,11 @@
 /* From Q and K to a tile of masked logits, for both passes. */
 #include "cpu.h"
 
+const uint64_t cpu_score_features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL |
+                                    AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | AC_FEATURE_MASK |
+                                    AC_FEATURE_BIAS | AC_FEATURE_PREBIAS | AC_FEATURE_ALIBI |
+                                    AC_FEATURE_SOFTCAP | AC_FEATURE_POSITIONS;
+
 static int64_t position_of(const cpu_head *head, const ac_tensor *positions, int64_t row) {
     return positions ? ac_load_int(positions, head->b, 0, row, 0) : row;
 }

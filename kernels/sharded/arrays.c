@@ -70,8 +70,8 @@ static void transfer_row(const ac_tensor *t, int64_t b, int64_t h, int64_t s, fl
         if (storing)
             ac_store(t, b, h, s, e, row[e]);
         else
-            row[e] =
-                t->dtype >= AC_BOOL ? (float)ac_load_int(t, b, h, s, e) : ac_load(t, b, h, s, e);
+            row[e] = t->dtype == AC_BOOL || t->dtype == AC_INT32 ? (float)ac_load_int(t, b, h, s, e)
+                                                                 : ac_load(t, b, h, s, e);
     }
 }
 

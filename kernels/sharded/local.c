@@ -62,13 +62,10 @@ static void describe_tensor(local *l, sh_role role) {
 static bool describe(local *l) {
     const sh_work *work = l->work;
     const ac_problem *whole = work->problem;
-    const uint64_t kept = AC_FEATURE_DV | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_SEGMENTS |
-                          AC_FEATURE_CHUNK | AC_FEATURE_MASK | AC_FEATURE_BIAS |
-                          AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS | AC_FEATURE_ALIBI |
-                          AC_FEATURE_SOFTCAP | AC_FEATURE_DROPOUT;
+
     ac_problem *p = &l->problem;
     *p = *whole;
-    p->features &= kept;
+    p->features &= SH_FORWARDED;
     p->b = 1;
     p->hq = work->at[SH_Q].n[1];
     p->hkv = work->at[SH_K].n[1];

@@ -12,6 +12,12 @@
 #include <mpi.h>
 #include <stdbool.h>
 
+/* The features that go to the local kernel as they are. */
+#define SH_FORWARDED                                                                    \
+    (AC_FEATURE_DV | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | \
+     AC_FEATURE_MASK | AC_FEATURE_BIAS | AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS |        \
+     AC_FEATURE_ALIBI | AC_FEATURE_SOFTCAP | AC_FEATURE_DROPOUT)
+
 typedef enum {
     SH_Q,
     SH_O,

@@ -129,12 +129,14 @@ static void finish(void *state) {
 void sh_wrap(ac_kernel *table, sh_strategy *strategy) {
     *strategy = (sh_strategy){
         .local = *table, .stages = {sh_load, sh_head, sh_rotate, sh_attend, sh_merge, sh_sink}};
+    /* The strategy has a feature of its local kernel's only if it knows how to shard it. */
+    const bool own_dropout = table->features & AC_FEATURE_OWN_DROPOUT;
+    table->features &= SH_FORWARDED | AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_GQA;
+    table->features &= ~(own_dropout ? AC_FEATURE_DROPOUT : 0);
     /* The local kernel gets one sequence at a time, contiguous and with no sink. */
     table->features |= AC_FEATURE_PER_RANK | AC_FEATURE_DIAGONAL | AC_FEATURE_STRIDES |
                        AC_FEATURE_INNER_STRIDE | AC_FEATURE_LENGTHS | AC_FEATURE_PACKED |
                        AC_FEATURE_SINKS;
-    table->features &= ~(AC_FEATURE_FP8 | AC_FEATURE_DESCALE | AC_FEATURE_OWN_DROPOUT |
-                         (table->features & AC_FEATURE_OWN_DROPOUT ? AC_FEATURE_DROPOUT : 0));
     table->lse_base = table->lse_base ? AC_LSE_NATURAL : AC_LSE_NONE;
     table->empty_lse = -INFINITY;
     table->state = strategy;

@@ -4,9 +4,33 @@
 
 static const char *const class_names[] = {"exact", "flash", "prescaled", "eager", NULL};
 
-/* In the order of their bits. */
-static const char *const habit_names[] = {
-    "flush16", "tf32", "bf16-products", "short-sum", "deferred", "none", NULL};
+static bool is_fp16(ac_dtype dtype) {
+    return dtype == AC_FP16;
+}
+
+static bool is_fp32(ac_dtype dtype) {
+    return dtype == AC_FP32;
+}
+
+const ac_habit ac_habits[] = {
+    {"flush16", AC_HABIT_FLUSH16, is_fp16},
+    {"tf32", AC_HABIT_TF32, is_fp32},
+    {"bf16-products", AC_HABIT_BF16_PRODUCTS, is_fp32},
+    {"short-sum", AC_HABIT_SHORT_SUM, ac_dtype_is_fp8},
+    {"deferred", AC_HABIT_DEFERRED, ac_dtype_is_fp8},
+    {0},
+};
+
+bool ac_accuracy_is_valid(const ac_accuracy *accuracy) {
+    uint32_t unknown = accuracy->habits;
+    for (const ac_habit *habit = ac_habits; habit->name; habit++)
+        unknown &= ~habit->bit;
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+        if ((unsigned)accuracy->level[pass] >= AC_CLASS_COUNT ||
+            (unsigned)accuracy->partials[pass] > AC_MAX_PARTIALS)
+            return false;
+    return !unknown;
+}
 
 const char *ac_class_name(ac_class level) {
     return class_names[level];
@@ -55,13 +79,16 @@ char *ac_accuracy_partials(const ac_accuracy *accuracy) {
 }
 
 static bool parse_habits(ac_accuracy *accuracy, const char *text, GError **error) {
+    const char *names[G_N_ELEMENTS(ac_habits) + 1] = {0};
+    for (size_t n = 0; n < G_N_ELEMENTS(ac_habits); n++)
+        names[n] = ac_habits[n].name ? ac_habits[n].name : "none";
     g_auto(GStrv) words = g_strsplit(text, ",", -1);
     accuracy->habits = 0;
     for (char **word = words; *word; word++) {
-        int bit = 0;
-        if (!ac_parse_choice(g_strstrip(*word), habit_names, &bit, error))
+        int index = 0;
+        if (!ac_parse_choice(g_strstrip(*word), names, &index, error))
             return ac_fail_in(error, "habits");
-        accuracy->habits |= (uint32_t)(bit < AC_HABIT_COUNT) << bit;
+        accuracy->habits |= ac_habits[index].bit;
     }
     return true;
 }
@@ -75,9 +102,9 @@ bool ac_accuracy_parse(ac_accuracy *accuracy, const char *classes, const char *p
 
 char *ac_accuracy_habits(const ac_accuracy *accuracy) {
     GString *text = g_string_new(accuracy->habits ? "" : "none");
-    for (int bit = 0; bit < AC_HABIT_COUNT; bit++)
-        if (accuracy->habits >> bit & 1)
-            g_string_append_printf(text, "%s%s", text->len ? "," : "", habit_names[bit]);
+    for (const ac_habit *habit = ac_habits; habit->name; habit++)
+        if (accuracy->habits & habit->bit)
+            g_string_append_printf(text, "%s%s", text->len ? "," : "", habit->name);
     return g_string_free(text, FALSE);
 }
 
@@ -91,24 +118,4 @@ bool ac_lse_style_parse(ac_lse_style *style, const char *base, const char *empty
         return ac_fail_in(error, "empty LSE");
     *style = (ac_lse_style){base2, (float)value};
     return true;
-}
-
-ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c) {
-    const ac_dtype dtype = (ac_dtype)c->dtype;
-    const uint32_t habits = accuracy->habits;
-    ac_operands o = {.format = *ac_dtype_format(dtype), .p_scale = 1, .sum_step = 0x1p-24};
-    if (dtype == AC_FP32 && habits & (AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS)) {
-        o.narrowed = true;
-        o.may_truncate = !(habits & AC_HABIT_BF16_PRODUCTS);
-        o.format.fraction_bits = o.may_truncate ? 10 : 7;
-    }
-    if (dtype == AC_FP16 && habits & AC_HABIT_FLUSH16)
-        o.flush_below = ac_dtype_min_normal(dtype);
-    if (ac_dtype_is_fp8(dtype)) {
-        /* 2^7 is the largest power of two that every fp8 format holds. */
-        o.p_scale = habits & AC_HABIT_DEFERRED ? 0x1p-1 : 0x1p7;
-        o.sum_step = habits & AC_HABIT_SHORT_SUM ? 0x1p-14 : o.sum_step;
-    }
-    o.unit = ldexp(1, -o.format.fraction_bits - 1);
-    return o;
 }

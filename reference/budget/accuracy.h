@@ -3,7 +3,7 @@
 
 #include "cases/tensors.h"
 
-enum { AC_CLASS_COUNT = AC_CLASS_EAGER + 1, AC_MAX_PARTIALS = 1 << 20, AC_HABIT_COUNT = 5 };
+enum { AC_CLASS_COUNT = AC_CLASS_EAGER + 1, AC_MAX_PARTIALS = 1 << 20 };
 
 typedef struct {
     ac_class level[AC_PASS_COUNT];
@@ -14,6 +14,19 @@ typedef struct {
 #define AC_DEFAULT_ACCURACY ((ac_accuracy){.level = {AC_CLASS_FLASH, AC_CLASS_FLASH}})
 
 const char *ac_class_name(ac_class level);
+
+/* A row of the habit table, which has one for each AC_HABIT of kernel.h and ends with a NULL name.
+ */
+typedef struct {
+    const char *name;
+    uint32_t bit;
+    bool (*applies)(ac_dtype products); /* to a kernel that multiplies in this dtype */
+} ac_habit;
+
+extern const ac_habit ac_habits[];
+
+/* Whether each class, count and habit is one that this release knows. */
+bool ac_accuracy_is_valid(const ac_accuracy *accuracy);
 
 /* Applies each text that is not NULL. The first two are one value for both passes, or
  * FORWARD:BACKWARD. Habits are names joined by commas, or `none`. */
@@ -35,21 +48,3 @@ typedef struct {
 
 /* Applies each text that is not NULL. The base is `e` or 2. */
 bool ac_lse_style_parse(ac_lse_style *style, const char *base, const char *empty, GError **error);
-
-/* What the operands of a matrix product are held in, given the dtype and the habits. */
-typedef struct {
-    ac_format format;
-    double unit;
-    bool narrowed;      /* fp32 inputs are themselves rounded to it */
-    bool may_truncate;  /* ... or truncated */
-    double flush_below; /* magnitudes under this become zero */
-    double p_scale;     /* the least that P is multiplied by before it is rounded */
-    double sum_step;    /* the mean relative loss of one step of a matrix unit's sum */
-} ac_operands;
-
-ac_operands ac_accuracy_operands(const ac_accuracy *accuracy, const ac_case *c);
-
-static inline double ac_operands_round(const ac_operands *operands, double x) {
-    const double rounded = ac_format_quantise(&operands->format, x);
-    return fabs(x) < operands->flush_below ? 0 : rounded;
-}

@@ -40,14 +40,13 @@ static double *signatures(const tokens *t, int pair, int64_t probes) {
     const ac_tensor_id own = t->own[pair], other = t->other[pair];
     const int64_t width = width_of(t, own), spacing = t->other_count / probes;
     const int64_t first = t->head * t->count, other_first = t->head * t->other_count;
-    const float *x = t->inputs->tensors.at[own] + first * width;
-    const float *y = t->inputs->tensors.at[other] + (other_first + spacing / 2) * width;
-    const double descale = ac_inputs_row_descale(t->inputs, own, first) *
-                           ac_inputs_row_descale(t->inputs, other, other_first);
+    const ac_scaled_rows x = ac_inputs_view(t->inputs, own, first),
+                         y = ac_inputs_view(t->inputs, other, other_first + spacing / 2);
     double *out = ac_doubles(t->count * probes);
     for (int64_t n = 0; n < t->count; n++)
         for (int64_t i = 0; i < probes; i++)
-            out[n * probes + i] = descale * dot(x + n * width, y + i * spacing * width, width);
+            out[n * probes + i] =
+                x.scale * y.scale * dot(x.x + n * width, y.x + i * spacing * width, width);
     return out;
 }
 
@@ -127,8 +126,10 @@ static double measure_cluster(const tokens *t, ac_tensor_id tensor, const member
     g_autofree double *room = ac_zeros(4 * (size_t)width);
     const ac_sum sum = {room, room + width, room + 2 * width};
     double *squares = room + 3 * width;
+    const int64_t first = t->head * t->count;
+    const float *x = ac_inputs_view(t->inputs, tensor, first).x;
     for (int64_t n = 0; n < m; n++)
-        add_member(t->inputs->tensors.at[tensor] + cluster[n].row * width, width, &sum, squares);
+        add_member(x + (cluster[n].row - first) * width, width, &sum, squares);
 
     const float *before = t->clusters->shared[tensor][cluster->row];
     float *shared = g_new(float, (size_t)width);
@@ -212,7 +213,7 @@ void ac_clusters_find(ac_clusters *clusters, const ac_inputs *inputs, ac_side si
 void ac_clusters_clear(ac_clusters *clusters) {
     g_free(clusters->size);
     g_free(clusters->correlation);
-    for (ac_tensor_id tensor = AC_Q; tensor <= AC_DO; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OPERANDS)
         g_free(clusters->shared[tensor]);
     for (int64_t head = 0; head < clusters->heads; head++)
         g_ptr_array_unref(clusters->vectors[head]);

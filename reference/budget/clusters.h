@@ -15,8 +15,9 @@ typedef struct {
     double *size;
     /* For each token of the two tensors on its side (K and V, or Q and dO), a vector, or NULL if it
      * is alone. Its square is what the cluster's sum, squared, has beyond the sum of squares, per
-     * ordered pair of members: x^2 for equal vectors, and near 0 for random ones. */
-    const float **shared[AC_DO + 1];
+     * ordered pair of members: x^2 for equal vectors, and near 0 for random ones. It is in the
+     * units of ac_inputs_view. */
+    const float **shared[AC_TENSOR_COUNT];
     /* For each token: the share, from 0 to 1, of its V or dO that the cluster has in common. */
     double *correlation;
     GPtrArray **vectors; /* for each KV head, what `shared` points to */

@@ -3,7 +3,7 @@
 /* As the kernel does it, in fp32: that decides the ties. */
 AC_VECTORISED static void round_scaled(const ac_emulation *emulation, const double *factors,
                                        double *x, int64_t count) {
-    const ac_format format = *ac_dtype_format((ac_dtype)emulation->f.inputs->c.dtype);
+    const ac_format format = *ac_dtype_format(emulation->precision->compute);
     double product = 1;
     for (int n = 0; n < 2 && factors[n]; n++) {
         const float factor = (float)factors[n];
@@ -17,11 +17,12 @@ AC_VECTORISED static void round_scaled(const ac_emulation *emulation, const doub
 
 static void alter(const ac_f64 *f, ac_tensor_id tensor, double *x, int64_t count) {
     const ac_emulation *emulation = (const ac_emulation *)f;
-    if (tensor <= AC_K && *emulation->factors[tensor])
-        round_scaled(emulation, emulation->factors[tensor], x, count);
+    const double *factors = tensor == AC_Q ? emulation->q_factors : emulation->k_factors;
+    if ((tensor == AC_Q || tensor == AC_K) && *factors)
+        round_scaled(emulation, factors, x, count);
     for (int64_t at = 0; emulation->habit && at < count; at++)
         x[at] = emulation->truncates ? ac_from_bits(ac_to_bits((float)x[at]) & 0xFFFFE000U)
-                                     : ac_operands_round(emulation->operands, x[at]);
+                                     : ac_operands_round(&emulation->precision->operands, x[at]);
 }
 
 /* A scale that is a power of two changes nothing, unless it makes a subnormal. */
@@ -31,9 +32,8 @@ static bool changes(const ac_emulation *emulation, ac_tensor_id tensor) {
     const int64_t width = shape.n[3];
     g_autofree double *x = ac_doubles(2 * width);
     for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
-        const double descale = ac_inputs_row_descale(inputs, tensor, row);
-        for (int64_t e = 0; e < width; e++)
-            x[e] = x[width + e] = inputs->tensors.at[tensor][row * width + e] * descale;
+        ac_inputs_load(inputs, tensor, row, 1, x);
+        memcpy(x + width, x, (size_t)width * sizeof *x);
         alter(&emulation->f, tensor, x, width);
         for (int64_t e = 0; e < width; e++)
             if (x[e] != x[width + e])
@@ -46,7 +46,7 @@ static void add_emulation(ac_emulations *emulations, ac_emulation how) {
     const ac_f64 *f = emulations->m->f;
     const ac_f64 settings = how.f;
     how.f.inputs = f->inputs;
-    how.operands = &emulations->m->operands;
+    how.precision = &emulations->m->precision;
     if (!how.habit && !settings.round_scores && !changes(&how, AC_Q) && !changes(&how, AC_K))
         return;
     ac_f64_init(&how.f, f->inputs);
@@ -54,6 +54,7 @@ static void add_emulation(ac_emulations *emulations, ac_emulation how) {
     how.f.alter = alter;
     how.f.round_scores = settings.round_scores;
     how.f.given = settings.given;
+    g_assert(emulations->count < AC_MOST_EMULATIONS);
     emulations->own[emulations->count++] = how;
 }
 
@@ -75,6 +76,8 @@ void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_a
         {.level = AC_CLASS_PRESCALED, .q = {M_LOG2E}, .k = scale},
         {.level = AC_CLASS_EAGER},
     };
+    _Static_assert(G_N_ELEMENTS(recipes) == AC_EMULATION_RECIPES, "each recipe needs room");
+    const ac_format *eager = ac_dtype_format(m->precision.compute);
     for (size_t n = 0; n < G_N_ELEMENTS(recipes); n++) {
         const ac_class level = recipes[n].level;
         const bool forward = accuracy->level[AC_FORWARD] >= level && !recipes[n].backward_only;
@@ -82,14 +85,15 @@ void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_a
         if (forward || backward)
             add_emulation(
                 emulations,
-                (ac_emulation){.f = {.round_scores = level == AC_CLASS_EAGER,
+                (ac_emulation){.f = {.round_scores = level == AC_CLASS_EAGER ? eager : NULL,
                                      .given = recipes[n].backward_only ? m->f->softmax : NULL},
-                               .factors = {{recipes[n].q[0], recipes[n].q[1]}, {recipes[n].k}},
+                               .q_factors = {recipes[n].q[0], recipes[n].q[1]},
+                               .k_factors = {recipes[n].k},
                                .counts = {forward, backward}});
     }
-    if (m->operands.narrowed || m->operands.flush_below)
+    if (m->precision.operands.narrowed || m->precision.operands.flush_below)
         add_emulation(emulations, (ac_emulation){.habit = true, .counts = {true, true}});
-    if (m->operands.may_truncate)
+    if (m->precision.operands.may_truncate)
         add_emulation(emulations,
                       (ac_emulation){.habit = true, .truncates = true, .counts = {true, true}});
 }
@@ -108,7 +112,7 @@ void ac_emulation_errors_clear(ac_emulation_errors *errors) {
 void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulations,
                              const ac_block *block) {
     *eb = (ac_emulation_block){.emulations = emulations, .block = block};
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         const size_t count = (size_t)ac_block_elements(block, emulations->m->c, tensor);
         if (!block->out[tensor].total)
             continue;
@@ -121,7 +125,7 @@ void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulat
 }
 
 void ac_emulation_block_clear(ac_emulation_block *eb) {
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         for (int n = 0; n < 2; n++)
             ac_sum_clear(&eb->shared_pass[tensor][n]);
         ac_emulation_errors_clear(&eb->errors[tensor]);
@@ -131,7 +135,7 @@ void ac_emulation_block_clear(ac_emulation_block *eb) {
 /* The error of rounding x after multiplying it by `factor`, in x's own units. Returns their sum. */
 AC_VECTORISED static double rounding_errors(const ac_emulations *emulations, const double *x,
                                             int64_t count, double factor, double *errors) {
-    const ac_operands operands = emulations->m->operands;
+    const ac_operands operands = emulations->m->precision.operands;
     const double inverse = factor ? 1 / factor : 0;
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
@@ -149,17 +153,18 @@ static void drop_errors(const ac_tile *t, double *errors) {
 }
 
 static bool rounds_operands(const ac_emulations *emulations, ac_pass pass) {
-    return emulations->accuracy.level[pass] >= AC_CLASS_FLASH || emulations->m->operands.narrowed;
+    return emulations->accuracy.level[pass] >= AC_CLASS_FLASH ||
+           emulations->m->precision.operands.narrowed;
 }
 
 static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
     const ac_model *m = eb->emulations->m;
     g_autofree double *errors = ac_doubles(ac_tile_size(t));
     for (int second = 0; second < 2; second++) {
-        const bool normalised = second && !ac_dtype_is_fp8((ac_dtype)m->c->dtype);
+        const bool normalised = second && !m->precision.p_unnormalised;
         for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
             const double factor =
-                m->operands.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
+                m->precision.operands.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
             const double sum = rounding_errors(eb->emulations, (normalised ? t->pd : t->p) + at,
                                                t->cols, normalised ? 1 : factor, errors + at);
             eb->shared_pass[AC_LSE][0].total[r] += second ? 0 : sum;
@@ -180,7 +185,7 @@ void ac_emulations_forward(const ac_emulation_block *eb) {
 /* Errors in dS line up only if it underflows, is narrowed, or has equal terms. Otherwise an
  * emulation's are one more draw of what the model has already counted. */
 static bool ds_errors_line_up(const ac_model *m, const ac_tile *t, ac_side side) {
-    return m->c->dtype != AC_BF16 || !m->bounded_scores ||
+    return m->precision.compute != AC_BF16 || !m->bounded_scores ||
            (side == AC_PER_QUERY
                 ? ac_model_any_clustered(&m->same_ds[AC_PER_KEY], t->key, t->cols)
                 : ac_model_any_clustered(&m->same_ds[AC_PER_QUERY], t->query, t->rows));
@@ -212,6 +217,7 @@ void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t) {
 /* Takes over an array of one emulation's errors. */
 AC_VECTORISED static void record(ac_emulation_errors *errors, double *own, int64_t count) {
     double *worst = errors->worst;
+    g_assert(errors->count < AC_MOST_EMULATION_ERRORS);
     errors->of[errors->count++] = own;
     /* An empty row's LSE gives NaN, which is passed over. */
 #pragma omp simd
@@ -235,7 +241,7 @@ static void run_emulation(ac_emulation_block *eb, const ac_emulation *emulation)
         ac_f64_forward(&emulation->f, &own);
     if (c->grad)
         ac_f64_backward(&emulation->f, &own, NULL, NULL);
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         if (!own.out[tensor].total || !emulation->counts[ac_tensor_pass(tensor)])
             continue;
         const int64_t count = ac_block_elements(&own, c, tensor);
@@ -251,7 +257,7 @@ static void run_emulation(ac_emulation_block *eb, const ac_emulation *emulation)
 void ac_emulation_block_finish(ac_emulation_block *eb) {
     for (int n = 0; n < eb->emulations->count; n++)
         run_emulation(eb, &eb->emulations->own[n]);
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         const int64_t count = ac_block_elements(eb->block, eb->emulations->m->c, tensor);
         double *worst = eb->errors[tensor].worst;
         /* Under a running max, one stretch of keys may round this way and the next not at all. */
@@ -266,7 +272,7 @@ void ac_emulations_finish(ac_emulations *emulations, ac_emulation_errors *errors
     const ac_f64 *f = emulations->m->f;
     for (int n = 0; n < emulations->count; n++)
         ac_f64_finish(&emulations->own[n].f);
-    for (ac_tensor_id tensor = AC_DBIAS; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_SUMMED_OUTPUTS) {
         const size_t count = ac_tensor_elements(emulations->m->c, tensor);
         errors[tensor] = (ac_emulation_errors){.worst = f->whole[tensor] ? ac_zeros(count) : NULL};
         for (int n = 0; f->whole[tensor] && n < emulations->count; n++) {
@@ -283,12 +289,12 @@ AC_VECTORISED void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tens
     const ac_model *m = eb->emulations->m;
     const int64_t count = ac_block_elements(eb->block, m->c, tensor);
     const double *truth = eb->block->out[tensor].total;
-    const ac_dtype dtype = ac_tensor_dtype(m->c, tensor);
+    const ac_dtype dtype = m->precision.stored[tensor];
     /* Each partial sum is flushed by itself, so a larger total can be lost too. */
     const int parts = 1 + eb->emulations->accuracy.partials[ac_tensor_pass(tensor)];
-    const ac_operands stored = {.format = *ac_dtype_format(dtype),
-                                .flush_below =
-                                    dtype == AC_FP16 ? m->operands.flush_below * parts : 0};
+    const ac_operands stored = {
+        .format = *ac_dtype_format(dtype),
+        .flush_below = dtype == AC_FP16 ? m->precision.operands.flush_below * parts : 0};
     g_autofree double *weight = ac_doubles(count);
     double xx = 0;
 #pragma omp simd reduction(+ : xx)

@@ -6,14 +6,22 @@
 
 #include "reference/budget/model.h"
 
-enum { AC_MOST_EMULATIONS = 11, AC_MOST_EMULATION_ERRORS = 17 };
+/* Each recipe of emulation.c and each way of narrowing the inputs is a run of its own. An output
+ * has the errors of those runs, and of the two ways of rounding P or dS, alone and with each
+ * narrowing. */
+enum {
+    AC_EMULATION_RECIPES = 9,
+    AC_NARROWINGS = 2,
+    AC_MOST_EMULATIONS = AC_EMULATION_RECIPES + AC_NARROWINGS,
+    AC_MOST_EMULATION_ERRORS = AC_MOST_EMULATIONS + 2 * (1 + AC_NARROWINGS)
+};
 
 /* One that rounds its inputs or scores, and so is a run of the reference by itself. */
 typedef struct {
     ac_f64 f; /* first, so that `alter` can find the rest */
-    const ac_operands *operands;
-    double factors[AC_K + 1][2]; /* Q and K are rounded after each that is not 0 */
-    bool habit, truncates;       /* or all inputs are narrowed, as the hardware would */
+    const ac_precision *precision;
+    double q_factors[2], k_factors[2]; /* Q and K are rounded after each that is not 0 */
+    bool habit, truncates;             /* or all inputs are narrowed, as the hardware would */
     bool counts[AC_PASS_COUNT];
 } ac_emulation;
 
@@ -40,11 +48,11 @@ void ac_emulation_errors_clear(ac_emulation_errors *errors);
 typedef struct {
     const ac_emulations *emulations;
     const ac_block *block;
-    /* The emulations that round P and dS ride along with the reference. Two for each output: P
+    /* The emulations that round P and dS share the reference's own pass. Two for each output: P
      * before and after it is normalised or dropped (for fp8, at two scales); dS before and after it
      * is scaled. */
-    ac_sum shared_pass[AC_DV + 1][2];
-    ac_emulation_errors errors[AC_DV + 1];
+    ac_sum shared_pass[AC_TENSOR_COUNT][2];
+    ac_emulation_errors errors[AC_TENSOR_COUNT];
 } ac_emulation_block;
 
 void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulations,

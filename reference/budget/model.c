@@ -12,41 +12,41 @@ static double relative_variance(ac_dtype dtype) {
 
 /* Of a subnormal, which is rounded or flushed. */
 static double underflow_variance(const ac_model *m, ac_dtype dtype) {
-    if (dtype == AC_FP16 && m->operands.flush_below)
-        return ac_square(m->operands.flush_below) / 3;
+    if (dtype == AC_FP16 && m->precision.operands.flush_below)
+        return ac_square(m->precision.operands.flush_below) / 3;
     return ac_square(2 * ac_dtype_unit(dtype) * ac_dtype_min_normal(dtype)) / 12;
 }
 
 static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, ac_pass pass) {
-    const ac_dtype dtype = (ac_dtype)m->c->dtype;
+    const ac_dtype dtype = m->precision.compute;
     const ac_class level = accuracy->level[pass];
     /* A backward pass may reuse the forward's scores. */
     const ac_class scores = MAX(level, accuracy->level[AC_FORWARD]);
     const double r = relative_variance(dtype);
-    const double narrow = m->operands.narrowed ? 2 * ac_square(m->operands.unit) / 3 : 0;
-    /* No kernel holds partial sums in fp8. */
-    const ac_dtype held = ac_dtype_is_fp8(dtype) ? AC_BF16 : dtype;
+    const double narrow =
+        m->precision.operands.narrowed ? 2 * ac_square(m->precision.operands.unit) / 3 : 0;
+
     return (ac_rounding){
         .rp = (level >= AC_CLASS_FLASH ? r : 0) + narrow,
         .tp = level >= AC_CLASS_FLASH
-                  ? underflow_variance(m, dtype) / ac_square(m->operands.p_scale)
+                  ? underflow_variance(m, dtype) / ac_square(m->precision.operands.p_scale)
                   : 0,
         .prescale = scores >= AC_CLASS_PRESCALED ? 2 * r : 0,
         .eager = scores >= AC_CLASS_EAGER ? r : 0,
         .narrow = narrow,
         .partials = accuracy->partials[pass],
-        .held = relative_variance(held),
+        .held = relative_variance(m->precision.partial_sums),
     };
 }
 
 static void init_store(ac_model *m, ac_tensor_id tensor) {
-    const ac_dtype dtype = ac_tensor_dtype(m->c, tensor);
+    const ac_dtype dtype = m->precision.stored[tensor];
     /* A sum may be stored before it is scaled, or before dropout's factor. */
     const double scaled =
         (tensor == AC_DQ || tensor == AC_DK ? MAX(1, ac_square(m->c->scale)) : 1) /
         ac_square(1 - m->c->dropout);
     const double partials =
-        m->c->dtype == AC_FP16 ? m->rounding[ac_tensor_pass(tensor)].partials : 0;
+        m->precision.partial_sums == AC_FP16 ? m->rounding[ac_tensor_pass(tensor)].partials : 0;
     m->store[tensor].r = relative_variance(dtype);
     m->store[tensor].t = AC_T32 + scaled * (underflow_variance(m, dtype) +
                                             partials * underflow_variance(m, AC_FP16));
@@ -54,6 +54,7 @@ static void init_store(ac_model *m, ac_tensor_id tensor) {
 
 typedef struct {
     ac_model *m;
+    ac_tensor_id tensors[AC_TENSOR_COUNT];
     atomic_bool outside_fp32;
 } survey;
 
@@ -61,10 +62,10 @@ typedef struct {
 AC_VECTORISED static bool measure_rows(const ac_model *m, ac_tensor_id tensor, int64_t first,
                                        int64_t rows) {
     const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
-    const double descale2 = ac_square(ac_inputs_row_descale(m->f->inputs, tensor, first));
+    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, tensor, first);
     double outside_fp32 = 0;
     for (int64_t row = first; row < first + rows; row++) {
-        const float *x = m->f->inputs->tensors.at[tensor] + row * width;
+        const float *x = view.x + (row - first) * width;
         double sum = 0;
 #pragma omp simd reduction(+ : sum, outside_fp32)
         for (int64_t e = 0; e < width; e++) {
@@ -73,19 +74,20 @@ AC_VECTORISED static bool measure_rows(const ac_model *m, ac_tensor_id tensor, i
             outside_fp32 +=
                 (nonzero < AC_FITS_FP32_LOW ? 1.0 : 0.0) + (size > AC_FITS_FP32_HIGH ? 1.0 : 0.0);
         }
-        m->squared_norm[tensor][row] = descale2 * sqrt(sum);
+        m->squared_norm[tensor][row] = ac_square(view.scale) * sqrt(sum);
     }
     return !outside_fp32;
 }
 
 static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
     const int64_t dv = m->c->dv;
+    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, AC_DO, head * queries);
     g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autofree uint64_t *hashes = g_new(uint64_t, (size_t)queries);
     for (int64_t n = 0, row = head * queries; n < queries; n++, row++) {
-        const float *dout = m->f->inputs->tensors.at[AC_DO] + row * dv;
+        const float *dout = view.x + n * dv;
         for (int64_t e = 0; e < dv; e++)
-            m->mean_do[head * dv + e] += dout[e] * (1 / (double)queries);
+            m->mean_do[head * dv + e] += dout[e] * (view.scale / (double)queries);
         hashes[n] = XXH3_64bits(dout, (size_t)dv * sizeof *dout);
         ac_model_query *earlier = g_hash_table_lookup(seen, &hashes[n]);
         if (earlier)
@@ -98,7 +100,7 @@ static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
 static void survey_input(void *context, int64_t task) {
     survey *s = context;
     const ac_case *c = s->m->c;
-    const ac_tensor_id tensor = (ac_tensor_id)(task / (c->b * c->hkv));
+    const ac_tensor_id tensor = s->tensors[task / (c->b * c->hkv)];
     const int64_t head = task % (c->b * c->hkv);
     const int64_t rows = ac_shape_rows(ac_tensor_shape(c, tensor)) / (c->b * c->hkv);
     if (!measure_rows(s->m, tensor, head * rows, rows))
@@ -116,17 +118,21 @@ static double largest_norm(const ac_model *m, ac_tensor_id tensor) {
 
 static void survey_inputs(ac_model *m) {
     const ac_case *c = m->c;
-    const int inputs = c->grad ? 4 : 3;
-    for (int tensor = AC_Q; tensor < inputs; tensor++)
-        m->squared_norm[tensor] =
-            ac_doubles(ac_shape_rows(ac_tensor_shape(c, (ac_tensor_id)tensor)));
-    m->mean_do = ac_zeros((size_t)(c->b * c->hkv * c->dv));
     survey s = {.m = m};
+    int inputs = 0;
+    AC_FOR_TENSORS (tensor, AC_OPERANDS) {
+        if (!ac_tensor_present(c, tensor))
+            continue;
+        s.tensors[inputs++] = tensor;
+        m->squared_norm[tensor] = ac_doubles(ac_shape_rows(ac_tensor_shape(c, tensor)));
+    }
+    m->mean_do = ac_zeros((size_t)(c->b * c->hkv * c->dv));
     ac_parallel_for(inputs * c->b * c->hkv, survey_input, &s);
     m->fits_fp32 = !s.outside_fp32;
 
     const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
-    const bool plain = !backward->prescale && !backward->narrow && m->operands.sum_step == 0x1p-24;
+    const bool plain =
+        !backward->prescale && !backward->narrow && m->precision.operands.sum_step == 0x1p-24;
     const double terms = ac_square(c->scale) * largest_norm(m, AC_Q) * largest_norm(m, AC_K);
     m->bounded_scores =
         plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
@@ -143,13 +149,14 @@ static void init_whole(ac_model *m, ac_tensor_id tensor) {
         m->parts[tensor] = ac_zeros(count);
 }
 
-void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy) {
+void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
+                   const ac_precision *precision) {
     const ac_case *c = &f->inputs->c;
-    *m = (ac_model){.f = f, .c = c, .operands = ac_accuracy_operands(accuracy, c)};
-    m->bias = m->operands.may_truncate ? 2 * m->operands.unit : 0;
+    *m = (ac_model){.f = f, .c = c, .precision = *precision};
+    m->bias = m->precision.operands.may_truncate ? 2 * m->precision.operands.unit : 0;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
         m->rounding[pass] = rounding_of(m, accuracy, pass);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         init_store(m, tensor);
         if (f->whole[tensor])
             init_whole(m, tensor);
@@ -157,15 +164,16 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy) {
     m->queries = g_new0(ac_model_query, ac_tensor_elements(c, AC_LSE));
     survey_inputs(m);
     for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
-        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->operands.unit);
+        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->precision.operands.unit);
         if (c->grad)
-            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->operands.unit);
+            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->precision.operands.unit);
     }
 }
 
 void ac_model_clear(ac_model *m) {
-    for (ac_tensor_id tensor = 0; tensor < AC_TENSOR_COUNT; tensor++) {
-        g_free(tensor <= AC_DO ? m->squared_norm[tensor] : m->variance[tensor]);
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
+        g_free(m->squared_norm[tensor]);
+        g_free(m->variance[tensor]);
         g_free(m->shift[tensor]);
         g_free(m->shift_sigma[tensor]);
         g_free(m->parts[tensor]);
@@ -181,7 +189,7 @@ void ac_model_clear(ac_model *m) {
 void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block) {
     const ac_case *c = m->c;
     *mb = (ac_model_block){.m = m, .block = block};
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++)
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS)
         if (block->out[tensor].total)
             mb->variance[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
     if (mb->variance[AC_DQ])
@@ -200,7 +208,7 @@ void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block)
 }
 
 void ac_model_block_clear(ac_model_block *mb) {
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++)
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS)
         g_free(mb->variance[tensor]);
     g_free(mb->mean_k);
     g_free(mb->shift);
@@ -211,9 +219,10 @@ ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_tensor_id te
                             bool squared) {
     const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
     const int64_t first = ac_tensor_tokens(tensor) == AC_QUERY_TOKENS ? t->query : t->key;
+    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, tensor, first);
     return (ac_operand){.width = width,
-                        .x = m->f->inputs->tensors.at[tensor] + first * width,
-                        .factor = ac_inputs_row_descale(m->f->inputs, tensor, first),
+                        .x = view.x,
+                        .factor = view.scale,
                         .squared = squared,
                         .fits_fp32 = m->fits_fp32};
 }

@@ -1,12 +1,12 @@
 /* The statistical model of rounding: the variance that it leaves in each output element.
  *
  * It follows the float64 reference, a block at a time. docs/budget.md derives the terms. Notation:
- * x^2 is elementwise; r = u^2/3 is the relative variance of one rounding to the dtype, and R32 that
- * of one to fp32; t is the variance of rounding a subnormal. */
+ * x^2 is elementwise; r = u^2/3 is the relative variance of one rounding to the compute dtype, and
+ * R32 that of one to fp32; t is the variance of rounding a subnormal. */
 #pragma once
 
-#include "reference/budget/accuracy.h"
 #include "reference/budget/clusters.h"
+#include "reference/budget/precision.h"
 #include "reference/exact/float64.h"
 
 #define AC_R32 (0x1p-48 / 3)
@@ -49,7 +49,7 @@ typedef struct {
 typedef struct {
     const ac_f64 *f;
     const ac_case *c;
-    ac_operands operands;
+    ac_precision precision;
     double bias; /* relative, of a product whose operands are truncated */
     ac_rounding rounding[AC_PASS_COUNT];
     struct {
@@ -58,7 +58,7 @@ typedef struct {
     bool fits_fp32; /* all of Q, K, V and dO do; see ac_operand */
     /* For each token, the 2-norm of its vector's squares. The product of two bounds the sum of a
      * dot product's squared terms, and stands in for it where fp32 errors count for nothing. */
-    double *squared_norm[AC_DO + 1];
+    double *squared_norm[AC_TENSOR_COUNT];
     bool bounded_scores, bounded_dp;
     double *mean_do;                   /* over the queries of each KV head */
     ac_clusters same_p[2], same_ds[2]; /* by ac_side */
@@ -71,7 +71,8 @@ typedef struct {
     double *parts[AC_TENSOR_COUNT];
 } ac_model;
 
-void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy);
+void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
+                   const ac_precision *precision);
 /* After the last block. */
 void ac_model_finish(ac_model *m);
 void ac_model_clear(ac_model *m);
@@ -80,9 +81,9 @@ void ac_model_clear(ac_model *m);
 typedef struct {
     ac_model *m;
     const ac_block *block;
-    double *variance[AC_DV + 1]; /* 0 where the result is exactly zero or -inf */
-    double *mean_k;              /* for queries: P @ K, scaled */
-    double *shift, *shift_sigma; /* for keys: what those add up to in dK */
+    double *variance[AC_TENSOR_COUNT]; /* 0 where the result is exactly zero or -inf */
+    double *mean_k;                    /* for queries: P @ K, scaled */
+    double *shift, *shift_sigma;       /* for keys: what those add up to in dK */
     /* For each key: at most how many terms its sums have, and their relative variance; the queries
      * that keep it; and those of them that are not alone. */
     double terms[AC_KEY_BLOCK], summing[AC_KEY_BLOCK], seen[AC_KEY_BLOCK],
@@ -166,8 +167,9 @@ static inline double ac_cluster_others(double size, double terms) {
 /* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
 static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double terms) {
     /* A short sum truncates by far more than fp32 rounds. */
-    const double truncation =
-        m->operands.sum_step > 0x1p-24 ? m->operands.sum_step * (1 + terms / 16) : 0;
+    const double truncation = m->precision.operands.sum_step > 0x1p-24
+                                  ? m->precision.operands.sum_step * (1 + terms / 16)
+                                  : 0;
     return AC_R32 * terms / 2 + truncation * truncation +
            m->rounding[pass].held * MIN(m->rounding[pass].partials, terms) / 2;
 }
@@ -175,7 +177,7 @@ static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double ter
 /* Relative bias of an fp32 sum: matrix units truncate every 16 products, and a plain loop rounds
  * equal terms the same way again and again. */
 static inline double ac_sum_bias(const ac_model *m, double terms, double clustered_terms) {
-    return m->operands.sum_step * terms / 16 + 0x1p-26 * clustered_terms + m->bias;
+    return m->precision.operands.sum_step * terms / 16 + 0x1p-26 * clustered_terms + m->bias;
 }
 
 /* Adds, to the variances of one row of a block's output, what they get from their running sums,

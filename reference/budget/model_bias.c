@@ -36,7 +36,7 @@ void ac_model_bias_row(const ac_model *m, const ac_tile *t, int64_t r, ac_tensor
         double others = 0, from_delta = reach2[x];
         /* The error of delta is one error, so over the keys it adds up in full. */
         if (over_keys) {
-            double *reach = &query->reach[tensor - AC_DBIAS];
+            double *reach = &query->reach[tensor == AC_DPREBIAS];
             others = ac_cluster_others(m->same_ds[AC_PER_KEY].size[t->key + x], query->kept);
             from_delta += 2 * *reach * sqrt(reach2[x]);
             *reach += sqrt(reach2[x]);
@@ -127,7 +127,7 @@ static void add_to_dsink(ac_model *m, int64_t row) {
 
 void ac_model_finish(ac_model *m) {
     const ac_case *c = m->c;
-    for (ac_tensor_id tensor = AC_DBIAS; tensor <= AC_DPREBIAS; tensor++)
+    AC_FOR_THESE (tensor, AC_DBIAS, AC_DPREBIAS)
         if (m->variance[tensor])
             finish_bias(m, tensor);
     if (!m->variance[AC_DSINK])

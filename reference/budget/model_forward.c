@@ -73,7 +73,7 @@ static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
     }
     if (!(weight > 0))
         return;
-    const double step = 2 * m->operands.unit * sqrt(square / weight);
+    const double step = 2 * m->precision.operands.unit * sqrt(square / weight);
     const double spread = sqrt(MAX(square / weight - ac_square(mean / weight), 0));
     m->queries[block->first + r].grid_step = step;
     m->queries[block->first + r].same_point = step / MAX(2 * sqrt(M_PI) * spread, step + AC_T32);
@@ -100,9 +100,8 @@ AC_VECTORISED static void weigh_values(const ac_model *m, const ac_tile *t, int6
     const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
     const double *drop = ac_tile_factors(t, t->drop, r),
                  *size = m->same_p[AC_PER_KEY].size + t->key;
-    /* fp8 P is rounded before it is normalised, or nearly all of it would underflow. */
     const double total =
-        ac_dtype_is_fp8((ac_dtype)m->c->dtype) ? MAX(m->f->softmax[t->query + r].total, 1) : 1;
+        m->precision.p_unnormalised ? MAX(m->f->softmax[t->query + r].total, 1) : 1;
     const double rp = m->rounding[AC_FORWARD].rp, tp = m->rounding[AC_FORWARD].tp / (total * total);
     const double kept = query->kept, summing = ac_sum_variance(m, AC_FORWARD, kept);
     double var_total = 0, own_a = 0, clustered_terms = 0;
@@ -259,7 +258,7 @@ static void finish_o(const ac_model_block *mb, int64_t r, const double *cross) {
 AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, const row_sums *sums) {
     const ac_model *m = mb->m;
     const ac_case *c = m->c;
-    const ac_format format = *ac_dtype_format(ac_tensor_dtype(c, AC_O));
+    const ac_format format = *ac_dtype_format(m->precision.stored[AC_O]);
     ac_model_query *query = &m->queries[mb->block->first + r];
     const ac_sum sum = mb->block->out[AC_O];
     const double *mean_do = m->mean_do + mb->block->head / (c->hq / c->hkv) * c->dv;
@@ -269,7 +268,7 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
 
     const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias(m, (double)c->dv, 0));
     const double relative = dotting + m->rounding[AC_BACKWARD].narrow + query->merged;
-    const double flush_below = m->operands.flush_below;
+    const double flush_below = m->precision.operands.flush_below;
     double variance = sums->var_delta, shift = 0, mean_delta = 0, spans = 0;
 #pragma omp simd reduction(+ : variance, shift, mean_delta, spans)
     for (int64_t e = 0; e < c->dv; e++) {

@@ -24,7 +24,7 @@ void ac_f64_init(ac_f64 *f, const ac_inputs *inputs) {
     *f = (ac_f64){.inputs = inputs, .checkpoints = 8, .reducing = g_new(GMutex, 1)};
     g_mutex_init(f->reducing);
     f->softmax = g_new0(ac_softmax_row, ac_tensor_elements(c, AC_LSE));
-    for (ac_tensor_id tensor = AC_DBIAS; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_SUMMED_OUTPUTS)
         if (ac_tensor_present(c, tensor))
             f->whole[tensor] = ac_zeros(ac_tensor_elements(c, tensor));
 }
@@ -41,22 +41,18 @@ void ac_f64_finish(ac_f64 *f) {
 }
 
 void ac_f64_clear(ac_f64 *f) {
-    for (ac_tensor_id tensor = AC_DBIAS; tensor < AC_TENSOR_COUNT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_SUMMED_OUTPUTS)
         g_free(f->whole[tensor]);
     g_free(f->softmax);
     g_mutex_clear(f->reducing);
     g_free(f->reducing);
 }
 
-/* The real values of `rows` rows of an input, all of one head, in a new array. */
-AC_VECTORISED static double *widened(const ac_f64 *f, ac_tensor_id tensor, int64_t first,
-                                     int64_t rows) {
-    const int64_t width = ac_tensor_shape(&f->inputs->c, tensor).n[3], count = rows * width;
-    const double descale = ac_inputs_row_descale(f->inputs, tensor, first);
-    const float *x = f->inputs->tensors.at[tensor] + first * width;
+/* The real values of `rows` rows of an input, in a new array. */
+static double *widened(const ac_f64 *f, ac_tensor_id tensor, int64_t first, int64_t rows) {
+    const int64_t count = rows * ac_tensor_shape(&f->inputs->c, tensor).n[3];
     double *wide = ac_doubles(count);
-    for (int64_t at = 0; at < count; at++)
-        wide[at] = x[at] * descale;
+    ac_inputs_load(f->inputs, tensor, first, rows, wide);
     if (f->alter)
         f->alter(f, tensor, wide, count);
     return wide;
@@ -85,10 +81,10 @@ void ac_block_init(ac_block *block, const ac_f64 *f, ac_side side, int64_t head,
     *block = (ac_block){side, head, tokens,
                         .first = head * (side == AC_PER_QUERY ? c->sq : c->skv) + tokens.begin,
                         .count = tokens.end - tokens.begin};
-    for (ac_tensor_id tensor = 0; tensor <= AC_DV; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OPERANDS | AC_TOKEN_OUTPUTS) {
         if (ac_tensor_tokens(tensor) != own || !ac_tensor_present(c, tensor))
             continue;
-        if (tensor <= AC_DO)
+        if (ac_tensor_is(tensor, AC_OPERANDS))
             block->in[tensor] = widened(f, tensor, block->first, block->count);
         else
             ac_sum_init(&block->out[tensor], (size_t)ac_block_elements(block, c, tensor));
@@ -96,9 +92,9 @@ void ac_block_init(ac_block *block, const ac_f64 *f, ac_side side, int64_t head,
 }
 
 void ac_block_clear(ac_block *block) {
-    for (ac_tensor_id tensor = AC_Q; tensor <= AC_DO; tensor++)
+    AC_FOR_TENSORS (tensor, AC_OPERANDS)
         g_free(block->in[tensor]);
-    for (ac_tensor_id tensor = AC_O; tensor <= AC_DV; tensor++)
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS)
         ac_sum_clear(&block->out[tensor]);
     for (int64_t n = 0; n < block->tile_count; n++)
         ac_tile_clear(&block->tiles[n]);
@@ -119,7 +115,7 @@ static double *times(const ac_tile *t, double *x, const double *factors) {
 
 /* x = round(x * factor), for the emulation of an eager kernel. */
 AC_VECTORISED static void round_all(const ac_f64 *f, const ac_tile *t, double *x, double factor) {
-    const ac_format format = *ac_dtype_format((ac_dtype)f->inputs->c.dtype);
+    const ac_format format = *f->round_scores;
     for (size_t at = 0, count = ac_tile_size(t); at < count; at++)
         x[at] = ac_format_quantise(&format, x[at] * factor);
 }

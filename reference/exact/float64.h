@@ -24,10 +24,10 @@ typedef struct ac_f64 {
     GMutex *reducing;            /* guards those */
     int checkpoints;             /* how often, at least, a running sum is looked at */
 
-    /* For an emulation: changes the inputs as they are read; rounds scores and dP to the dtype; and
+    /* For an emulation: changes the inputs as they are read; rounds scores and dP to a format; and
      * gives the backward pass other forward results than its own. */
     void (*alter)(const struct ac_f64 *f, ac_tensor_id tensor, double *x, int64_t count);
-    bool round_scores;
+    const ac_format *round_scores;
     const ac_softmax_row *given;
 } ac_f64;
 
@@ -42,9 +42,9 @@ typedef struct {
     int64_t head; /* counted through the batch: b * hq + h, or b * hkv + KV head */
     ac_range tokens;
     int64_t first, count; /* the same, as rows of the whole of Q or K */
-    ac_sum out[AC_DV + 1];
-    double *in[AC_DO + 1]; /* its own tokens' inputs */
-    ac_tile *tiles;        /* of a block of queries, between its passes */
+    ac_sum out[AC_TENSOR_COUNT];
+    double *in[AC_TENSOR_COUNT]; /* its own tokens' inputs */
+    ac_tile *tiles;              /* of a block of queries, between its passes */
     int64_t tile_count;
 } ac_block;
 

@@ -46,7 +46,9 @@ Test(dtype, known_roundings) {
 }
 
 Test(dtype, poison_is_nan) {
-    for (int dtype = 0; dtype < AC_FLOAT_DTYPE_COUNT; dtype++) {
+    for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
+        if (ac_dtype_format((ac_dtype)dtype)->kind == AC_INTEGER)
+            continue;
         uint32_t poison = ac_dtype_format(dtype)->poison;
         cr_expect(isnan(ac_load(&(ac_tensor){.data = &poison, .dtype = dtype}, 0, 0, 0, 0)));
     }

@@ -18,6 +18,7 @@ static fixture *fresh(const char *id) {
         f->value[at] = f->got[at] = at % 2 ? -1.0F : 1.0F;
         f->sigma[at] = 0x1p-9F;
     }
+    f->truth.precision = ac_precision_of(&f->c, &AC_DEFAULT_ACCURACY);
     f->truth.value[AC_O] = f->value;
     f->truth.sigma[AC_O] = f->sigma;
     f->truth.live_rows[AC_O] = ROWS;

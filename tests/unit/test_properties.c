@@ -23,13 +23,13 @@ static void permute_heads(const char *id, int64_t turn) {
     generate(&inputs, id);
     generate(&other, id);
     const ac_case *c = &inputs.c;
-    for (ac_tensor_id tensor = 0; tensor < AC_FIRST_OUTPUT; tensor++)
+    AC_FOR_TENSORS (tensor, AC_INPUTS)
         for (size_t at = 0; inputs.tensors.at[tensor] && at < ac_tensor_elements(c, tensor); at++)
             other.tensors.at[tensor][moved(c, tensor, at, turn)] = inputs.tensors.at[tensor][at];
     g_auto(ac_truth) a, b;
     ac_truth_compute(&a, &inputs, &AC_DEFAULT_ACCURACY);
     ac_truth_compute(&b, &other, &AC_DEFAULT_ACCURACY);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         size_t wrong = 0;
         for (size_t at = 0; a.value[tensor] && at < ac_tensor_elements(c, tensor); at++)
             wrong += !near(a.value[tensor][at], b.value[tensor][moved(c, tensor, at, turn)],
@@ -55,7 +55,7 @@ static void attend_part(ac_truth *truth, const ac_inputs *whole, int64_t first, 
     ac_inputs_generate(&part, &c);
     memcpy(part.tensors.at[AC_Q], whole->tensors.at[AC_Q],
            ac_tensor_elements(&c, AC_Q) * sizeof(float));
-    for (ac_tensor_id tensor = AC_K; tensor <= AC_V; tensor++)
+    AC_FOR_THESE (tensor, AC_K, AC_V)
         for (int64_t head = 0; head < c.b * c.hkv; head++)
             memcpy(part.tensors.at[tensor] + head * count * c.d,
                    whole->tensors.at[tensor] + (head * whole->c.skv + first) * c.d,

@@ -9,7 +9,7 @@
 static void expect_agreement(const ac_case *c, const ac_truth *fast, const ac_truth *slow,
                              const ac_truth *yardstick) {
     g_autofree char *id = ac_case_id(c);
-    for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         size_t wrong = 0;
         for (size_t at = 0; fast->value[tensor] && at < ac_tensor_elements(c, tensor); at++) {
             const double a = fast->value[tensor][at], b = slow->value[tensor][at];

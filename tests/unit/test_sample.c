@@ -34,7 +34,7 @@ static void hold_samples_to_the_whole(const char *id, const ac_case *c) {
         for (int by_mpfr = 0; by_mpfr < 2; by_mpfr++) {
             if (by_mpfr)
                 ac_mpfr_attend(&sample.inputs, part.value);
-            for (ac_tensor_id tensor = AC_FIRST_OUTPUT; tensor < AC_TENSOR_COUNT; tensor++)
+            AC_FOR_TENSORS (tensor, AC_OUTPUTS)
                 cr_expect_eq(differences(&sample, tensor, part.value[tensor], &whole), 0, "%s: %s",
                              id, ac_tensor_name(tensor));
         }

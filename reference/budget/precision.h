@@ -1,0 +1,32 @@
+/* The format that a kernel holds each quantity in. It follows from the case and the kernel's
+ * declaration. The budget and the gates ask this, and never the case's `dtype` key. */
+#pragma once
+
+#include "reference/budget/accuracy.h"
+
+/* What the operands of a matrix product are, once the hardware's habits are applied. */
+typedef struct {
+    ac_format format;
+    double unit;
+    bool narrowed;      /* fp32 inputs are themselves rounded to it */
+    bool may_truncate;  /* ... or truncated */
+    double flush_below; /* magnitudes under this become zero */
+    double p_scale;     /* the least that P is multiplied by before it is rounded */
+    double sum_step;    /* the mean relative loss of one step of a matrix unit's sum */
+} ac_operands;
+
+typedef struct {
+    ac_dtype stored[AC_TENSOR_COUNT]; /* in memory, by tensor id */
+    /* What the class lets it round to: P and dS, a scaled Q or K, and eager scores and dP. */
+    ac_dtype compute;
+    ac_dtype partial_sums;
+    bool p_unnormalised; /* P is only ever rounded before it is divided by its sum */
+    ac_operands operands;
+} ac_precision;
+
+ac_precision ac_precision_of(const ac_case *c, const ac_accuracy *accuracy);
+
+static inline double ac_operands_round(const ac_operands *operands, double x) {
+    const double rounded = ac_format_quantise(&operands->format, x);
+    return fabs(x) < operands->flush_below ? 0 : rounded;
+}
