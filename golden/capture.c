@@ -9,11 +9,19 @@
 #include <inttypes.h>
 
 typedef struct {
-    ac_h5 file;
+    const ac_source *source;
     const char *group[AC_TENSOR_COUNT]; /* NULL for a tensor that the file lacks */
     ac_h5_info info[AC_TENSOR_COUNT];
     bool open_biasdtype; /* the values decide it */
 } reader;
+
+/* What a message calls the tensor. One that is missing would be an input. */
+static ac_dataset_path title_of(const reader *r, ac_tensor_id tensor) {
+    ac_dataset_path title = ac_layout_path(r->group[tensor] ? r->group[tensor] : "/inputs", tensor);
+    if (r->source->are_arguments)
+        g_strlcpy(title.text, ac_tensor_name(tensor), sizeof title.text);
+    return title;
+}
 
 static bool belongs(ac_tensor_id tensor, bool outputs) {
     return tensor == AC_KEEP || ac_tensor_is(tensor, outputs ? AC_OUTPUTS : AC_INPUTS);
@@ -39,7 +47,7 @@ static bool survey(reader *r, GStrv names, bool outputs, GError **error) {
         if (strcmp(*name, known[index]) != 0)
             return ac_fail(error, AC_EXIT_USAGE, "%s/%s must be spelt %s", group, *name, path.text);
         r->group[tensors[index]] = group;
-        if (!ac_h5_describe(r->file, path.text, &r->info[tensors[index]], error))
+        if (!ac_source_describe(r->source, path.text, &r->info[tensors[index]], error))
             return false;
     }
     return true;
@@ -63,11 +71,12 @@ static bool wrong_shape(const reader *r, ac_tensor_id tensor, const ac_case *c, 
     g_autoptr(GString) axes = g_string_new(NULL);
     for (int axis = 0; axis < ac_tensor_rank(tensor); axis++)
         g_string_append_printf(axes, "%s%s", axis ? ", " : "", ac_tensor_axis(tensor, axis));
-    return ac_fail(error, AC_EXIT_USAGE, "%s/%s is %s, but must be [%s]%s%s%s", r->group[tensor],
-                   ac_tensor_name(tensor), found, axes->str, c ? " = " : "", c ? sizes : "",
-                   swapped ? ". Heads come before tokens: transpose a [batch, "
-                             "sequence, head, dim] tensor before saving it"
-                           : "");
+    const char *remedy = r->source->are_arguments
+                             ? "give axes='bshd', or transpose"
+                             : "transpose a [batch, sequence, head, dim] tensor before saving it";
+    return ac_fail(error, AC_EXIT_USAGE, "%s is %s, but must be [%s]%s%s%s%s",
+                   title_of(r, tensor).text, found, axes->str, c ? " = " : "", c ? sizes : "",
+                   swapped ? ". Heads come before tokens: " : "", swapped ? remedy : "");
 }
 
 /* Gives the case the sizes that its id leaves out. */
@@ -81,7 +90,7 @@ static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
             g_autofree char *size = g_strdup_printf("%" PRId64, r->info[tensor].shape.n[axis]);
             const char *key = ac_tensor_axis(tensor, axis);
             if (!ac_keys_has(keys, key) && !ac_keys_set(keys, key, size, error))
-                return ac_fail_in(error, "/inputs/%s", ac_tensor_name(tensor));
+                return ac_fail_in(error, "%s", title_of(r, tensor).text);
         }
     }
     return true;
@@ -98,7 +107,7 @@ static bool fits(const reader *r, ac_tensor_id tensor, ac_dtype dtype) {
         return true;
     const size_t count = ac_shape_count(r->info[tensor].shape);
     const ac_dataset_path path = ac_layout_path(r->group[tensor], tensor);
-    g_autofree double *x = ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, count, NULL);
+    g_autofree double *x = ac_source_read(r->source, path.text, count, NULL);
     for (size_t at = 0; x && at < count; at++)
         if (isfinite(x[at]) && ac_dtype_round(dtype, x[at]) != x[at])
             return false;
@@ -144,12 +153,11 @@ static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outpu
 }
 
 static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor, GError **error) {
-    const char *name = ac_tensor_name(tensor);
+    const ac_dataset_path title = title_of(r, tensor);
     if (!ac_tensor_present(c, tensor))
         return tensor == AC_DO ||
-               ac_fail(error, AC_EXIT_USAGE, "it has %s/%s, but the case has no %s%s",
-                       r->group[tensor], name, name,
-                       tensor == AC_KEEP ? "; add dropout=RATE to it" : "");
+               ac_fail(error, AC_EXIT_USAGE, "it has %s, but the case has no %s%s", title.text,
+                       ac_tensor_name(tensor), tensor == AC_KEEP ? "; add dropout=RATE to it" : "");
     const ac_h5_info *info = &r->info[tensor];
     const ac_shape shape = ac_tensor_file_shape(c, tensor);
     const bool scalar = ac_shape_count(shape) == 1;
@@ -159,13 +167,13 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor
     const ac_format *format = ac_dtype_format(ac_tensor_dtype(c, tensor));
     if (format->exponent_bits && !info->exponent_bits)
         return ac_fail(error, AC_EXIT_USAGE,
-                       "%s/%s does not hold floats; convert it to float32 before saving it",
-                       r->group[tensor], name);
+                       "%s does not hold floats; convert it to float32 before saving it",
+                       title.text);
     if (ac_tensor_is(tensor, AC_OUTPUTS) && (info->exponent_bits < format->exponent_bits ||
                                              info->fraction_bits < format->fraction_bits))
         return ac_fail(error, AC_EXIT_USAGE,
-                       "/outputs/%s is stored in a type that cannot hold %s; save it as float32",
-                       name, format->name);
+                       "%s is stored in a type that cannot hold %s; save it as float32", title.text,
+                       format->name);
     return true;
 }
 
@@ -191,8 +199,7 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
     const ac_dataset_path path = ac_layout_path(r->group[tensor], tensor);
     const ac_shape shape = ac_tensor_shape(c, tensor);
     const ac_dtype dtype = ac_tensor_dtype(c, tensor);
-    g_autofree double *wide =
-        ac_h5_read(r->file, path.text, H5T_NATIVE_DOUBLE, ac_shape_count(shape), error);
+    g_autofree double *wide = ac_source_read(r->source, path.text, ac_shape_count(shape), error);
     if (!wide)
         return NULL;
     g_autofree float *values = g_new0(float, ac_shape_count(shape));
@@ -208,8 +215,9 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
             g_autofree char *where =
                 shape_text(ac_shape_index(ac_tensor_file_shape(c, tensor), (size_t)at),
                            ac_tensor_rank(tensor));
-            ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s", path.text,
-                    where, wide[at], ac_dtype_format(dtype)->name, advice);
+            ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s",
+                    title_of(r, tensor).text, where, wide[at], ac_dtype_format(dtype)->name,
+                    advice);
             return NULL;
         }
     }
@@ -220,7 +228,7 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
 static bool check_root(const reader *r, GError **error) {
     static const char *const known[] = {"outputs", "expected", "budget", "index", NULL};
     g_auto(GStrv) names = NULL;
-    if (!ac_h5_list(r->file, "/", &names, error))
+    if (!ac_source_list(r->source, "/", &names, error))
         return false;
     for (char **name = names; name && *name; name++)
         if (!g_strv_contains(known, *name))
@@ -232,15 +240,15 @@ static bool check_root(const reader *r, GError **error) {
 static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **error) {
     g_auto(GStrv) input_names = NULL, output_names = NULL;
     ac_keys keys;
-    if (!ac_layout_get_keys(r->file, &keys, error) ||
-        !ac_h5_list(r->file, "/inputs", &input_names, error) ||
-        (outputs && !ac_h5_list(r->file, "/outputs", &output_names, error)))
+    if (!ac_layout_get_keys(r->source, &keys, error) ||
+        !ac_source_list(r->source, "/inputs", &input_names, error) ||
+        (outputs && !ac_source_list(r->source, "/outputs", &output_names, error)))
         return false;
     if (outputs && (!output_names || !*output_names))
         return ac_fail(error, AC_EXIT_USAGE, "there is nothing in /outputs to judge");
     if (!survey(r, input_names, false, error) || !survey(r, output_names, true, error) ||
-        !ac_layout_get_accuracy(r->file, "/", &capture->accuracy, error) ||
-        !ac_layout_get_accuracy(r->file, "/outputs", &capture->accuracy, error) ||
+        !ac_layout_get_accuracy(r->source, "/", &capture->accuracy, error) ||
+        !ac_layout_get_accuracy(r->source, "/outputs", &capture->accuracy, error) ||
         (!input_names && !check_root(r, error)) ||
         (input_names && !keys_from_inputs(r, &keys, error)))
         return false;
@@ -262,26 +270,25 @@ static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **er
         /* ALiBi has standard slopes. Any other input would be a guess. */
         if (!r->group[tensor] && !inputs->generated && ac_tensor_is(tensor, AC_INPUTS) &&
             tensor != AC_SLOPES && ac_tensor_present(&inputs->c, tensor))
-            return ac_fail(error, AC_EXIT_USAGE, "the case needs /inputs/%s",
-                           ac_tensor_name(tensor));
+            return ac_fail(error, AC_EXIT_USAGE, "the case needs %s", title_of(r, tensor).text);
     }
     return true;
 }
 
-static bool check_sampled_do(const ac_inputs *inputs, GError **error) {
+static bool check_sampled_do(const reader *r, const ac_inputs *inputs, GError **error) {
     const ac_case *c = &inputs->c;
     g_autofree int64_t *rows = c->rows && c->grad ? ac_rows_of(c) : NULL;
     for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
         for (int64_t at = row * c->dv; at < (row + 1) * c->dv; at++)
             if (inputs->tensors.at[AC_DO][at] && !ac_rows_hold(rows, c->rows, row % c->sq))
                 return ac_fail(error, AC_EXIT_USAGE,
-                               "/inputs/do is not zero at query %" PRId64 ", which rows=%" PRId64
+                               "%s is not zero at query %" PRId64 ", which rows=%" PRId64
                                " does not sample; /index/rows of the case's golden lists them",
-                               row % c->sq, c->rows);
+                               title_of(r, AC_DO).text, row % c->sq, c->rows);
     return true;
 }
 
-static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **error) {
+static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
         !ac_memory_fits(1.5 * ac_tensors_bytes(&inputs->c, AC_CASE_TENSORS) +
@@ -304,34 +311,28 @@ static bool read_file(reader *r, ac_capture *capture, bool outputs, GError **err
         if (!(into->at[tensor] = read_tensor(r, &c, tensor, error)))
             return false;
     }
-    return inputs->generated || check_sampled_do(inputs, error);
+    return inputs->generated || check_sampled_do(r, inputs, error);
 }
 
-static bool read_open(ac_capture *capture, ac_h5 file, bool outputs, GError **error) {
+bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,
+                            GError **error) {
     *capture = (ac_capture){.accuracy = AC_DEFAULT_ACCURACY,
                             .lse = AC_DEFAULT_LSE_STYLE,
-                            .note = ac_h5_get_text(file, "/", "note"),
-                            .order = ac_h5_get_text(file, "/", "order")};
-    g_autofree char *base = ac_h5_get_text(file, "/", "lse_base");
-    g_autofree char *empty = ac_h5_get_text(file, "/", "empty_lse");
-    reader r = {.file = file};
-    return read_file(&r, capture, outputs, error) &&
+                            .note = ac_source_get_text(source, "/", "note"),
+                            .order = ac_source_get_text(source, "/", "order")};
+    g_autofree char *base = ac_source_get_text(source, "/", "lse_base");
+    g_autofree char *empty = ac_source_get_text(source, "/", "empty_lse");
+    reader r = {.source = source};
+    return read_all(&r, capture, outputs, error) &&
            ac_lse_style_parse(&capture->lse, base, empty, error);
-}
-
-bool ac_capture_read_built(ac_capture *capture, ac_h5_writer *w, bool outputs, GError **error) {
-    *capture = (ac_capture){0};
-    g_autoptr(GBytes) image = ac_h5_finish(w, error);
-    g_auto(ac_h5) file =
-        image ? ac_h5_open_image(g_bytes_get_data(image, NULL), g_bytes_get_size(image), error)
-              : -1;
-    return file >= 0 && read_open(capture, file, outputs, error);
 }
 
 bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error) {
     *capture = (ac_capture){0};
     g_auto(ac_h5) file = ac_h5_open(path, error);
-    return (file >= 0 && read_open(capture, file, outputs, error)) || ac_fail_in(error, "%s", path);
+    return (file >= 0 &&
+            ac_capture_read_source(capture, &(ac_source){.file = file}, outputs, error)) ||
+           ac_fail_in(error, "%s", path);
 }
 
 void ac_capture_clear(ac_capture *capture) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cases/inputs.h"
-#include "golden/h5.h"
+#include "golden/source.h"
 #include "reference/budget/accuracy.h"
 
 typedef struct {
@@ -18,8 +18,9 @@ typedef struct {
  * some; without, they are not read. Clear the capture whether or not this succeeds. */
 bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error);
 
-/* The same, of a file that is being built in memory, which this finishes. */
-bool ac_capture_read_built(ac_capture *capture, ac_h5_writer *w, bool outputs, GError **error);
+/* The same, from any source. */
+bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,
+                            GError **error);
 
 void ac_capture_clear(ac_capture *capture);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_capture, ac_capture_clear)

@@ -128,10 +128,11 @@ static bool read_origin(ac_golden *golden, ac_h5 file, GError **error) {
 
 bool ac_golden_read(ac_golden *golden, ac_h5 file, GError **error) {
     *golden = (ac_golden){.accuracy = AC_DEFAULT_ACCURACY};
+    const ac_source source = {.file = file};
     ac_keys keys;
-    if (!ac_layout_get_keys(file, &keys, error) || !ac_case_from_keys(&golden->c, &keys, error) ||
-        !read_origin(golden, file, error) ||
-        !ac_layout_get_accuracy(file, "/budget", &golden->accuracy, error))
+    if (!ac_layout_get_keys(&source, &keys, error) ||
+        !ac_case_from_keys(&golden->c, &keys, error) || !read_origin(golden, file, error) ||
+        !ac_layout_get_accuracy(&source, "/budget", &golden->accuracy, error))
         return false;
     golden->held = golden->c;
     golden->truth.precision = ac_precision_of(&golden->c, &golden->accuracy);

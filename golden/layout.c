@@ -33,16 +33,17 @@ void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accurac
     ac_h5_set_text(w, group, "habits", habits);
 }
 
-bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy, GError **error) {
-    g_autofree char *classes = ac_h5_get_text(file, group, "accuracy");
-    g_autofree char *partials = ac_h5_get_text(file, group, "partials");
-    g_autofree char *habits = ac_h5_get_text(file, group, "habits");
+bool ac_layout_get_accuracy(const ac_source *source, const char *group, ac_accuracy *accuracy,
+                            GError **error) {
+    g_autofree char *classes = ac_source_get_text(source, group, "accuracy");
+    g_autofree char *partials = ac_source_get_text(source, group, "partials");
+    g_autofree char *habits = ac_source_get_text(source, group, "habits");
     return ac_accuracy_parse(accuracy, classes, partials, habits, error) ||
-           ac_fail_in(error, "attribute of %s", group);
+           (!source->are_arguments && ac_fail_in(error, "attribute of %s", group));
 }
 
-bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error) {
-    g_autofree char *version = ac_h5_get_text(file, "/", "format_version");
+bool ac_layout_get_keys(const ac_source *source, ac_keys *keys, GError **error) {
+    g_autofree char *version = ac_source_get_text(source, "/", "format_version");
     int64_t number = AC_FORMAT_VERSION;
     if (version && !ac_parse_integer(version, 1, INT32_MAX, &number, error))
         return ac_fail_in(error, "attribute format_version");
@@ -50,11 +51,12 @@ bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error) {
         return ac_fail(error, AC_EXIT_USAGE,
                        "its format_version is %s, and this attncheck reads up to %d; upgrade it",
                        version, AC_FORMAT_VERSION);
-    g_autofree char *id = ac_h5_get_text(file, "/", "case");
+    g_autofree char *id = ac_source_get_text(source, "/", "case");
     if (!id)
         return ac_fail(error, AC_EXIT_USAGE,
                        "it has no `case` attribute; in h5py, set f.attrs[\"case\"] = "
                        "\"dtype=bf16,causal=1\" or the like");
     *keys = (ac_keys){0};
-    return ac_keys_parse(keys, id, error) || ac_fail_in(error, "attribute case='%s'", id);
+    return ac_keys_parse(keys, id, error) ||
+           (!source->are_arguments && ac_fail_in(error, "attribute case='%s'", id));
 }

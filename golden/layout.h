@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cases/tensors.h"
-#include "golden/h5.h"
+#include "golden/source.h"
 #include "reference/budget/accuracy.h"
 
 enum { AC_FORMAT_VERSION = 1 };
@@ -23,7 +23,8 @@ void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
 void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accuracy *accuracy);
 
 /* Leaves alone what the group does not state. */
-bool ac_layout_get_accuracy(ac_h5 file, const char *group, ac_accuracy *accuracy, GError **error);
+bool ac_layout_get_accuracy(const ac_source *source, const char *group, ac_accuracy *accuracy,
+                            GError **error);
 
-/* The keys of the file's case. Refuses a format newer than this release. */
-bool ac_layout_get_keys(ac_h5 file, ac_keys *keys, GError **error);
+/* The keys of the source's case. Refuses a format newer than this release. */
+bool ac_layout_get_keys(const ac_source *source, ac_keys *keys, GError **error);

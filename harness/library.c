@@ -1,4 +1,4 @@
-/* attncheck.h. A call becomes a capture in memory, and is then read and judged as a file is. */
+/* attncheck.h. A call is the source of a capture, and is then checked and judged as a file is. */
 #include "attncheck/attncheck.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -7,15 +7,9 @@
 #include <cblas.h>
 #include <fenv.h>
 
-typedef struct {
-    ac_shape shape;
-    int rank;
-    float *values;
-} array;
-
 struct attncheck_call {
-    GHashTable *attributes, *tensors; /* by name, and by path */
-    GError *mistake;                  /* the first, in anything that was set */
+    ac_source source;
+    GError *mistake; /* the first, in anything that was set */
     ac_inputs made;
     GString *text;
     char *record;
@@ -40,29 +34,22 @@ static void host_restore(host *h) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(host, host_restore)
 
-static void array_free(gpointer data) {
-    g_free(((array *)data)->values);
-    g_free(data);
-}
-
 const char *attncheck_version(void) {
     return AC_VERSION;
 }
 
 attncheck_call *attncheck_call_new(const char *case_id) {
     attncheck_call *call = g_new(attncheck_call, 1);
-    *call = (attncheck_call){g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
-                             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, array_free),
-                             .text = g_string_new(NULL)};
-    g_hash_table_insert(call->attributes, "case", g_strdup(case_id));
+    *call = (attncheck_call){.text = g_string_new(NULL)};
+    ac_source_init(&call->source);
+    ac_source_set_text(&call->source, "case", case_id);
     return call;
 }
 
 void attncheck_call_free(attncheck_call *call) {
     if (!call)
         return;
-    g_hash_table_unref(call->attributes);
-    g_hash_table_unref(call->tensors);
+    ac_source_clear(&call->source);
     g_clear_error(&call->mistake);
     ac_inputs_clear(&call->made);
     g_string_free(call->text, TRUE);
@@ -77,9 +64,9 @@ static attncheck_status refuse(attncheck_call *call, const GError *error) {
 }
 
 static bool make_inputs(attncheck_call *call, GError **error) {
+    g_autofree char *id = ac_source_get_text(&call->source, "/", "case");
     ac_case c;
-    if (!ac_case_parse(&c, g_hash_table_lookup(call->attributes, "case"), error) ||
-        !ac_memory_fits(ac_tensors_bytes(&c, AC_INPUTS), 1, error))
+    if (!ac_case_parse(&c, id, error) || !ac_memory_fits(ac_tensors_bytes(&c, AC_INPUTS), 1, error))
         return false;
     ac_inputs_generate(&call->made, &c);
     return true;
@@ -107,11 +94,11 @@ static GError **first_mistake(attncheck_call *call) {
 
 static void set(attncheck_call *call, const char *group, const char *name, const float *values,
                 int rank, const int64_t *shape) {
-    array t = {{{1, 1, 1, 1}}, rank, NULL};
+    ac_shape sizes = {{1, 1, 1, 1}};
     bool valid = values && rank >= 1 && rank <= 4;
     double count = 1;
     for (int axis = 0; valid && axis < rank; axis++) {
-        t.shape.n[axis] = shape[axis];
+        sizes.n[axis] = shape[axis];
         count *= (double)shape[axis];
         valid = shape[axis] > 0;
     }
@@ -120,8 +107,9 @@ static void set(attncheck_call *call, const char *group, const char *name, const
                 "%s%s needs values, on 1 to 4 axes of 1 or more", group, name);
     if (!valid || !ac_memory_fits(2 * count * sizeof(float), 1, first_mistake(call)))
         return;
-    t.values = g_memdup2(values, ac_shape_count(t.shape) * sizeof(float));
-    g_hash_table_insert(call->tensors, g_strconcat(group, name, NULL), g_memdup2(&t, sizeof t));
+    g_autofree char *path = g_strconcat(group, name, NULL);
+    ac_source_take_array(&call->source, path, sizes, rank,
+                         g_memdup2(values, ac_shape_count(sizes) * sizeof *values), sizeof *values);
 }
 
 void attncheck_call_set_input(attncheck_call *call, const char *name, const float *values, int rank,
@@ -139,7 +127,7 @@ void attncheck_call_declare(attncheck_call *call, const char *name, const char *
                                         "lse_base", "empty_lse", NULL};
     int index = 0;
     if (ac_parse_choice(name, names, &index, first_mistake(call)))
-        g_hash_table_insert(call->attributes, (gpointer)names[index], g_strdup(value));
+        ac_source_set_text(&call->source, names[index], value);
 }
 
 static bool read_call(const attncheck_call *call, ac_capture *capture, GError **error) {
@@ -147,19 +135,7 @@ static bool read_call(const attncheck_call *call, ac_capture *capture, GError **
         g_propagate_error(error, g_error_copy(call->mistake));
         return false;
     }
-    ac_h5_writer w;
-    ac_h5_begin(&w);
-    GHashTableIter each;
-    gpointer name = NULL, value = NULL;
-    for (g_hash_table_iter_init(&each, call->attributes);
-         g_hash_table_iter_next(&each, &name, &value);)
-        ac_h5_set_text(&w, "/", name, value);
-    for (g_hash_table_iter_init(&each, call->tensors);
-         g_hash_table_iter_next(&each, &name, &value);) {
-        const array *t = value;
-        ac_h5_put_floats(&w, name, t->shape, t->rank, AC_FP32, t->values);
-    }
-    return ac_capture_read_built(capture, &w, true, error);
+    return ac_capture_read_source(capture, &call->source, true, error);
 }
 
 attncheck_status attncheck_call_judge(attncheck_call *call) {

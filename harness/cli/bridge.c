@@ -19,7 +19,7 @@ static bool malformed(GError **error) {
     return ac_fail(error, AC_EXIT_USAGE, "bridge is for the Python package of the same release");
 }
 
-static bool receive_dataset(ac_h5_writer *w, const json_t *dataset, GError **error) {
+static bool receive_dataset(ac_source *source, const json_t *dataset, GError **error) {
     const json_t *sizes = json_object_get(dataset, "shape");
     const int rank = (int)json_array_size(sizes);
     const size_t width = ac_record_real(dataset, "bytes") == 8 ? sizeof(double) : sizeof(float);
@@ -30,42 +30,40 @@ static bool receive_dataset(ac_h5_writer *w, const json_t *dataset, GError **err
     g_autofree void *x = g_try_malloc_n(count, width);
     if (rank < 1 || rank > 4 || !x || fread(x, width, count, stdin) != count)
         return malformed(error);
-    if (width == sizeof(double))
-        ac_h5_put_doubles(w, ac_record_text(dataset, "path"), shape, rank, x);
-    else
-        ac_h5_put_floats(w, ac_record_text(dataset, "path"), shape, rank, AC_FP32, x);
+    ac_source_take_array(source, ac_record_text(dataset, "path"), shape, rank, g_steal_pointer(&x),
+                         width);
     return true;
 }
 
 static bool receive_capture(ac_capture *capture, const json_t *request, bool outputs,
                             GError **error) {
-    ac_h5_writer w;
-    ac_h5_begin(&w);
+    g_auto(ac_source) source;
+    ac_source_init(&source);
+    source.are_arguments = true;
     const char *name = NULL;
     json_t *item = NULL;
     json_object_foreach (json_object_get(request, "attributes"), name, item)
-        ac_h5_set_text(&w, "/", name, json_is_string(item) ? json_string_value(item) : "");
+        ac_source_set_text(&source, name, json_is_string(item) ? json_string_value(item) : "");
     bool ok = true;
     size_t index = 0;
     json_array_foreach (json_object_get(request, "datasets"), index, item)
-        ok = ok && receive_dataset(&w, item, error);
-    return ac_capture_read_built(capture, &w, outputs, ok ? error : NULL) && ok;
+        ok = ok && receive_dataset(&source, item, error);
+    return ok && ac_capture_read_source(capture, &source, outputs, error);
 }
 
-static bool judge(const ac_capture *capture, const json_t *request G_GNUC_UNUSED, GError **error) {
+static bool judge(ac_capture *capture, const json_t *request G_GNUC_UNUSED, GError **error) {
     g_autoptr(json_t) record = ac_recording_judge(capture, error);
     if (record)
         ac_record_print(record, stdout);
     return record;
 }
 
-static bool save(const ac_capture *capture, const json_t *request, GError **error) {
+static bool save(ac_capture *capture, const json_t *request, GError **error) {
     puts("{}");
     return ac_capture_write(capture, ac_record_text(request, "path"), error);
 }
 
-static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UNUSED,
-                      GError **error) {
+static bool reference(ac_capture *capture, const json_t *request G_GNUC_UNUSED, GError **error) {
     if (capture->inputs.c.rows)
         return ac_fail(error, AC_EXIT_USAGE, "reference() gives every row; leave out rows");
     g_auto(ac_golden) golden;
@@ -99,7 +97,7 @@ static bool reference(const ac_capture *capture, const json_t *request G_GNUC_UN
 ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {
     static const struct {
         const char *name;
-        bool (*act)(const ac_capture *capture, const json_t *request, GError **error);
+        bool (*act)(ac_capture *capture, const json_t *request, GError **error);
     } actions[] = {{"judge", judge}, {"capture", save}, {"reference", reference}};
     g_autofree char *line = ac_cli_read_line();
     g_autoptr(json_t) request = json_loads(line ? line : "", 0, NULL);

@@ -71,7 +71,7 @@ static bool try_hypotheses(ac_evidence *e, GError **error) {
     return true;
 }
 
-static ac_exit explain(const ac_inputs *inputs, const ac_tensors *outputs, ac_verdict *verdict,
+static ac_exit explain(const ac_inputs *inputs, ac_tensors *outputs, ac_verdict *verdict,
                        GError **error) {
     ac_cache none = {0};
     bool any = false;
@@ -79,7 +79,7 @@ static ac_exit explain(const ac_inputs *inputs, const ac_tensors *outputs, ac_ve
         any |= outputs->at[tensor] != NULL;
     if (any && !ac_verdict_judge(verdict, &none, inputs, outputs, error))
         return AC_EXIT_INTERNAL;
-    const bool numerics = !g_strcmp0(verdict->cause, "numerics");
+    const bool numerics = verdict->cause == AC_CAUSE_NUMERICS;
     if (numerics && !ac_verdict_classify(verdict, &none, inputs, outputs, error))
         return AC_EXIT_INTERNAL;
     g_autoptr(json_t) record = ac_recording_case(inputs, verdict, NULL);

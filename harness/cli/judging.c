@@ -58,12 +58,12 @@ bool ac_reporter_next(const ac_reporter *j, const char *name, GError **error) {
 }
 
 bool ac_reporter_judge(ac_reporter *j, ac_verdict *verdict, const ac_inputs *inputs,
-                       const ac_tensors *outputs, GError **error) {
+                       ac_tensors *outputs, GError **error) {
     if (!ac_verdict_judge(verdict, &j->goldens.cache, inputs, outputs, error))
         return false;
     g_autofree char *id = ac_case_id(&inputs->c);
     const bool wanted =
-        j->classify || (!g_strcmp0(verdict->cause, "numerics") && !json_object_get(j->known, id) &&
+        j->classify || (verdict->cause == AC_CAUSE_NUMERICS && !json_object_get(j->known, id) &&
                         j->classified_failures++ < AC_CLASSIFIED_FAILURES);
     return !wanted || ac_verdict_classify(verdict, &j->goldens.cache, inputs, outputs, error);
 }

@@ -42,7 +42,7 @@ bool ac_reporter_begin(ac_reporter *j, json_t *run, size_t total, GError **error
 bool ac_reporter_next(const ac_reporter *j, const char *name, GError **error);
 
 bool ac_reporter_judge(ac_reporter *j, ac_verdict *verdict, const ac_inputs *inputs,
-                       const ac_tensors *outputs, GError **error);
+                       ac_tensors *outputs, GError **error);
 
 /* A case that met an error may still have a record, or NULL. That error is the one that is kept. */
 bool ac_reporter_report(ac_reporter *j, json_t *record, GError **error);

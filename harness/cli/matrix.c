@@ -39,7 +39,7 @@ static void score_run(score *s, const ac_golden *golden, const ac_verdict *verdi
  * for a fault, changed some bit. The eager run is another rule's own yardstick. */
 static bool is_scored(const matrix *m, guint index, const ac_verdict *verdict,
                       const ac_tensors *outputs, const ac_verdict *plain) {
-    const bool finished = verdict->status == AC_PASSED || !strcmp(verdict->cause, "numerics");
+    const bool finished = verdict->status == AC_PASSED || verdict->cause == AC_CAUSE_NUMERICS;
     return finished && !outputs->at[AC_KEEP] && index != EAGER &&
            (index < m->correct_count || !same_bits(verdict, plain));
 }
@@ -68,8 +68,8 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
             !ac_candidate_try(m->candidates->pdata[i], m->cache, &inputs, &outputs, verdict, error))
             return false;
         m->scores[i].failures += verdict->status == AC_FAILED;
-        g_string_append_printf(m->csv, ",%s",
-                               verdict->status == AC_PASSED ? "passed" : verdict->cause);
+        g_string_append_printf(
+            m->csv, ",%s", verdict->status == AC_PASSED ? "passed" : ac_cause_name(verdict->cause));
         if (ac_other_rules_apply(c) && is_scored(m, i, verdict, &outputs, &plain))
             score_run(&m->scores[i], &golden, verdict, &outputs, &eager);
     }

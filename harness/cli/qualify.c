@@ -48,9 +48,9 @@ static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *p
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     g_autofree char *id = ac_case_id(c), *found = read ? ac_case_id(&capture.inputs.c) : NULL;
     if (!read)
-        ac_verdict_set(&verdict, AC_FAILED, "profile", "%s", trouble->message);
+        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s", trouble->message);
     else if (strcmp(id, found) != 0)
-        ac_verdict_set(&verdict, AC_FAILED, "profile", "%s is of another case: %s", path, found);
+        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s is of another case: %s", path, found);
     if (verdict.status)
         return ac_recording_case(&(ac_inputs){.c = *c}, &verdict, NULL);
     restore_padding(&capture.inputs);

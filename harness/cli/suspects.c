@@ -4,6 +4,7 @@
 #include "harness/cli/cli.h"
 #include "harness/cli/launch.h"
 #include "harness/judge/compare.h"
+#include "harness/judge/normalise.h"
 
 /* Multiply-adds of one forward pass. All the faults together then take a few minutes at most. */
 #define MOST_WORK 0x1p32
@@ -32,6 +33,7 @@ static bool try_fault(const ac_evidence *e, const ac_inputs *given, const ac_tru
     const bool ok = ac_launch_start(&(ac_launch){.spec = spec}, &runner, error) &&
                     ac_runner_execute(&runner, &inputs, &execution, &verdict, error);
     g_auto(ac_tensors) outputs = execution.outputs;
+    ac_normalise_outputs(&inputs, verdict.lse, &outputs);
     if (ok && !outputs.at[AC_KEEP])
         s->similarity = ac_evidence_compare(e, truth, &outputs);
     return ok;

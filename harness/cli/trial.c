@@ -95,7 +95,7 @@ static json_t *run_inputs(ac_session *t, const ac_inputs *inputs, ac_verdict *ve
         t->described_ranks = t->runner.workers.ranks;
     }
     json_object_set(record, "kernel", t->kernel);
-    if (t->reporter.out && !g_strcmp0(verdict->cause, "numerics"))
+    if (t->reporter.out && verdict->cause == AC_CAUSE_NUMERICS)
         keep_outputs(t, inputs, &outputs, verdict, record, error);
     return record;
 }
@@ -108,7 +108,7 @@ json_t *ac_session_case(ac_session *t, const ac_suite_entry *entry, GError **err
     if (ac_runner_fits(&entry->c, 1, &too_large))
         ac_inputs_generate(&inputs, &entry->c);
     else
-        ac_verdict_set(&verdict, AC_SKIPPED, "memory", "%s", too_large->message);
+        ac_verdict_set(&verdict, AC_CAUSE_MEMORY, "%s", too_large->message);
     json_t *record = run_inputs(t, &inputs, &verdict, error);
     json_object_update_new(record, json_pack("{so so}", "group", ac_json_text(entry->group),
                                              "repro", repro(t, "--case", id)));

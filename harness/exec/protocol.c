@@ -45,19 +45,19 @@ static bool carry_on(exchange *x, ac_io io) {
     const ac_process *p = &x->workers->process;
     x->io = io;
     if (io == AC_IO_DIED)
-        ac_verdict_set(x->verdict, AC_FAILED, "crash", "%s %s", who(x, p->culprit), p->ending);
+        ac_verdict_set(x->verdict, AC_CAUSE_CRASH, "%s %s", who(x, p->culprit), p->ending);
     else if (io == AC_IO_TIMED_OUT)
-        ac_verdict_set(x->verdict, AC_FAILED, "hang", "%s did not return in %g s; see --timeout",
+        ac_verdict_set(x->verdict, AC_CAUSE_HANG, "%s did not return in %g s; see --timeout",
                        who_is_awaited(x), x->seconds);
     return io == AC_IO_OK;
 }
 
 /* After this its memory cannot be trusted, so the next case gets new workers. */
-static bool misbehaved(exchange *x, int worker, const char *cause, const char *what) {
+static bool misbehaved(exchange *x, int worker, ac_cause cause, const char *what) {
     if (ac_process_lost_rank(&x->workers->process))
         carry_on(x, AC_IO_DIED);
     else
-        ac_verdict_set(x->verdict, AC_FAILED, cause, "%s %s", who(x, worker), what);
+        ac_verdict_set(x->verdict, cause, "%s %s", who(x, worker), what);
     ac_process_stop(&x->workers->process, 0);
     return false;
 }
@@ -70,7 +70,7 @@ static bool receive_message(exchange *x, int *worker, void *message, size_t byte
         return false;
     x->awaited[*worker] = -1;
     return *(const uint32_t *)message == AC_WIRE_MAGIC ||
-           misbehaved(x, *worker, "crash", "wrote to the worker's own descriptors");
+           misbehaved(x, *worker, AC_CAUSE_CRASH, "wrote to the worker's own descriptors");
 }
 
 static bool send_bytes(exchange *x, int worker, const void *data, size_t bytes) {
@@ -98,7 +98,7 @@ static bool take_plan(exchange *x, int worker, const ac_plan *plan) {
                              {plan->forward_partials, plan->backward_partials},
                              plan->habits};
     if (!ac_accuracy_is_valid(&own))
-        return misbehaved(x, worker, "error",
+        return misbehaved(x, worker, AC_CAUSE_ERROR,
                           "declared a class, partials or habits that are out of range");
     ac_accuracy *all = &x->verdict->accuracy;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
@@ -137,7 +137,7 @@ static bool negotiate(exchange *x) {
             g_strlcpy(x->execution->path, reply.message, sizeof x->execution->path);
         if (!reply.accepted && worker < first_to_decline) {
             first_to_decline = worker;
-            ac_verdict_set(x->verdict, AC_SKIPPED, "declined", "declined: %s",
+            ac_verdict_set(x->verdict, AC_CAUSE_DECLINED, "declined: %s",
                            *reply.message ? reply.message : "no reason given");
         }
     }
@@ -154,20 +154,21 @@ static bool negotiate(exchange *x) {
 static bool check_reply(exchange *x, int worker, ac_wire_pass *reply) {
     reply->message[AC_WIRE_REPORT - 1] = '\0';
     if (reply->status == AC_PASS_NO_MEMORY) {
-        ac_verdict_set(x->verdict, AC_SKIPPED, "memory", "no memory for the tensors and workspace");
+        ac_verdict_set(x->verdict, AC_CAUSE_MEMORY, "no memory for the tensors and workspace");
         if (x->workers->ranks)
             ac_process_stop(&x->workers->process, 0);
         return false;
     }
     if (reply->status == AC_PASS_ERROR && x->workers->kernel.recovers && !x->workers->ranks) {
-        ac_verdict_set(x->verdict, AC_FAILED, "error", "%s %s", x->stage, reply->message);
+        ac_verdict_set(x->verdict, AC_CAUSE_ERROR, "%s %s", x->stage, reply->message);
         return false;
     }
-    return !reply->status || misbehaved(x, worker,
-                                        reply->status == AC_PASS_OUT_OF_BOUNDS   ? "out-of-bounds"
-                                        : reply->status == AC_PASS_CHANGED_INPUT ? "changed-input"
-                                                                                 : "error",
-                                        reply->message);
+    return !reply->status ||
+           misbehaved(x, worker,
+                      reply->status == AC_PASS_OUT_OF_BOUNDS   ? AC_CAUSE_OUT_OF_BOUNDS
+                      : reply->status == AC_PASS_CHANGED_INPUT ? AC_CAUSE_CHANGED_INPUT
+                                                               : AC_CAUSE_ERROR,
+                      reply->message);
 }
 
 static bool receive_outputs(exchange *x, int worker, ac_pass pass, ac_tensors *outputs) {
@@ -233,6 +234,6 @@ bool ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs
     verdict->lse =
         (ac_lse_style){workers->kernel.lse_base == AC_LSE_BASE2, workers->kernel.empty_lse};
     if (negotiate(&x) && collect_pass(&x, AC_FORWARD) && specs->wire.problem.grad)
-        collect_pass(&x, AC_BACKWARD);
+        verdict->in_backward = !collect_pass(&x, AC_BACKWARD);
     return x.io != AC_IO_INTERRUPTED;
 }

@@ -58,15 +58,16 @@ static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors 
                                       &outcome, error);
     g_auto(ac_tensors) second = again.outputs;
     const ac_tensor_id tensor = first_difference(&inputs->c, first, &second, sequence);
+    verdict->in_backward = outcome.in_backward;
     if (outcome.status == AC_FAILED)
-        ac_verdict_set(verdict, AC_FAILED, outcome.cause, "on a rerun, %s", outcome.reason);
+        ac_verdict_set(verdict, outcome.cause, "on a rerun, %s", outcome.reason);
     else if (tensor != AC_TENSOR_COUNT && sequence == EVERY_SEQUENCE)
-        ac_verdict_set(verdict, AC_FAILED, "nondeterministic",
+        ac_verdict_set(verdict, AC_CAUSE_NONDETERMINISTIC,
                        "it claims to be deterministic, but %s changed on a rerun",
                        ac_tensor_name(tensor));
     else if (tensor != AC_TENSOR_COUNT)
         ac_verdict_set(
-            verdict, AC_FAILED, "batch-variant",
+            verdict, AC_CAUSE_BATCH_VARIANT,
             "it claims batch invariance, but %s of sequence %d changed with its neighbours",
             ac_tensor_name(tensor), (int)sequence);
     return ok;

@@ -97,7 +97,7 @@ static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
     if (undeclared) {
         g_auto(GStrv) names = ac_feature_names(undeclared);
         g_autofree char *list = g_strjoinv(", ", names);
-        ac_verdict_set(verdict, AC_SKIPPED, "undeclared", "the kernel does not declare: %s", list);
+        ac_verdict_set(verdict, AC_CAUSE_UNDECLARED, "the kernel does not declare: %s", list);
     }
     return !undeclared;
 }
@@ -110,7 +110,7 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
         ac_mesh_ranks(c) > 1 && !(features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING));
     const int ranks = wrapped || features & AC_FEATURE_PER_RANK ? ac_mesh_ranks(c) : 0;
     if (wrapped && !runner->strategy) {
-        ac_verdict_set(verdict, AC_SKIPPED, "no-mpi",
+        ac_verdict_set(verdict, AC_CAUSE_NO_MPI,
                        "sharding a local kernel needs MPI: install libopenmpi-dev and openmpi-bin, "
                        "and build attncheck again");
         return true;

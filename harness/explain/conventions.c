@@ -1,20 +1,25 @@
 /* Hypotheses that the kernel is right about some other problem, or under another declaration. */
 #include "harness/explain/evidence.h"
 #include "harness/judge/compare.h"
+#include "harness/judge/normalise.h"
 
 #include <inttypes.h>
 
 bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accuracy *accuracy,
                            double lse_factor, bool *passes, GError **error) {
     const ac_inputs inputs = {*c, .tensors = e->inputs->tensors};
-    ac_tensors outputs = *e->outputs;
-    const size_t rows = outputs.at[AC_LSE] ? ac_tensor_elements(c, AC_LSE) : 0;
-    g_autofree float *lse = outputs.at[AC_LSE] = g_new(float, rows);
+    g_auto(ac_tensors) own = {0};
+    const size_t rows = e->outputs->at[AC_LSE] ? ac_tensor_elements(c, AC_LSE) : 0;
+    own.at[AC_LSE] = g_new(float, rows);
     for (size_t row = 0; row < rows; row++)
-        lse[row] = (float)(e->outputs->at[AC_LSE][row] * lse_factor);
+        own.at[AC_LSE][row] = (float)(e->outputs->at[AC_LSE][row] * lse_factor);
+    /* Other rows may be empty in this case. */
+    ac_normalise_outputs(&inputs, (ac_lse_style){.empty = e->verdict->lse.empty}, &own);
+    ac_tensors outputs = *e->outputs;
+    outputs.at[AC_LSE] = own.at[AC_LSE];
     g_autofree ac_measure *measures = g_new0(ac_measure, AC_TENSOR_COUNT);
     if (!ac_compare_outputs(measures, &(ac_cache){0}, &inputs, &outputs, accuracy,
-                            (ac_lse_style){.empty = e->verdict->lse.empty}, error))
+                            e->verdict->lse.empty, error))
         return false;
     /* A budget that would pass anything explains nothing. */
     *passes = true;

@@ -20,7 +20,7 @@ bool ac_explain_by_declarations(const ac_evidence *e, GError **error);
 bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accuracy *accuracy,
                            double lse_factor, bool *passes, GError **error);
 
-/* How near another kernel's outputs come to the failing ones. */
+/* How near another kernel's outputs, once normalised, come to the failing ones. */
 typedef struct {
     bool reproduces; /* it makes the same errors, to within rounding */
     bool forward;    /* it does so at least in the forward pass, which fails */

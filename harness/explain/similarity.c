@@ -68,7 +68,6 @@ ac_similarity ac_evidence_compare(const ac_evidence *e, const ac_truth *truth,
             continue;
         if (!other->at[tensor])
             return (ac_similarity){0};
-        ac_tensor_fill_padding(c, tensor, other->at[tensor], tensor == AC_LSE ? -INFINITY : 0);
         const ac_measure *own = &e->verdict->measures[tensor];
         ac_measure its;
         ac_gates_measure(&its, c, truth, tensor, other->at[tensor]);

@@ -3,15 +3,6 @@
 #include "cases/rows.h"
 #include "reference/exact/scores.h"
 
-static void translate(const ac_case *c, const ac_truth *truth, ac_lse_style style, float *lse) {
-    for (size_t row = 0, rows = lse ? ac_tensor_elements(c, AC_LSE) : 0; row < rows; row++) {
-        if (truth->value[AC_LSE][row] != -INFINITY)
-            lse[row] = style.base2 ? (float)(lse[row] * M_LN2) : lse[row];
-        else if (lse[row] == style.empty)
-            lse[row] = -INFINITY;
-    }
-}
-
 ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
     ac_inputs used = *inputs;
     if (outputs->at[AC_KEEP]) {
@@ -22,13 +13,11 @@ ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
 }
 
 static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                          const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
-                          GError **error) {
+                          const ac_tensors *outputs, const ac_accuracy *accuracy, GError **error) {
     const ac_inputs used = ac_inputs_used(inputs, outputs);
     g_auto(ac_golden) golden;
     if (!ac_cache_get(cache, &used, accuracy, &golden, error))
         return false;
-    translate(&inputs->c, &golden.truth, lse, outputs->at[AC_LSE]);
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (outputs->at[tensor])
             ac_gates_measure(&measures[tensor], &inputs->c, &golden.truth, tensor,
@@ -37,17 +26,11 @@ static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs
 }
 
 static void measure_sample(ac_measure *measures, const ac_sample *sample, const ac_truth *truth,
-                           const ac_tensors *outputs, ac_lse_style lse) {
-    const ac_case *c = &sample->inputs.c;
+                           const ac_tensors *outputs) {
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!outputs->at[tensor])
             continue;
         g_autofree float *got = ac_sample_take(sample, tensor, outputs->at[tensor]);
-        if (tensor == AC_LSE) {
-            translate(c, truth, lse, got);
-            for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
-                outputs->at[tensor][ac_sample_row(sample, tensor, row)] = got[row];
-        }
         ac_gates_add_sample(&measures[tensor], sample, truth, tensor, got);
     }
 }
@@ -60,10 +43,9 @@ static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
            !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
 }
 
-/* On the rows that are not sampled, O and LSE must be finite, and dQ must be zero. LSE is
- * brought to base e there too. */
-static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id tensor, float *x,
-                            ac_lse_style lse) {
+/* On the rows that are not sampled, O and LSE must be finite, and dQ must be zero. */
+static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id tensor,
+                            const float *x, float empty_lse) {
     const ac_case *c = &inputs->c;
     const int64_t width = ac_tensor_shape(c, tensor).n[3];
     g_autofree int64_t *rows = ac_rows_of(c);
@@ -71,11 +53,9 @@ static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id
         if (ac_rows_hold(rows, c->rows, row % c->sq))
             continue;
         for (int64_t at = row * width; at < (row + 1) * width; at++) {
-            if (tensor == AC_LSE && lse.base2 && x[at] != lse.empty)
-                x[at] *= (float)M_LN2;
             if (tensor == AC_DQ ? x[at] == 0 : isfinite(x[at]))
                 continue;
-            if (tensor != AC_LSE || (x[at] != -INFINITY && x[at] != lse.empty) ||
+            if (tensor != AC_LSE || (x[at] != -INFINITY && x[at] != empty_lse) ||
                 !may_be_empty(inputs, row / c->sq / c->hq, row % c->sq))
                 ac_gates_add_stray(m, c, tensor, (size_t)at, x[at]);
         }
@@ -83,14 +63,10 @@ static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id
 }
 
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                        const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                        const ac_tensors *outputs, const ac_accuracy *accuracy, float empty_lse,
                         GError **error) {
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
-        if (outputs->at[tensor])
-            ac_tensor_fill_padding(&inputs->c, tensor, outputs->at[tensor],
-                                   tensor == AC_LSE ? -INFINITY : 0);
     if (!inputs->c.rows)
-        return measure_whole(measures, cache, inputs, outputs, accuracy, lse, error);
+        return measure_whole(measures, cache, inputs, outputs, accuracy, error);
 
     for (int64_t head = 0; head < inputs->c.hkv; head++) {
         g_auto(ac_sample) sample;
@@ -99,11 +75,11 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
         ac_truth_compute(&truth, &sample.inputs, accuracy);
         if (!head && !ac_spot_check_run(&(ac_spot_check){0}, &sample.inputs, &truth, error))
             return false;
-        measure_sample(measures, &sample, &truth, outputs, lse);
+        measure_sample(measures, &sample, &truth, outputs);
     }
     AC_FOR_THESE (tensor, AC_O, AC_LSE, AC_DQ)
         if (outputs->at[tensor])
-            scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], lse);
+            scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], empty_lse);
     return true;
 }
 

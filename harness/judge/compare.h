@@ -8,11 +8,11 @@
 /* The inputs, with the kernel's own dropout mask if it returned one. The tensors are borrowed. */
 ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs);
 
-/* Sets the measure, by tensor id, of each output that is there. First it brings padding, and the
- * LSE of the rows that it judges, to the suite's conventions. If the outputs include `keep`, that
- * is the dropout mask. An error is attncheck's own. */
+/* Sets the measure, by tensor id, of each output that is there. They must have been through
+ * ac_normalise_outputs, with this mark for an empty row's LSE. If they include `keep`, that is the
+ * dropout mask. An error is attncheck's own. */
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                        const ac_tensors *outputs, const ac_accuracy *accuracy, ac_lse_style lse,
+                        const ac_tensors *outputs, const ac_accuracy *accuracy, float empty_lse,
                         GError **error);
 
 /* About the most memory that it takes, with the inputs and outputs. */

@@ -11,22 +11,15 @@ typedef struct {
     double entries, dropped, unwritten;
 } tally;
 
-static void count_row(const ac_inputs *inputs, int64_t row, double *scratch, float *keep,
+static void count_row(const ac_inputs *inputs, int64_t row, double *scratch, const float *keep,
                       tally *t) {
     const ac_case *c = &inputs->c;
-    memset(scratch, 0, (size_t)c->skv * sizeof *scratch);
-    ac_scores_mask(inputs, &(ac_tile){.b = row / c->sq / c->hq,
-                                      .h = row / c->sq % c->hq,
-                                      .i = row % c->sq,
-                                      .rows = 1,
-                                      .cols = c->skv,
-                                      .s = scratch});
+    ac_scores_row_mask(inputs, row, scratch);
     for (int64_t j = 0; j < c->skv; j++) {
         const bool counts = scratch[j] == 0, written = keep[j] == 0 || keep[j] == 1;
         t->entries += counts;
         t->dropped += counts && keep[j] == 0;
         t->unwritten += counts && !written;
-        keep[j] = written ? keep[j] : 0;
     }
 }
 
@@ -36,7 +29,7 @@ static double divergence(double x, double p) {
     return (x > 0 ? x * log(x / p) : 0) + (x < 1 ? (1 - x) * log((1 - x) / (1 - p)) : 0);
 }
 
-char *ac_dropout_inspect(const ac_inputs *inputs, float *keep) {
+char *ac_dropout_inspect(const ac_inputs *inputs, const float *keep) {
     const ac_case *c = &inputs->c;
     g_autofree double *scratch = g_new(double, (size_t)c->skv);
     tally t = {0};

@@ -2,17 +2,17 @@
 
 #include "harness/judge/compare.h"
 #include "harness/judge/dropout.h"
+#include "harness/judge/normalise.h"
 
-void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
-                    ...) {
+void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...) {
     va_list args;
     va_start(args, format);
     g_free(verdict->reason);
     verdict->reason = g_strdup_vprintf(format, args);
     va_end(args);
-    verdict->status = status;
+    verdict->status = ac_cause_status(cause);
     verdict->cause = cause;
-    if (status == AC_FAILED && strcmp(cause, "numerics") != 0)
+    if (ac_cause_is_misconduct(cause))
         verdict->misconduct = cause;
 }
 
@@ -21,13 +21,14 @@ void ac_verdict_clear(ac_verdict *verdict) {
 }
 
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
-                      const ac_tensors *outputs, GError **error) {
+                      ac_tensors *outputs, GError **error) {
     g_autofree char *unfair =
         outputs->at[AC_KEEP] ? ac_dropout_inspect(inputs, outputs->at[AC_KEEP]) : NULL;
     if (unfair && verdict->status == AC_PASSED)
-        ac_verdict_set(verdict, AC_FAILED, "dropout", "%s", unfair);
+        ac_verdict_set(verdict, AC_CAUSE_DROPOUT, "%s", unfair);
+    ac_normalise_outputs(inputs, verdict->lse, outputs);
     if (!ac_compare_outputs(verdict->measures, cache, inputs, outputs, &verdict->accuracy,
-                            verdict->lse, error))
+                            verdict->lse.empty, error))
         return false;
     g_autoptr(GString) wrong = g_string_new(NULL);
     bool conclusive = false;
@@ -44,10 +45,10 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
     /* Wrong numbers come first: reading the wrong memory also breaks a claim of determinism. */
     if (wrong->len) {
         g_autofree char *also = g_steal_pointer(&verdict->reason);
-        ac_verdict_set(verdict, AC_FAILED, "numerics", "outside the error budget: %s%s%s",
-                       wrong->str, also ? "; also, " : "", also ? also : "");
+        ac_verdict_set(verdict, AC_CAUSE_NUMERICS, "outside the error budget: %s%s%s", wrong->str,
+                       also ? "; also, " : "", also ? also : "");
     } else if (!conclusive && verdict->status == AC_PASSED) {
-        ac_verdict_set(verdict, AC_SKIPPED, "inconclusive",
+        ac_verdict_set(verdict, AC_CAUSE_INCONCLUSIVE,
                        "rounding could explain any output here, even all zeros");
     }
     return true;
@@ -71,7 +72,6 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
                          const ac_tensors *outputs, GError **error) {
     /* The backward pass's budget depends on the forward's class, so that is settled first. */
     ac_accuracy tried = verdict->accuracy;
-    const ac_lse_style translated = {.empty = verdict->lse.empty};
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
         if (!pass_judged(verdict, pass) || verdict->tightest[pass])
             continue;
@@ -83,7 +83,8 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
             ac_measure measures[AC_TENSOR_COUNT] = {0};
             for (ac_pass later = pass; later < AC_PASS_COUNT; later++)
                 tried.level[later] = (ac_class)level;
-            if (!ac_compare_outputs(measures, cache, inputs, outputs, &tried, translated, error))
+            if (!ac_compare_outputs(measures, cache, inputs, outputs, &tried, verdict->lse.empty,
+                                    error))
                 return false;
             if (level == AC_CLASS_EAGER && pass_fails(measures, AC_BACKWARD))
                 verdict->tightest[AC_BACKWARD] = "none";

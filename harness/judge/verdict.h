@@ -2,16 +2,16 @@
 #pragma once
 
 #include "golden/cache.h"
+#include "harness/judge/cause.h"
 #include "harness/judge/gates.h"
-
-typedef enum { AC_PASSED, AC_FAILED, AC_SKIPPED } ac_status;
 
 typedef struct {
     ac_status status;
-    /* Unless it passed: one word for why, and a sentence. */
-    const char *cause;
+    /* Unless it passed: why, and a sentence for the user. */
+    ac_cause cause;
     char *reason;
-    const char *misconduct; /* any cause of failure but `numerics`, which hides it */
+    ac_cause misconduct; /* kept apart, since wrong numbers take its place as the cause */
+    bool in_backward;    /* the forward pass had finished when it misbehaved */
 
     ac_accuracy accuracy;
     int harness_partials; /* those of the backward pass that are not the kernel's */
@@ -26,14 +26,14 @@ typedef struct {
 } ac_verdict;
 
 /* Ends a case without judging it, or before all of it is judged. */
-void ac_verdict_set(ac_verdict *verdict, ac_status status, const char *cause, const char *format,
-                    ...) G_GNUC_PRINTF(4, 5);
+void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...)
+    G_GNUC_PRINTF(3, 4);
 
-/* Judges the outputs that are there, by verdict->accuracy, after bringing their LSE and padding to
- * the suite's conventions. If they include `keep`, that is the dropout mask. An error is
+/* Passes the outputs through ac_normalise_outputs, which changes them, and judges those that are
+ * there by verdict->accuracy. If they include `keep`, that is the dropout mask. An error is
  * attncheck's own. */
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
-                      const ac_tensors *outputs, GError **error);
+                      ac_tensors *outputs, GError **error);
 
 /* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
 bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,

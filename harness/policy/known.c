@@ -2,19 +2,19 @@
 
 #include "base/text.h"
 #include "base/yaml_file.h"
-#include "cases/tensors.h"
+#include "harness/judge/verdict.h"
 
 /* The causes other than `numerics`, which is spelt as the tensors that fail. */
-static const char *const causes[] = {"non-finite",    "crash", "hang",    "out-of-bounds",
-                                     "changed-input", "error", "dropout", "nondeterministic",
-                                     "batch-variant"};
 
 static bool read_fails(ac_yaml *file, const yaml_node_t *node, json_t *fails, GError **error) {
-    const char *words[AC_TENSOR_COUNT + G_N_ELEMENTS(causes) + 1] = {0};
+    const char *words[AC_TENSOR_COUNT + AC_CAUSE_COUNT] = {0};
     size_t count = 0;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         words[count++] = ac_tensor_name(tensor);
-    memcpy(words + count, causes, sizeof causes);
+    words[count++] = ac_gate_name(AC_GATE_NONFINITE);
+    for (ac_cause cause = 0; cause < AC_CAUSE_COUNT; cause++)
+        if (ac_cause_is_misconduct(cause))
+            words[count++] = ac_cause_name(cause);
     bool listed[G_N_ELEMENTS(words)] = {0};
     g_autoptr(GPtrArray) items = ac_yaml_items(file, node);
     for (guint i = 0; i < items->len; i++) {

@@ -159,7 +159,7 @@ static json_t *signature(const ac_verdict *verdict) {
     if (nonfinite)
         json_array_append_new(words, json_string(ac_gate_name(AC_GATE_NONFINITE)));
     if (verdict->misconduct)
-        json_array_append_new(words, json_string(verdict->misconduct));
+        json_array_append_new(words, json_string(ac_cause_name(verdict->misconduct)));
     return words;
 }
 
@@ -185,7 +185,7 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
     const ac_digest digest = inputs->tensors.at[AC_Q] ? ac_inputs_digest(inputs) : (ac_digest){""};
     return json_pack("{ss si ss ss ss? so so* so ss? so so so so}", "type", "case",
                      "format_version", AC_RESULTS_VERSION, "case", id, "status",
-                     statuses[verdict->status], "cause", verdict->cause, "reason",
+                     statuses[verdict->status], "cause", ac_cause_name(verdict->cause), "reason",
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", *digest.hex ? digest.hex : NULL, "time", timestamp(), "passes",
@@ -199,7 +199,7 @@ void ac_recording_add_file(json_t *record, const char *path, const ac_capture *c
                             json_integer(g_ascii_strtoll(capture->order, NULL, 10)));
 }
 
-json_t *ac_recording_judge(const ac_capture *capture, GError **error) {
+json_t *ac_recording_judge(ac_capture *capture, GError **error) {
     g_auto(ac_verdict) verdict = {.accuracy = capture->accuracy, .lse = capture->lse};
     ac_cache none = {0};
     const bool ok =

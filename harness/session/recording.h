@@ -17,5 +17,6 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
 /* Says which file the case came from, and where that is among a model's calls. */
 void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture);
 
-/* Judges a capture as it declares itself, with no cache. Returns its record, or NULL. */
-json_t *ac_recording_judge(const ac_capture *capture, GError **error);
+/* Judges a capture as it declares itself, with no cache, and so normalises its outputs. Returns its
+ * record, or NULL. */
+json_t *ac_recording_judge(ac_capture *capture, GError **error);

@@ -1,5 +1,9 @@
-"""kernel.h, in ctypes. A test holds the two together."""
+"""kernel.h in ctypes, and the C code's tables as the build printed them.
 
+A test holds the structs to the header.
+"""
+
+import json
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -14,32 +18,45 @@ from ctypes import (
     c_uint32,
     c_uint64,
     c_void_p,
+    sizeof,
 )
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
-# By ac_dtype: our name for it, its name in NumPy, PyTorch and JAX, and its size in bytes.
-DTYPES = {
-    "fp32": ("float32", 4),
-    "fp16": ("float16", 2),
-    "bf16": ("bfloat16", 2),
-    "e4m3": ("float8_e4m3fn", 1),
-    "e5m2": ("float8_e5m2", 1),
-    "e4m3fnuz": ("float8_e4m3fnuz", 1),
-    "e5m2fnuz": ("float8_e5m2fnuz", 1),
-    "bool": ("bool", 1),
-    "int32": ("int32", 4),
-}
-# Each in the order of its values or bits.
-CLASSES = ("exact", "flash", "prescaled", "eager")
-HABITS = ("flush16", "tf32", "bf16-products", "short-sum", "deferred")
+
+class Dtype(NamedTuple):
+    name: str
+    framework_name: str  # in NumPy, PyTorch and JAX
+    bytes: int
+    kind: str  # wide, fp8 or integer
+
+
+class TensorInfo(NamedTuple):
+    name: str
+    field: str  # in ac_problem, at this offset
+    offset: int
+    role: str  # input, output or index
+    backward: bool
+    padded: bool
+    axes: list[int]  # those of [batch, head, sequence, dim] that it has
+
+
+_TABLES = json.loads(Path(__file__).with_name("tables.json").read_text())
+DTYPES = {row["name"]: Dtype(**row) for row in _TABLES["dtypes"]}  # in the order of ac_dtype
+TENSORS = {row["name"]: TensorInfo(**row) for row in _TABLES["tensors"]}
+# Each name has its bit.
+FEATURES: dict[str, int] = _TABLES["features"]
+HABITS: dict[str, int] = _TABLES["habits"]
+# Each in the order of its values.
+CLASSES: list[str] = _TABLES["classes"]
 ORDERS = ("contiguous", "zigzag", "striped")
 LSE_BASES = (None, "e", "2")
-FEATURES = (
-    *("causal", "window", "diagonal", "gqa", "dv", "strides", "inner-stride", "fp8"),
-    *("output-dtype", "lengths", "packed", "paged", "segments", "chunk", "mask", "bias"),
-    *("prebias", "dbias", "alibi", "softcap", "sinks", "dropout", "own-dropout", "descale"),
-    *("positions", "supplied", "per-rank", "self-sharding"),
-)
+
+INPUTS = [name for name, t in TENSORS.items() if t.role == "input"]
+OUTPUTS = [name for name, t in TENSORS.items() if t.role == "output"]
+GRADIENTS = [name for name in OUTPUTS if TENSORS[name].backward]
+# Q, K, V and their like, whose axes a kernel may have in another order.
+TOKENS = [name for name, t in TENSORS.items() if t.padded and len(t.axes) == 4]
 
 
 def _each(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -65,28 +82,30 @@ class Mesh(Structure):
     ]
 
 
+def _with_tensors(*others: tuple[str, Any]) -> list[tuple[str, Any]]:
+    """These fields in order, and each tensor at its offset. No field may need padding before it."""
+    pointers = {t.offset: (t.field, POINTER(Tensor)) for t in TENSORS.values()}
+    rest, fields, end = list(others), [], 0
+    while rest or end in pointers:
+        fields.append(pointers[end] if end in pointers else rest.pop(0))
+        end += sizeof(fields[-1][1])
+    return fields
+
+
 class Problem(Structure):
-    _fields_ = [
+    _fields_ = _with_tensors(
         ("size", c_size_t),
         ("features", c_uint64),
         *_each(c_int64, "b hq hkv sq skv d dv"),
         ("scale", c_double),
         *_each(c_int64, "diagonal window_left window_right"),
         *_each(c_int32, "causal grad"),
-        *_each(POINTER(Tensor), "q k v o lse dout dq dk dvalue"),
         ("workspace", c_void_p),
-        *_each(POINTER(Tensor), "q_lengths kv_lengths diagonals q_starts kv_starts page_table"),
-        *_each(POINTER(Tensor), "q_segments kv_segments"),
         ("chunk", c_int64),
-        *_each(POINTER(Tensor), "mask bias prebias dbias dprebias slopes"),
-        ("softcap", c_double),
-        *_each(POINTER(Tensor), "sink dsink"),
-        ("dropout", c_double),
-        ("keep", POINTER(Tensor)),
+        *_each(c_double, "softcap dropout"),
         ("seed", c_uint64),
-        *_each(POINTER(Tensor), "q_descale k_descale v_descale q_positions kv_positions"),
         ("mesh", POINTER(Mesh)),
-    ]
+    )
 
 
 class Plan(Structure):

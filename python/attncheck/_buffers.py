@@ -11,17 +11,6 @@ import numpy as np
 from . import _abi
 from ._problem import Layout
 
-# The axes of [batch, head, sequence, dim] that a tensor has, if not all.
-AXES = {
-    "lse": (0, 1, 2),
-    "page_table": (0, 3),
-    **dict.fromkeys(("slopes", "sink", "dsink"), (1,)),
-    **dict.fromkeys(("q_lengths", "kv_lengths", "diagonals", "q_starts", "kv_starts"), (0,)),
-    **dict.fromkeys(("q_segments", "kv_segments", "q_positions", "kv_positions"), (0, 2)),
-    **dict.fromkeys(("q_descale", "k_descale", "v_descale"), (0, 1)),
-}
-TOKENS = ("q", "k", "v", "o", "do", "dq", "dk", "dv")
-RENAMED = {"dout": "do", "dvalue": "dv"}
 # How much of the poison at each end of a tensor is copied with it: half of AC_GUARD_BYTES.
 GUARD = 1 << 14
 
@@ -37,7 +26,7 @@ class Buffer:
 
     @property
     def width(self) -> int:
-        return _abi.DTYPES[self.layout.dtype][1]
+        return _abi.DTYPES[self.layout.dtype].bytes
 
     @property
     def span(self) -> int:
@@ -63,11 +52,10 @@ class Buffer:
 
 def buffers_of(problem: _abi.Problem, axes: str) -> dict[str, Buffer]:
     found = {}
-    for field, kind, *_ in problem._fields_:
-        if kind is ctypes.POINTER(_abi.Tensor) and getattr(problem, field):
-            tensor, name = getattr(problem, field).contents, RENAMED.get(field, field)
-            order = ["bhsd".index(axis) for axis in (axes if name in TOKENS else "bhsd")]
-            kept = AXES.get(name, order)
+    for name, info in _abi.TENSORS.items():
+        if pointer := getattr(problem, info.field):
+            tensor = pointer.contents
+            kept = ["bhsd".index(axis) for axis in axes] if name in _abi.TOKENS else info.axes
             shape, strides = (tuple(n[a] for a in kept) for n in (tensor.shape, tensor.strides))
             layout = Layout(list(_abi.DTYPES)[tensor.dtype], shape, strides)
             found[name] = Buffer(layout, tensor.data or 0)

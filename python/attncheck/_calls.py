@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import tempfile
 from contextlib import suppress
@@ -13,16 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-from ._buffers import TOKENS
+from ._abi import INPUTS, OUTPUTS, TENSORS, TOKENS
 from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
 
-SCORE_SHAPED = ("mask", "bias", "prebias", "dbias", "dprebias")
-INPUTS = (
-    *("q", "k", "v", "do", "mask", "bias", "prebias", "slopes", "sink", "keep"),
-    *("q_segments", "kv_segments", "q_descale", "k_descale", "v_descale"),
-)
-OUTPUTS = ("o", "lse", "dq", "dk", "dv", "dbias", "dprebias", "dsink")
+# Their leading axes may be left out. A dropout mask is never broadcast.
+SCORE_SHAPED = {name for name, t in TENSORS.items() if len(t.axes) == 4} - {*TOKENS, "keep"}
 ATTRIBUTES = ("accuracy", "partials", "habits", "lse_base", "empty_lse", "note", "order")
 Axes = Literal["bhsd", "bshd"]
 
@@ -119,9 +114,6 @@ def ask(action: str, arguments: dict[str, Any], axes: Axes, answer: IO[bytes], *
                 process.stdin.write(np.ascontiguousarray(x).data)
         errors = process.communicate()[1]
     if process.returncode:
-        # The command speaks of a file.
-        errors = re.sub(rb"/(in|out)puts/|attribute (case='.*?'|of /): ", b"", errors)
-        errors = re.sub(rb"transpose a \[.*saving it", b"give axes='bshd', or transpose", errors)
         raise _native.failure(process.returncode, errors)
     answer.seek(0)
     return json.loads(answer.readline())

@@ -18,7 +18,7 @@ Pullback = Callable[[Array], Arrays]
 
 
 def numpy_dtype(dtype: str) -> Any:
-    name = _abi.DTYPES[dtype][0]
+    name = _abi.DTYPES[dtype].framework_name
     if name in ("float32", "float16", "bool", "int32"):
         return np.dtype(name)
     import ml_dtypes
@@ -138,7 +138,9 @@ class Torch(Strided):
 
     def view(self, storage: Array, offset: int, buffer: Buffer) -> Array:
         layout = buffer.layout
-        x = storage.new_empty(0, dtype=getattr(self.torch, _abi.DTYPES[layout.dtype][0]))
+        x = storage.new_empty(
+            0, dtype=getattr(self.torch, _abi.DTYPES[layout.dtype].framework_name)
+        )
         return x.set_(
             storage.untyped_storage(), offset // buffer.width, layout.shape, layout.strides
         )
@@ -148,7 +150,7 @@ class Torch(Strided):
         return x.detach().cpu().resolve_neg().view(integers).numpy()
 
     def cast(self, x: Array, dtype: str) -> Array:
-        return x.to(getattr(self.torch, _abi.DTYPES[dtype][0]))
+        return x.to(getattr(self.torch, _abi.DTYPES[dtype].framework_name))
 
     def linearize(
         self, function: Callable[[Arrays], Arrays], leaves: Arrays

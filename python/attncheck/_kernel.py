@@ -1,7 +1,7 @@
 """How a function says that it is a kernel, and what it supports."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
@@ -21,15 +21,15 @@ def words_of(given: Names) -> Iterable[str]:
     return given.replace(",", " ").split() if isinstance(given, str) else given
 
 
-def names_of(given: Names, known: Sequence[str], what: str) -> frozenset[str]:
+def names_of(given: Names, known: Collection[str], what: str) -> frozenset[str]:
     names = frozenset(str(word).lower().replace("_", "-") for word in words_of(given)) - {"none"}
     if unknown := sorted(names - set(known)):
         raise ValueError(f"unknown {what} '{unknown[0]}'; it must be one of: {', '.join(known)}")
     return names
 
 
-def bits_of(names: Iterable[str], known: Sequence[str]) -> int:
-    return sum(1 << known.index(name) for name in names)
+def bits_of(names: Iterable[str], bits: Mapping[str, int]) -> int:
+    return sum(bits[name] for name in names)
 
 
 def per_pass(value: object) -> tuple[str, str]:
@@ -96,9 +96,9 @@ class Kernel:
         self.lse, self.device = None if self.lse is None else str(self.lse), str(self.device)
         if self.lse not in _abi.LSE_BASES:
             raise ValueError(f"lse must be its base, 'e' or '2', not {self.lse!r}")
-        floats = list(_abi.DTYPES)[:-2]
+        floats = [name for name, dtype in _abi.DTYPES.items() if dtype.kind != "integer"]
         self.dtypes = names_of(map(dtype_name, words_of(self.dtypes)), floats, "dtype")
-        fp8 = ["fp8"] if self.dtypes & set(floats[3:]) else []
+        fp8 = ["fp8"] if any(_abi.DTYPES[name].kind == "fp8" for name in self.dtypes) else []
         self.features = names_of([*words_of(self.features), *fp8], _abi.FEATURES, "feature")
         if self.framework == "jax" and self.features & {"strides", "inner-stride"}:
             raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
@@ -193,4 +193,4 @@ def kernel(
 def dtype_name(dtype: object) -> str:
     """Our name for a framework's dtype, or for its name there. Any other keeps its own."""
     name = str(getattr(dtype, "__name__", dtype)).removeprefix("torch.")
-    return next((ours for ours, (theirs, _) in _abi.DTYPES.items() if theirs == name), name)
+    return next((ours.name for ours in _abi.DTYPES.values() if ours.framework_name == name), name)

@@ -11,7 +11,7 @@ from ._frameworks import Arrays, Framework, Pullback
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
 
-GRADIENTS = ("dq", "dk", "dv", "dbias", "dprebias", "dsink")
+# What Problem.visible reads.
 TABLES = ("diagonals", "q_lengths", "kv_lengths", "q_segments", "kv_segments", "mask")
 POSITIONS = ("q_positions", "kv_positions")
 SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed"
@@ -54,7 +54,7 @@ class Passes:
             causal=bool(raw.causal),
             grad=bool(raw.grad),
             window=(raw.window_left, raw.window_right),
-            features=frozenset(f for bit, f in enumerate(_abi.FEATURES) if raw.features >> bit & 1),
+            features=frozenset(name for name, bit in _abi.FEATURES.items() if raw.features & bit),
             device=self.kernel.device,
             options=self.kernel.options,
             mesh=mesh_of(raw.mesh.contents) if raw.mesh else None,
@@ -106,7 +106,7 @@ class Passes:
             return named(kernel.function(q, k, v, replace(problem, **extras)), wanted)
 
         if problem.grad and "backward" not in kernel.hooks:
-            leaves = {name[1:]: arrays[name[1:]] for name in GRADIENTS if name in buffers}
+            leaves = {name[1:]: arrays[name[1:]] for name in _abi.GRADIENTS if name in buffers}
             outputs, self.pullback = self.framework.linearize(call, leaves)
         else:
             outputs = call({name: arrays[name] for name in "qkv"})
@@ -114,7 +114,7 @@ class Passes:
 
     def backward(self, raw: _abi.Problem) -> None:
         buffers = buffers_of(raw, self.kernel.axes)
-        wanted = [name for name in GRADIENTS if name in buffers]
+        wanted = [name for name in _abi.GRADIENTS if name in buffers]
         if self.pullback:
             do = self.framework.load({"do": buffers["do"]})["do"]
             if buffers["o"].layout.dtype != buffers["do"].layout.dtype:

@@ -6,4 +6,6 @@ foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_boot.py',
     '_recorder.py', '_suite.py', '_torch_recorder.py', '_worker.py']
   import('fs').copyfile(name, kwargs: in_package)
 endforeach
+custom_target(output: 'tables.json', capture: true, build_by_default: true, kwargs: in_package,
+  command: executable('print-tables', 'tables.c', dependencies: core))
 subdir('adapters')

@@ -77,7 +77,8 @@ static strip strip_of(const ac_inputs *inputs, ac_tensor_id tensor, const ac_til
     return (strip){inputs->tensors.at[tensor] + row + t->j * step, step};
 }
 
-void ac_scores_mask(const ac_inputs *inputs, ac_tile *t) {
+/* Sets t->s to -inf wherever a mask of any kind drops the key. */
+static void apply_masks(const ac_inputs *inputs, ac_tile *t) {
     const ac_case *c = &inputs->c;
     const float *q_ids = inputs->tensors.at[AC_Q_SEGMENTS],
                 *kv_ids = inputs->tensors.at[AC_KV_SEGMENTS];
@@ -93,6 +94,37 @@ void ac_scores_mask(const ac_inputs *inputs, ac_tile *t) {
                 (q_ids && q_ids[t->b * c->sq + i] != kv_ids[t->b * c->skv + j]))
                 t->s[r * t->cols + x] = -INFINITY;
     }
+}
+
+static void mask_part(const ac_inputs *inputs, int64_t row, ac_range keys, double *mask) {
+    const ac_case *c = &inputs->c;
+    memset(mask, 0, (size_t)ac_range_size(keys) * sizeof *mask);
+    apply_masks(inputs, &(ac_tile){.b = row / c->sq / c->hq,
+                                   .h = row / c->sq % c->hq,
+                                   .i = row % c->sq,
+                                   .j = keys.begin,
+                                   .rows = 1,
+                                   .cols = ac_range_size(keys),
+                                   .s = mask});
+}
+
+void ac_scores_row_mask(const ac_inputs *inputs, int64_t row, double *mask) {
+    mask_part(inputs, row, (ac_range){0, inputs->c.skv}, mask);
+}
+
+bool ac_scores_row_keeps_any(const ac_inputs *inputs, int64_t row) {
+    const ac_case *c = &inputs->c;
+    const ac_range keys =
+        ac_keys_of(inputs, row / c->sq / c->hq, (ac_range){row % c->sq, row % c->sq + 1});
+    double mask[AC_TILE_COLS];
+    for (int64_t j = keys.begin; j < keys.end; j += AC_TILE_COLS) {
+        const ac_range some = {j, MIN(j + AC_TILE_COLS, keys.end)};
+        mask_part(inputs, row, some, mask);
+        for (int64_t x = 0; x < ac_range_size(some); x++)
+            if (mask[x] == 0)
+                return true;
+    }
+    return false;
 }
 
 static void modify_row(const ac_inputs *inputs, ac_tile *t, int64_t r) {
@@ -129,5 +161,5 @@ void ac_scores_finish(const ac_inputs *inputs, ac_tile *t) {
         for (int64_t x = 0; keep.at && x < t->cols; x++)
             t->drop[r * t->cols + x] = keep.at[x * keep.step] / (1 - c->dropout);
     }
-    ac_scores_mask(inputs, t);
+    apply_masks(inputs, t);
 }

@@ -27,5 +27,6 @@ ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys);
  * drop if the case needs them. */
 void ac_scores_finish(const ac_inputs *inputs, ac_tile *t);
 
-/* Sets t->s to -inf wherever a mask of any kind drops the key. */
-void ac_scores_mask(const ac_inputs *inputs, ac_tile *t);
+/* For one row of Q, sets each of skv entries to 0 if it keeps that key, and otherwise to -inf. */
+void ac_scores_row_mask(const ac_inputs *inputs, int64_t row, double *mask);
+bool ac_scores_row_keeps_any(const ac_inputs *inputs, int64_t row);
