@@ -27,11 +27,13 @@ golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/vector.c',
   'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/mesh.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/tensors.c',
-  'reference/budget/accuracy.c', 'reference/budget/precision.c', 'reference/budget/clusters.c', 'reference/exact/float64.c', 'reference/budget/model.c',
-  'reference/budget/model_backward.c', 'reference/budget/model_bias.c', 'reference/budget/model_forward.c',
-  'reference/budget/model_gain.c', 'reference/budget/model_scores.c',
-  'reference/exact/multiprecision.c', 'reference/exact/scores.c', 'reference/spot_check.c',
-  'reference/exact/tile.c', 'reference/truth.c', 'reference/budget/emulation.c',
+  'reference/exact/float64.c', 'reference/exact/multiprecision.c', 'reference/exact/scores.c',
+  'reference/exact/tile.c',
+  'reference/budget/accuracy.c', 'reference/budget/clusters.c', 'reference/budget/emulation.c',
+  'reference/budget/model.c', 'reference/budget/model_backward.c', 'reference/budget/model_bias.c',
+  'reference/budget/model_forward.c', 'reference/budget/model_gain.c',
+  'reference/budget/model_scores.c', 'reference/budget/precision.c',
+  'reference/spot_check.c', 'reference/truth.c',
   'golden/golden.c', 'golden/layout.c', 'golden/sampled.c')
 source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
   input: golden_sources,
@@ -42,23 +44,6 @@ features = custom_target(output: 'features.def', capture: true, input: 'include/
 
 page_assets = custom_target(output: 'page_assets.h', capture: true,
   input: ['reports/page.css', 'reports/page.js'], command: [files('scripts/embed'), '@INPUT@'])
-
-core = declare_dependency(include_directories: internal, dependencies: libraries, sources: features,
-  link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
-    'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
-    'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
-    'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
-    'golden/source.c',
-    'harness/exec/protocol.c', 'harness/policy/baseline.c', 'harness/exec/reruns.c', 'harness/judge/dropout.c',
-    'harness/judge/cause.c', 'harness/judge/normalise.c', 'harness/judge/gates.c', 'harness/exec/problem.c', 'harness/policy/known.c', 'harness/session/machine.c',
-    'harness/judge/compare.c', 'harness/judge/heat_map.c', 'harness/exec/process.c', 'harness/policy/qualification.c',
-    'harness/exec/ranks.c', 'harness/session/recording.c', 'harness/selftest/other_rules.c', 'harness/exec/runner.c',
-    'harness/exec/shard.c', 'harness/exec/storage.c', 'harness/judge/verdict.c',
-    'harness/explain/conventions.c', 'harness/explain/similarity.c', 'harness/explain/scale.c',
-    'reports/changes.c', 'reports/failures.c', 'reports/html.c', 'reports/junit.c',
-    'reports/markdown.c', 'reports/package.c', 'reports/record.c', 'reports/results.c',
-    'reports/statement.c', 'reports/summary.c', 'reports/times.c', 'reports/traits.c',
-    include_directories: internal, dependencies: libraries))
 
 # The command finds what is bundled from where it is, and so does the Python package. In the build
 # folder and an installation, the package is under the command; in a wheel, it is the other way up.
@@ -72,15 +57,40 @@ else
 endif
 bundled = {'install': true, 'install_dir': bundle_folder}
 
+core = declare_dependency(include_directories: internal, dependencies: libraries, sources: features,
+  link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
+    'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
+    'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
+    'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
+    'golden/source.c',
+    'harness/judge/cause.c', 'harness/judge/compare.c', 'harness/judge/dropout.c',
+    'harness/judge/gates.c', 'harness/judge/heat_map.c', 'harness/judge/normalise.c',
+    'harness/judge/verdict.c',
+    'harness/exec/bundle.c', 'harness/exec/launch.c', 'harness/exec/problem.c',
+    'harness/exec/process.c', 'harness/exec/protocol.c', 'harness/exec/ranks.c',
+    'harness/exec/reruns.c', 'harness/exec/runner.c', 'harness/exec/shard.c',
+    'harness/exec/storage.c',
+    'harness/policy/audit.c', 'harness/policy/baseline.c', 'harness/policy/known.c',
+    'harness/policy/qualification.c',
+    'harness/session/declaration.c', 'harness/session/jobs.c', 'harness/session/machine.c',
+    'harness/session/offline.c', 'harness/session/parts.c', 'harness/session/recording.c',
+    'harness/session/reporter.c', 'harness/session/saved.c', 'harness/session/selection.c',
+    'harness/session/session.c',
+    'harness/explain/conventions.c', 'harness/explain/scale.c', 'harness/explain/shrink.c',
+    'harness/explain/similarity.c', 'harness/explain/suspects.c',
+    'harness/selftest/candidate.c', 'harness/selftest/matrix.c', 'harness/selftest/other_rules.c',
+    'reports/changes.c', 'reports/failures.c', 'reports/html.c', 'reports/junit.c',
+    'reports/markdown.c', 'reports/package.c', 'reports/record.c', 'reports/results.c',
+    'reports/statement.c', 'reports/summary.c', 'reports/times.c', 'reports/traits.c',
+    c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
+    include_directories: internal, dependencies: libraries))
+
 executable('attncheck',
-  'harness/cli/bridge.c', 'harness/cli/bundle.c', 'harness/cli/check.c', 'harness/cli/declaration.c',
-  'harness/cli/cli.c', 'harness/cli/diff.c', 'harness/cli/explain.c', 'harness/cli/golden.c',
-  'harness/cli/jobs.c', 'harness/cli/judging.c', 'harness/cli/kernels.c', 'harness/cli/launch.c',
-  'harness/cli/list.c', 'harness/cli/main.c', 'harness/cli/matrix.c', 'harness/cli/merge.c',
-  'harness/cli/qualify.c', 'harness/cli/run.c', 'harness/cli/selection.c',
-  'harness/cli/selftest.c', 'harness/cli/shrink.c', 'harness/cli/subject.c',
-  'harness/cli/suspects.c', 'harness/cli/trial.c', 'harness/cli/verify.c',
-  c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),
+  'harness/cli/bridge.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/diff.c',
+  'harness/cli/explain.c', 'harness/cli/golden.c', 'harness/cli/kernels.c', 'harness/cli/list.c',
+  'harness/cli/main.c', 'harness/cli/merge.c', 'harness/cli/options.c', 'harness/cli/qualify.c',
+  'harness/cli/run.c', 'harness/cli/selftest.c', 'harness/cli/shrink.c', 'harness/cli/terminal.c',
+  'harness/cli/verify.c',
   dependencies: core, kwargs: bundled)
 
 worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/mirror.c',

@@ -44,3 +44,8 @@ void ac_append_shell_word(GString *line, const char *word) {
     g_autofree char *quoted = plain ? g_strdup(word) : g_shell_quote(word);
     g_string_append_printf(line, " %s", quoted);
 }
+
+const char *ac_setting(const char *option, const char *variable) {
+    const char *value = option ? option : g_getenv(variable);
+    return value && *value ? value : NULL;
+}

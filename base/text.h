@@ -18,3 +18,6 @@ void ac_append_real(GString *text, double x);
 
 /* Appends a space and the word, quoted if a shell would otherwise change it. */
 void ac_append_shell_word(GString *line, const char *word);
+
+/* The option's value, or else the environment variable's; NULL if neither says anything. */
+const char *ac_setting(const char *option, const char *variable);

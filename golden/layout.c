@@ -1,5 +1,6 @@
 #include "golden/layout.h"
 
+#include "base/digest.h"
 #include "base/text.h"
 
 ac_dataset_path ac_layout_path(const char *group, ac_tensor_id tensor) {
@@ -59,4 +60,15 @@ bool ac_layout_get_keys(const ac_source *source, ac_keys *keys, GError **error) 
     *keys = (ac_keys){0};
     return ac_keys_parse(keys, id, error) ||
            (!source->are_arguments && ac_fail_in(error, "attribute case='%s'", id));
+}
+
+char *ac_layout_case_file(const char *folder, const ac_case *c, const char *suffix) {
+    g_autofree char *id = ac_case_id(c);
+    const ac_digest digest = ac_digest_of(id, strlen(id));
+    /* CI artifact stores refuse colons, and file systems long names. */
+    g_strdelimit(id, ":", '_');
+    g_autofree char *name = strlen(id) <= 180
+                                ? g_strconcat(id, suffix, ".h5", NULL)
+                                : g_strdup_printf("%.160s-%.16s%s.h5", id, digest.hex, suffix);
+    return g_build_filename(folder, name, NULL);
 }

@@ -28,3 +28,6 @@ bool ac_layout_get_accuracy(const ac_source *source, const char *group, ac_accur
 
 /* The keys of the source's case. Refuses a format newer than this release. */
 bool ac_layout_get_keys(const ac_source *source, ac_keys *keys, GError **error);
+
+/* FOLDER/NAME.h5, where the name is the id in a form that any file system takes. */
+char *ac_layout_case_file(const char *folder, const ac_case *c, const char *suffix);

@@ -182,3 +182,34 @@ json_t *ac_changes_find(const json_t *index, const json_t *one) {
         found = json_object_get(index, end);
     return json_is_object(found) ? found : NULL;
 }
+
+/* Recorded calls go in the order in which the model made them. The sort is stable. */
+static int by_order(gconstpointer left, gconstpointer right) {
+    const json_int_t a = json_integer_value(json_object_get(ac_pair_either(left), "order")),
+                     b = json_integer_value(json_object_get(ac_pair_either(right), "order"));
+    return (a > b) - (a < b);
+}
+
+/* Each must be the other's nearest. */
+static const json_t *partner(const json_t *one, const json_t *own, const json_t *others) {
+    const json_t *found = ac_changes_find(others, one);
+    return found && ac_changes_find(own, found) == one ? found : NULL;
+}
+
+GArray *ac_changes_pair_up(const json_t *a, const json_t *b, size_t *common) {
+    GArray *pairs = g_array_new(FALSE, FALSE, sizeof(ac_record_pair));
+    g_autoptr(json_t) in_a = ac_changes_index(a), in_b = ac_changes_index(b);
+    size_t index = 0;
+    const json_t *one = NULL;
+    json_array_foreach (json_object_get(b, "cases"), index, one) {
+        const ac_record_pair both = {partner(one, in_b, in_a), one};
+        *common +=
+            both.before && !(ac_record_is(both.before, "skipped") && ac_record_is(one, "skipped"));
+        g_array_append_val(pairs, both);
+    }
+    json_array_foreach (json_object_get(a, "cases"), index, one)
+        if (!partner(one, in_a, in_b))
+            g_array_append_vals(pairs, &(ac_record_pair){one, NULL}, 1);
+    g_array_sort(pairs, by_order);
+    return pairs;
+}

@@ -33,3 +33,16 @@ json_t *ac_changes_index(const json_t *results);
 
 /* The record in an index that is of the same case or file, or NULL. */
 json_t *ac_changes_find(const json_t *index, const json_t *one);
+
+/* One case in two runs. One of the records may be NULL. */
+typedef struct {
+    const json_t *before, *after;
+} ac_record_pair;
+
+static inline const json_t *ac_pair_either(const ac_record_pair *p) {
+    return p->after ? p->after : p->before;
+}
+
+/* A new array of ac_record_pair, with every record of the two results. `common` counts the pairs
+ * that have both, unless both were skipped. */
+GArray *ac_changes_pair_up(const json_t *a, const json_t *b, size_t *common);

@@ -11,6 +11,7 @@
  * `reference`, each tensor's float64 values and float32 sigmas follow it. */
 #include "golden/capture.h"
 #include "harness/cli/cli.h"
+#include "harness/cli/terminal.h"
 #include "harness/session/recording.h"
 
 #include <stdio.h>
@@ -99,7 +100,7 @@ ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {
         const char *name;
         bool (*act)(ac_capture *capture, const json_t *request, GError **error);
     } actions[] = {{"judge", judge}, {"capture", save}, {"reference", reference}};
-    g_autofree char *line = ac_cli_read_line();
+    g_autofree char *line = ac_terminal_read_line();
     g_autoptr(json_t) request = json_loads(line ? line : "", 0, NULL);
     const bool outputs = json_is_true(json_object_get(request, "outputs"));
     for (size_t i = 0; i < G_N_ELEMENTS(actions); i++) {

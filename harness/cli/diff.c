@@ -6,46 +6,6 @@
 
 enum { MOST_LINES = 10 };
 
-typedef struct {
-    const json_t *before, *after;
-} pair;
-
-static const json_t *either(const pair *p) {
-    return p->after ? p->after : p->before;
-}
-
-/* Recorded calls go in the order in which the model made them. The sort is stable. */
-static int by_order(gconstpointer left, gconstpointer right) {
-    const json_int_t a = json_integer_value(json_object_get(either(left), "order")),
-                     b = json_integer_value(json_object_get(either(right), "order"));
-    return (a > b) - (a < b);
-}
-
-/* Each must be the other's nearest. */
-static const json_t *partner(const json_t *record, const json_t *own, const json_t *others) {
-    const json_t *found = ac_changes_find(others, record);
-    return found && ac_changes_find(own, found) == record ? found : NULL;
-}
-
-/* `common` counts the pairs of which either was judged. */
-static GArray *pair_up(const json_t *a, const json_t *b, size_t *common) {
-    GArray *pairs = g_array_new(FALSE, FALSE, sizeof(pair));
-    g_autoptr(json_t) in_a = ac_changes_index(a), in_b = ac_changes_index(b);
-    size_t index = 0;
-    const json_t *record = NULL;
-    json_array_foreach (json_object_get(b, "cases"), index, record) {
-        const pair both = {partner(record, in_b, in_a), record};
-        *common += both.before &&
-                   !(ac_record_is(both.before, "skipped") && ac_record_is(record, "skipped"));
-        g_array_append_val(pairs, both);
-    }
-    json_array_foreach (json_object_get(a, "cases"), index, record)
-        if (!partner(record, in_a, in_b))
-            g_array_append_vals(pairs, &(pair){record, NULL}, 1);
-    g_array_sort(pairs, by_order);
-    return pairs;
-}
-
 static void print_origins(const json_t *a, const json_t *b) {
     static const char *const fields[][2] = {
         {"kernel", "name"},   {"kernel", "version"}, {"kernel", "options"}, {"kernel", "sha256"},
@@ -67,12 +27,12 @@ static size_t print_changes(ac_change change, const GArray *pairs, bool all, boo
     g_autoptr(GString) lines = g_string_new(NULL);
     size_t count = 0;
     for (guint i = 0; i < pairs->len; i++) {
-        const pair *p = &g_array_index(pairs, pair, i);
+        const ac_record_pair *p = &g_array_index(pairs, ac_record_pair, i);
         g_autofree char *phrase = ac_change_of(change, p->before, p->after);
         if (phrase && marks)
             marks[i] = true;
         if (phrase && (count++ < MOST_LINES || all))
-            g_string_append_printf(lines, "  %s%s%s\n", ac_record_title(either(p)),
+            g_string_append_printf(lines, "  %s%s%s\n", ac_record_title(ac_pair_either(p)),
                                    *phrase ? ": " : "", phrase);
     }
     if (count)
@@ -82,7 +42,7 @@ static size_t print_changes(ac_change change, const GArray *pairs, bool all, boo
     return count;
 }
 
-static const char *judgement(const pair *p) {
+static const char *judgement(const ac_record_pair *p) {
     g_autofree char *inputs = ac_change_of(AC_OTHER_INPUTS, p->before, p->after);
     const bool was = ac_record_is(p->before, "passed"), is = ac_record_is(p->after, "passed");
     if (was && is)
@@ -101,7 +61,7 @@ static const char *judgement(const pair *p) {
 
 static void print_first_call(const GArray *pairs) {
     for (guint i = 0; i < pairs->len; i++) {
-        const pair *p = &g_array_index(pairs, pair, i);
+        const ac_record_pair *p = &g_array_index(pairs, ac_record_pair, i);
         g_autofree char *bits = ac_change_of(AC_OTHER_BITS, p->before, p->after);
         if (bits && *ac_record_text(p->after, "file")) {
             printf("the first call that changed is %s, in %s; %s\n", ac_record_title(p->after),
@@ -130,7 +90,7 @@ ac_exit ac_command_diff(ac_cli *cli, GError **error) {
     if (!b)
         return AC_EXIT_USAGE;
     size_t common = 0, regressions = 0;
-    g_autoptr(GArray) pairs = pair_up(a, b, &common);
+    g_autoptr(GArray) pairs = ac_changes_pair_up(a, b, &common);
     if (!common) {
         ac_fail(error, AC_EXIT_UNTESTED, "%s and %s have judged no case in common", folders[0],
                 folders[1]);

@@ -1,8 +1,8 @@
 /* attncheck explain: where a failure's errors lie, and what would account for them. */
-#include "harness/cli/declaration.h"
-#include "harness/cli/suspects.h"
-#include "harness/cli/trial.h"
+#include "harness/cli/options.h"
+#include "harness/cli/terminal.h"
 #include "harness/exec/reruns.h"
+#include "harness/explain/suspects.h"
 
 enum { MOST_SHOWN = 5 };
 
@@ -50,8 +50,8 @@ static bool try_hypotheses(ac_evidence *e, GError **error) {
     g_autoptr(GPtrArray) findings = e->findings = g_ptr_array_new_with_free_func(g_free);
     g_autoptr(GPtrArray) similar = g_ptr_array_new_with_free_func(g_free);
     int faults = 0;
-    if (!ac_explain_by_faults(e, similar, &faults, error) || !ac_explain_by_conventions(e, error) ||
-        !ac_explain_by_scale(e, error))
+    if (!ac_explain_by_faults(e, similar, &faults, ac_terminal_progress, error) ||
+        !ac_explain_by_conventions(e, error) || !ac_explain_by_scale(e, error))
         return false;
     print_list("What accounts for it:", findings);
     const bool explained = findings->len;
@@ -111,7 +111,7 @@ static bool load_case(ac_inputs *inputs, const char *id, GError **error) {
 }
 
 ac_exit ac_command_explain(ac_cli *cli, GError **error) {
-    g_auto(ac_session) t = AC_SESSION(cli);
+    g_auto(ac_session) s = ac_terminal_session(cli->program);
     g_auto(ac_declaration) declaration = {0};
     g_autofree char *id = NULL;
     g_auto(GStrv) files = NULL;
@@ -119,16 +119,16 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
     const GOptionEntry entries[] = {
         AC_OPTION("case", FILENAME, &id, "ID", "The case to run the kernel on"),
         AC_OPTION("inputs", NONE, &replay, NULL, "Run the kernel on the inputs of the file"),
-        AC_OPTION("reruns", INT, &t.reruns, "N", "As for run"),
+        AC_OPTION("reruns", INT, &s.reruns, "N", "As for run"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
-    ac_session_add_options(&t, options);
+    ac_session_add_options(&s, options);
     ac_declaration_add_options(&declaration, options);
     if (!ac_cli_parse(cli, options, &files, error))
         return AC_EXIT_USAGE;
     g_autoptr(GString) declared = g_string_new(NULL);
     ac_declaration_describe(&declaration, declared);
-    const bool runs = t.launch.spec || id || replay;
+    const bool runs = s.launch.spec || id || replay;
     if ((files ? g_strv_length(files) : 0) + (id != NULL) != 1 || (runs && declared->len)) {
         if (runs && declared->len)
             ac_fail(error, AC_EXIT_USAGE, "a kernel makes its own declaration, so leave out%s",
@@ -145,11 +145,11 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
         return AC_EXIT_USAGE;
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     ac_execution execution = {0};
-    const bool ready = runs ? ac_session_start(&t, error) &&
-                                  ac_reruns_execute(&t.runner, &capture.inputs, t.reruns,
+    const bool ready = runs ? ac_session_start(&s, error) &&
+                                  ac_reruns_execute(&s.runner, &capture.inputs, s.reruns,
                                                     &execution, &verdict, error)
                             : ac_declaration_apply(&declaration, &verdict, error);
-    ac_runner_clear(&t.runner);
+    ac_runner_clear(&s.runner);
     if (runs)
         capture.outputs = execution.outputs;
     return ready ? explain(&capture.inputs, &capture.outputs, &verdict, error) : AC_EXIT_USAGE;

@@ -1,8 +1,9 @@
 #include "base/memory.h"
 #include "base/text.h"
+#include "golden/layout.h"
 #include "golden/sampled.h"
-#include "harness/cli/cli.h"
-#include "harness/cli/selection.h"
+#include "harness/cli/options.h"
+#include "harness/cli/terminal.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -35,10 +36,10 @@ static bool make_one(const request *r, const ac_case *c, GError **error) {
         return false;
     if (!r->out)
         return true;
-    g_autofree char *path = r->out_is_file ? g_strdup(r->out) : ac_cli_case_file(r->out, c, "");
+    g_autofree char *path = r->out_is_file ? g_strdup(r->out) : ac_layout_case_file(r->out, c, "");
     if (!ac_golden_save(&golden, stored ? &inputs : NULL, path, error))
         return false;
-    ac_cli_progress(0, 0, NULL);
+    ac_terminal_progress(0, 0, NULL);
     puts(path);
     return true;
 }
@@ -87,7 +88,7 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     for (guint i = 0; i < cases->len; i++) {
         const ac_case *c = &g_array_index(cases, ac_suite_entry, i).c;
         g_autofree char *id = ac_case_id(c);
-        ac_cli_progress(i, cases->len, id);
+        ac_terminal_progress(i, cases->len, id);
         if (make_one(&r, c, error)) {
             made++;
             continue;
@@ -96,10 +97,10 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
         ac_fail_in(error, "%s%s", skipped ? "skipped " : "", id);
         if (!skipped)
             return AC_EXIT_INTERNAL;
-        ac_cli_notice((*error)->message);
+        ac_terminal_notice((*error)->message);
         g_clear_error(error);
     }
-    ac_cli_progress(0, 0, NULL);
+    ac_terminal_progress(0, 0, NULL);
     if (!out && goldens.cache.unwritable)
         return AC_EXIT_USAGE;
     if (!out)

@@ -1,6 +1,5 @@
-#include "harness/cli/bundle.h"
-#include "harness/cli/cli.h"
-#include "harness/cli/launch.h"
+#include "harness/cli/options.h"
+#include "harness/exec/bundle.h"
 #include "harness/exec/problem.h"
 
 #include <stdio.h>

@@ -1,5 +1,4 @@
-#include "harness/cli/cli.h"
-#include "harness/cli/selection.h"
+#include "harness/cli/options.h"
 
 #include <stdio.h>
 

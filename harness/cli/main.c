@@ -1,5 +1,6 @@
 #include "base/text.h"
 #include "harness/cli/cli.h"
+#include "harness/cli/terminal.h"
 
 #include <locale.h>
 #include <malloc.h>
@@ -85,7 +86,7 @@ int main(int argc, char **argv) {
     if (!error && (fflush(stdout) || ferror(stdout)))
         ac_fail(&error, AC_EXIT_USAGE, "cannot write to standard output");
     if (error) {
-        ac_cli_notice(error->message);
+        ac_terminal_notice(error->message);
         status = ac_error_status(error);
     }
     /* Looked for here, so that it holds even when the options do not parse. */

@@ -1,147 +1,55 @@
 /* attncheck qualify: a profile's cases, on a kernel or by way of files, and the package. */
-#include "harness/cli/bundle.h"
-#include "harness/cli/trial.h"
+#include "harness/cli/options.h"
+#include "harness/cli/terminal.h"
+#include "harness/exec/bundle.h"
+#include "harness/session/offline.h"
 #include "reports/package.h"
 
-#include <errno.h>
-
-static bool export_inputs(const GArray *cases, const char *folder, GError **error) {
-    if (g_mkdir_with_parents(folder, 0777))
-        return ac_fail(error, AC_EXIT_USAGE, "%s: %s", folder, g_strerror(errno));
-    for (guint i = 0; i < cases->len; i++) {
-        g_auto(ac_capture) capture = {.accuracy = AC_DEFAULT_ACCURACY, .lse = AC_DEFAULT_LSE_STYLE};
-        ac_inputs_generate(&capture.inputs, &g_array_index(cases, ac_suite_entry, i).c);
-        capture.inputs.generated = false;
-        g_autofree char *path = ac_cli_case_file(folder, &capture.inputs.c, "");
-        /* It may be a file that has come back with its outputs. */
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return ac_fail(error, AC_EXIT_USAGE, "%s exists; export to a new folder", path);
-        if (!ac_capture_write(&capture, path, error))
-            return false;
-    }
-    printf("%u files in %s; add /outputs to each, and give the folder to --outputs\n", cases->len,
-           folder);
-    return true;
-}
-
-/* A file's padding is read as zeros, and a profile's digests are of inputs as they are made. So
- * inputs that are the case's own, padding aside, are replaced by those. */
-static void restore_padding(ac_inputs *inputs) {
-    const ac_case c = inputs->c;
-    g_auto(ac_inputs) own;
-    ac_inputs_generate(&own, &c);
-    AC_FOR_TENSORS (tensor, AC_INPUTS)
-        if (own.tensors.at[tensor])
-            ac_tensor_fill_padding(&c, tensor, own.tensors.at[tensor], 0);
-    if (strcmp(ac_inputs_digest(&own).hex, ac_inputs_digest(inputs).hex) != 0)
-        return;
-    ac_inputs_clear(inputs);
-    ac_inputs_generate(inputs, &c);
-}
-
-/* A file that is missing, unreadable or of another case fails the case that it stands for. */
-static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *path,
-                          GError **error) {
-    g_auto(ac_capture) capture;
-    g_autoptr(GError) trouble = NULL;
-    const bool read = ac_capture_read(&capture, path, true, &trouble);
-    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
-    g_autofree char *id = ac_case_id(c), *found = read ? ac_case_id(&capture.inputs.c) : NULL;
-    if (!read)
-        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s", trouble->message);
-    else if (strcmp(id, found) != 0)
-        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s is of another case: %s", path, found);
-    if (verdict.status)
-        return ac_recording_case(&(ac_inputs){.c = *c}, &verdict, NULL);
-    restore_padding(&capture.inputs);
-    return ac_reporter_judge(reporter, &verdict, &capture.inputs, &capture.outputs, error)
-               ? ac_recording_case(&capture.inputs, &verdict, NULL)
-               : NULL;
-}
-
-static void judge_files(ac_reporter *reporter, const GArray *cases, const char *folder,
-                        GError **error) {
-    for (guint i = 0; i < cases->len && !*error; i++) {
-        const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
-        g_autofree char *path = ac_cli_case_file(folder, &entry->c, "");
-        g_autoptr(json_t) record = ac_reporter_next(reporter, path, error)
-                                       ? judge_file(reporter, &entry->c, path, error)
-                                       : NULL;
-        json_object_set_new(record, "group", json_string(entry->group));
-        ac_reporter_report(reporter, record, error);
-    }
-}
-
-static bool has_any(const char *folder, const GArray *cases, GError **error) {
-    for (guint i = 0; i < cases->len; i++) {
-        g_autofree char *path =
-            ac_cli_case_file(folder, &g_array_index(cases, ac_suite_entry, i).c, "");
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return true;
-    }
-    return ac_fail(error, AC_EXIT_USAGE, "%s has none of the files that this profile exports",
-                   folder);
-}
-
-/* In place of a kernel's record: what the folder's device.txt says. */
-static json_t *returned_device(const char *folder, GError **error) {
-    g_autofree char *path = g_build_filename(folder, "device.txt", NULL), *text = NULL;
-    if (!g_file_get_contents(path, &text, NULL, NULL) || !*g_strstrip(text)) {
-        ac_fail(error, AC_EXIT_USAGE,
-                "%s must say what made the outputs: the device and its software", path);
-        return NULL;
-    }
-    g_autofree char *line =
-        g_utf8_make_valid(text + (g_str_has_prefix(text, "\uFEFF") ? 3 : 0), -1);
-    g_auto(GStrv) lines = g_regex_split_simple("\\s*\\R\\s*", line, 0, 0);
-    g_autofree char *joined = g_strjoinv("; ", lines);
-    return json_pack("{so}", "device", ac_json_text(joined));
-}
-
-static ac_exit qualify(ac_session *t, const ac_qualification *q, const GArray *cases,
-                       const char *outputs, GError **error) {
+static ac_exit qualify(const ac_cli *cli, ac_session *s, const ac_qualification *q,
+                       const GArray *cases, const char *outputs, GError **error) {
     /* The cache stays off: a statement should rest on nothing that was lying about. */
-    t->reporter.qualification = q;
-    if (outputs ? !(t->kernel = returned_device(outputs, error)) || !has_any(outputs, cases, error)
-                : !ac_session_start(t, error))
+    s->reporter.qualification = q;
+    if (outputs ? !(s->kernel = ac_offline_device(outputs, error)) ||
+                      !ac_offline_has_any(outputs, cases, error)
+                : !ac_session_start(s, error))
         return AC_EXIT_USAGE;
-    ac_package_unseal(t->reporter.out);
+    ac_package_unseal(s->reporter.out);
     json_t *run =
-        ac_recording_run(outputs ? "Outputs" : t->launch.spec, t->cli->command_line, t->kernel);
-    json_object_set_new(run, "settings", outputs ? json_null() : ac_session_settings(t));
+        ac_recording_run(outputs ? "Outputs" : s->launch.spec, cli->command_line, s->kernel);
+    json_object_set_new(run, "settings", outputs ? json_null() : ac_session_settings(s));
     json_object_set_new(run, "qualification", ac_qualification_record(q, outputs));
-    if (!ac_reporter_begin(&t->reporter, run, cases->len, error))
+    if (!ac_terminal_begin(&s->reporter, run, cases->len, error))
         return AC_EXIT_USAGE;
-    t->runner.workers.process.interrupted = t->reporter.interrupted;
+    s->runner.workers.process.interrupted = s->reporter.interrupted;
     g_autoptr(GError) trouble = NULL;
     if (outputs)
-        judge_files(&t->reporter, cases, outputs, &trouble);
+        ac_offline_judge(&s->reporter, cases, outputs, &trouble);
     else
-        ac_session_all(t, cases, &trouble);
+        ac_session_all(s, cases, &trouble);
     if (trouble)
-        ac_reporter_trouble(&t->reporter, &trouble);
-    ac_runner_clear(&t->runner);
-    return ac_reporter_finish(&t->reporter);
+        ac_reporter_trouble(&s->reporter, &trouble);
+    ac_runner_clear(&s->runner);
+    return ac_terminal_finish(&s->reporter);
 }
 
 ac_exit ac_command_qualify(ac_cli *cli, GError **error) {
-    g_auto(ac_session) t = AC_SESSION(cli);
+    g_auto(ac_session) s = ac_terminal_session(cli->program);
     g_autofree char *profile = NULL, *export = NULL, *outputs = NULL;
     g_auto(GStrv) claims = NULL;
     const GOptionEntry entries[] = {
         AC_OPTION("profile", FILENAME, &profile, "P", "inference, training or context-parallel"),
         AC_OPTION("claim", FILENAME_ARRAY, &claims, "NAME,...",
                   "Extensions beyond the base, or all"),
-        AC_OPTION("out", FILENAME, &t.reporter.out, "DIR", "Write the package here"),
+        AC_OPTION("out", FILENAME, &s.reporter.out, "DIR", "Write the package here"),
         AC_OPTION("export", FILENAME, &export, "DIR", "Only write the cases' inputs, here"),
         AC_OPTION("outputs", FILENAME, &outputs, "DIR", "Judge those files, in place of a kernel"),
-        AC_OPTION("jobs", INT, &t.jobs, "N", "How many cases to run side by side (1)"),
+        AC_OPTION("jobs", INT, &s.jobs, "N", "How many cases to run side by side (1)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
-    ac_session_add_options(&t, options);
+    ac_session_add_options(&s, options);
     if (!ac_cli_parse(cli, options, NULL, error))
         return AC_EXIT_USAGE;
-    if (!profile || !!t.launch.spec + !!export + !!outputs != 1 || !export == !t.reporter.out) {
+    if (!profile || !!s.launch.spec + !!export + !!outputs != 1 || !export == !s.reporter.out) {
         ac_fail(error, AC_EXIT_USAGE,
                 "give --profile, with --kernel and --out; or --export; or --outputs and --out");
         return AC_EXIT_USAGE;
@@ -154,6 +62,10 @@ ac_exit ac_command_qualify(ac_cli *cli, GError **error) {
         return AC_EXIT_USAGE;
     g_autoptr(GArray) cases = ac_qualification_cases(&q);
     if (!export)
-        return qualify(&t, &q, cases, outputs, error);
-    return export_inputs(cases, export, error) ? AC_EXIT_PASSED : AC_EXIT_USAGE;
+        return qualify(cli, &s, &q, cases, outputs, error);
+    if (!ac_offline_export(cases, export, error))
+        return AC_EXIT_USAGE;
+    printf("%u files in %s; add /outputs to each, and give the folder to --outputs\n", cases->len,
+           export);
+    return AC_EXIT_PASSED;
 }

@@ -1,5 +1,6 @@
-#include "harness/cli/selection.h"
-#include "harness/cli/subject.h"
+#include "harness/cli/options.h"
+#include "harness/cli/terminal.h"
+#include "harness/selftest/matrix.h"
 
 #include <stdio.h>
 
@@ -8,54 +9,16 @@ typedef struct {
     int passed, failed;
 } selftest;
 
-static bool fits_hint(const char *id, char **words) {
-    for (; *words; words++)
-        if (!strstr(id, *words))
-            return false;
-    return true;
-}
-
-/* Sets *failure, which the caller frees, if the candidate fails the case. */
-static bool try_case(const selftest *t, ac_candidate *candidate, const ac_case *c, const char *id,
-                     int *passes, char **failure, GError **error) {
-    if (!ac_runner_fits(c, 1, NULL))
-        return true;
-    g_auto(ac_inputs) inputs;
-    ac_inputs_generate(&inputs, c);
-    g_auto(ac_tensors) outputs = {0};
-    g_auto(ac_verdict) verdict = {0};
-    if (!ac_candidate_try(candidate, t->cache, &inputs, &outputs, &verdict, error))
-        return ac_fail_in(error, "%s on %s", candidate->name, id);
-    *passes += verdict.status == AC_PASSED;
-    if (verdict.status == AC_FAILED)
-        *failure = g_strdup_printf("%s (%s)", id, verdict.reason);
-    return true;
-}
-
-/* Runs the cases, those that fit the hint first, until one fails. */
 static bool examine(selftest *t, ac_candidate *candidate, const GArray *cases, GError **error) {
-    g_auto(GStrv) words = g_strsplit(candidate->hint ? candidate->hint : "", " ", -1);
-    g_autofree char *failure = NULL;
-    int passes = 0;
-    guint tried = 0;
-    for (int likely = 1; likely >= 0; likely--) {
-        for (guint n = 0; n < cases->len && !failure; n++) {
-            const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
-            g_autofree char *id = ac_case_id(c);
-            if (fits_hint(id, words) != likely || !ac_candidate_concerns(candidate, c))
-                continue;
-            ac_cli_progress(tried++, cases->len, candidate->name);
-            if (!try_case(t, candidate, c, id, &passes, &failure, error))
-                return false;
-        }
-    }
-    ac_runner_clear(&candidate->runner);
-    ac_cli_progress(0, 0, NULL);
+    ac_examination result;
+    if (!ac_candidate_examine(candidate, t->cache, cases, ac_terminal_progress, &result, error))
+        return false;
+    g_autofree char *failure = result.failure;
     if (failure)
         printf("%-9s %s: %s\n", candidate->hint ? "caught" : "REJECTED", candidate->name, failure);
     else
         printf("%-9s %s: %d cases\n", candidate->hint ? "SURVIVED" : "passed", candidate->name,
-               passes);
+               result.passes);
     fflush(stdout);
     ++*(!failure == !candidate->hint ? &t->passed : &t->failed);
     return true;
@@ -96,8 +59,13 @@ ac_exit ac_command_selftest(ac_cli *cli, GError **error) {
     g_autoptr(GPtrArray) correct = ac_candidates_correct();
     if (!faulty)
         return AC_EXIT_USAGE;
-    if (full)
-        return ac_selftest_matrix(faulty, correct, cases, &goldens.cache, out, error);
+    if (full) {
+        g_autoptr(GString) report = g_string_new(NULL);
+        const ac_exit status = ac_selftest_matrix(faulty, correct, cases, &goldens.cache, out,
+                                                  ac_terminal_progress, report, error);
+        fputs(report->str, stdout);
+        return status;
+    }
     g_autoptr(GArray) gentle =
         chosen ? g_array_ref(cases)
                : ac_selection_resolve(&(ac_selection){.suites = (char *[]){"smoke", NULL}}, NULL,

@@ -61,6 +61,17 @@ static bool pass_fails(const ac_measure *measures, ac_pass pass) {
     return false;
 }
 
+bool ac_verdict_pass_fails(const ac_verdict *verdict, ac_pass pass) {
+    return pass_fails(verdict->measures, pass);
+}
+
+bool ac_verdict_is_nonfinite(const ac_verdict *verdict) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (verdict->measures[tensor].failed == AC_GATE_NONFINITE)
+            return true;
+    return false;
+}
+
 static bool pass_judged(const ac_verdict *verdict, ac_pass pass) {
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_pass(tensor) == pass && verdict->judged[tensor])

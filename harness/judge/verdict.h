@@ -39,5 +39,9 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
 bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                          const ac_tensors *outputs, GError **error);
 
+/* Whether some output of the pass fails a gate; and whether any fails for not being finite. */
+bool ac_verdict_pass_fails(const ac_verdict *verdict, ac_pass pass);
+bool ac_verdict_is_nonfinite(const ac_verdict *verdict);
+
 void ac_verdict_clear(ac_verdict *verdict);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_verdict, ac_verdict_clear)

@@ -150,13 +150,10 @@ static json_t *signature(const ac_verdict *verdict) {
     if (verdict->status != AC_FAILED)
         return NULL;
     json_t *words = json_array();
-    bool nonfinite = false;
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (verdict->measures[tensor].failed)
             json_array_append_new(words, json_string(ac_tensor_name(tensor)));
-        nonfinite |= verdict->measures[tensor].failed == AC_GATE_NONFINITE;
-    }
-    if (nonfinite)
+    if (ac_verdict_is_nonfinite(verdict))
         json_array_append_new(words, json_string(ac_gate_name(AC_GATE_NONFINITE)));
     if (verdict->misconduct)
         json_array_append_new(words, json_string(ac_cause_name(verdict->misconduct)));

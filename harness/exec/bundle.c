@@ -1,4 +1,4 @@
-#include "harness/cli/bundle.h"
+#include "harness/exec/bundle.h"
 
 const ac_bundled_kernel ac_bundled_kernels[] = {
     {"example", "a plain loop, to copy when you write a plugin", NULL, NULL},

@@ -1,9 +1,7 @@
-/* selftest --full */
-#include "cases/suite.h"
-#include "harness/cli/subject.h"
-#include "harness/selftest/other_rules.h"
+#include "harness/selftest/matrix.h"
 
-#include <stdio.h>
+#include "cases/suite.h"
+#include "harness/selftest/other_rules.h"
 
 /* Rule 0 is ours. */
 enum { RULE_COUNT = 1 + AC_OTHER_RULE_COUNT, PLAIN = 0, EAGER = 1 };
@@ -19,7 +17,7 @@ typedef struct {
     guint correct_count;
     score *scores;
     ac_cache *cache;
-    GString *csv;
+    GString *csv, *report;
 } matrix;
 
 static bool same_bits(const ac_verdict *a, const ac_verdict *b) {
@@ -76,7 +74,7 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
     return true;
 }
 
-static void print_rule(const matrix *m, int rule) {
+static void describe_rule(const matrix *m, int rule) {
     int runs[2] = {0}, rejected[2] = {0}, faults = 0, caught = 0;
     for (guint i = 0; i < m->candidates->len; i++) {
         const bool faulty = i >= m->correct_count;
@@ -85,38 +83,43 @@ static void print_rule(const matrix *m, int rule) {
         faults += faulty && m->scores[i].runs;
         caught += faulty && m->scores[i].rejected[rule];
     }
-    printf("| %s | %d of %d | %d of %d | %d of %d |\n",
-           rule ? ac_other_rule_name(rule - 1) : "attncheck", rejected[1], runs[1], caught, faults,
-           rejected[0], runs[0]);
+    g_string_append_printf(m->report, "| %s | %d of %d | %d of %d | %d of %d |\n",
+                           rule ? ac_other_rule_name(rule - 1) : "attncheck", rejected[1], runs[1],
+                           caught, faults, rejected[0], runs[0]);
 }
 
-static ac_exit print_scores(const matrix *m, guint case_count) {
+static ac_exit describe_scores(const matrix *m, guint case_count) {
     int failed = 0;
     for (guint i = 0; i < m->candidates->len; i++) {
         const bool correct = i < m->correct_count, wrong = correct == (m->scores[i].failures > 0);
         failed += wrong;
-        printf("%-9s %s: fails %d of %u cases\n",
-               correct ? wrong ? "REJECTED" : "passed"
-               : wrong ? "SURVIVED"
-                       : "caught",
-               ((ac_candidate *)m->candidates->pdata[i])->name, m->scores[i].failures, case_count);
+        g_string_append_printf(m->report, "%-9s %s: fails %d of %u cases\n",
+                               correct ? wrong ? "REJECTED" : "passed"
+                               : wrong ? "SURVIVED"
+                                       : "caught",
+                               ((ac_candidate *)m->candidates->pdata[i])->name,
+                               m->scores[i].failures, case_count);
     }
-    puts("\n| Rule | Faulty runs rejected | Faults rejected at least once | Correct runs rejected "
-         "|\n|---|---|---|---|");
+    g_string_append(
+        m->report,
+        "\n| Rule | Faulty runs rejected | Faults rejected at least once | Correct runs rejected "
+        "|\n|---|---|---|---|\n");
     for (int rule = 0; rule < RULE_COUNT; rule++)
-        print_rule(m, rule);
-    printf("\n%d passed, %d failed\n", (int)m->candidates->len - failed, failed);
+        describe_rule(m, rule);
+    g_string_append_printf(m->report, "\n%d passed, %d failed\n", (int)m->candidates->len - failed,
+                           failed);
     return failed ? AC_EXIT_FAILED : AC_EXIT_PASSED;
 }
 
 ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
-                           ac_cache *cache, const char *out, GError **error) {
+                           ac_cache *cache, const char *out, ac_progress *progress, GString *report,
+                           GError **error) {
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
     g_ptr_array_extend(candidates, correct, NULL, NULL);
     g_ptr_array_extend(candidates, faulty, NULL, NULL);
     g_autofree score *scores = g_new0(score, candidates->len);
     g_autoptr(GString) csv = g_string_new("case");
-    const matrix m = {candidates, correct->len, scores, cache, csv};
+    const matrix m = {candidates, correct->len, scores, cache, csv, report};
     for (guint i = 0; i < candidates->len; i++)
         g_string_append_printf(csv, ",%s", ((ac_candidate *)candidates->pdata[i])->name);
 
@@ -129,13 +132,13 @@ ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *
     for (guint n = 0; n < cases->len; n++) {
         const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
         g_autofree char *id = ac_case_id(c);
-        ac_cli_progress(n, cases->len, id);
+        progress(n, cases->len, id);
         g_string_append_printf(csv, "\n\"%s\"", id);
         if (!ac_runner_fits(c, 1, error) || !run_case(&m, c, error))
             return AC_EXIT_INTERNAL;
     }
-    ac_cli_progress(0, 0, NULL);
+    progress(0, 0, NULL);
     if (out && !g_file_set_contents(path, g_string_append_c(csv, '\n')->str, -1, error))
         return AC_EXIT_USAGE;
-    return print_scores(&m, cases->len);
+    return describe_scores(&m, cases->len);
 }

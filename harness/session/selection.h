@@ -1,4 +1,4 @@
-/* The options that choose cases: --suite, --case, --random, --group, --filter, --exclude and
+/* The cases that a user chooses with --suite, --case, --random, --group, --filter, --exclude and
  * --part. */
 #pragma once
 
@@ -14,7 +14,6 @@ typedef struct {
     ac_digest whole;
 } ac_selection;
 
-void ac_selection_add_options(ac_selection *selection, GOptionContext *options);
 void ac_selection_clear(ac_selection *selection);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_selection, ac_selection_clear)
 

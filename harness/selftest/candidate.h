@@ -1,7 +1,7 @@
 /* A kernel that selftest puts to the suite: a planted fault, or a correct variant. */
 #pragma once
 
-#include "harness/cli/cli.h"
+#include "base/progress.h"
 #include "harness/exec/runner.h"
 
 typedef struct {
@@ -22,6 +22,12 @@ bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c);
 bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs *inputs,
                       ac_tensors *outputs, ac_verdict *verdict, GError **error);
 
-/* selftest --full: every candidate on every case, scored by our rule and the others. */
-ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,
-                           ac_cache *cache, const char *out, GError **error);
+/* What a candidate did with some cases. */
+typedef struct {
+    int passes;
+    char *failure; /* the first case that it failed, and why; the caller frees it */
+} ac_examination;
+
+/* Runs the cases, those that fit the hint first, until one fails. Then stops the candidate. */
+bool ac_candidate_examine(ac_candidate *candidate, ac_cache *cache, const GArray *cases,
+                          ac_progress *progress, ac_examination *result, GError **error);

@@ -1,31 +1,8 @@
-#include "harness/cli/selection.h"
+#include "harness/session/selection.h"
 
 #include "base/text.h"
 #include "cases/draw.h"
-#include "harness/cli/bundle.h"
-#include "harness/cli/cli.h"
-
-void ac_selection_add_options(ac_selection *s, GOptionContext *options) {
-    const GOptionEntry entries[] = {
-        AC_OPTION("suite", FILENAME_ARRAY, &s->suites, "S",
-                  "A bundled suite, such as smoke or core, or a YAML file"),
-        AC_OPTION("case", FILENAME_ARRAY, &s->cases, "ID",
-                  "A case, such as dtype=bf16,sq=128,d=64"),
-        AC_OPTION("random", FILENAME, &s->random, "N",
-                  "N random cases, of those that the kernel accepts"),
-        AC_OPTION("seed", FILENAME, &s->seed, "S", "Which series of random cases (0)"),
-        AC_OPTION("group", FILENAME_ARRAY, &s->groups, "NAME", "Only this group of the suite"),
-        AC_OPTION("filter", FILENAME_ARRAY, &s->filters, "KEYS",
-                  "Only cases with all of these values, such as dtype=bf16,causal=1"),
-        AC_OPTION("exclude", FILENAME_ARRAY, &s->exclusions, "KEYS",
-                  "No cases with all of these values"),
-        AC_OPTION("part", FILENAME, &s->part, "I/N", "Only every Nth of them, from the Ith"),
-        {0}};
-    g_option_context_add_main_entries(options, entries, NULL);
-    g_option_context_set_description(
-        options, "--suite, --case, --group, --filter and --exclude can be repeated, and then take "
-                 "a case that matches any one.");
-}
+#include "harness/exec/bundle.h"
 
 void ac_selection_clear(ac_selection *s) {
     g_strfreev(s->suites);

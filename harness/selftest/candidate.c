@@ -1,9 +1,9 @@
-#include "harness/cli/subject.h"
+#include "harness/selftest/candidate.h"
 
 #include "cases/mesh.h"
 #include "cases/suite.h"
-#include "harness/cli/bundle.h"
-#include "harness/cli/launch.h"
+#include "harness/exec/bundle.h"
+#include "harness/exec/launch.h"
 #include "harness/exec/reruns.h"
 
 static void candidate_free(gpointer data) {
@@ -92,4 +92,48 @@ bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs 
         ac_reruns_execute(&candidate->runner, inputs, 1, &execution, verdict, error);
     *outputs = execution.outputs;
     return ran && (!outputs->at[AC_O] || ac_verdict_judge(verdict, cache, inputs, outputs, error));
+}
+
+static bool fits_hint(const char *id, char **words) {
+    for (; *words; words++)
+        if (!strstr(id, *words))
+            return false;
+    return true;
+}
+
+static bool try_case(ac_candidate *candidate, ac_cache *cache, const ac_case *c, const char *id,
+                     ac_examination *result, GError **error) {
+    if (!ac_runner_fits(c, 1, NULL))
+        return true;
+    g_auto(ac_inputs) inputs;
+    ac_inputs_generate(&inputs, c);
+    g_auto(ac_tensors) outputs = {0};
+    g_auto(ac_verdict) verdict = {0};
+    if (!ac_candidate_try(candidate, cache, &inputs, &outputs, &verdict, error))
+        return ac_fail_in(error, "%s on %s", candidate->name, id);
+    result->passes += verdict.status == AC_PASSED;
+    if (verdict.status == AC_FAILED)
+        result->failure = g_strdup_printf("%s (%s)", id, verdict.reason);
+    return true;
+}
+
+bool ac_candidate_examine(ac_candidate *candidate, ac_cache *cache, const GArray *cases,
+                          ac_progress *progress, ac_examination *result, GError **error) {
+    *result = (ac_examination){0};
+    g_auto(GStrv) words = g_strsplit(candidate->hint ? candidate->hint : "", " ", -1);
+    guint tried = 0;
+    for (int likely = 1; likely >= 0; likely--) {
+        for (guint n = 0; n < cases->len && !result->failure; n++) {
+            const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
+            g_autofree char *id = ac_case_id(c);
+            if (fits_hint(id, words) != likely || !ac_candidate_concerns(candidate, c))
+                continue;
+            progress(tried++, cases->len, candidate->name);
+            if (!try_case(candidate, cache, c, id, result, error))
+                return false;
+        }
+    }
+    ac_runner_clear(&candidate->runner);
+    progress(0, 0, NULL);
+    return true;
 }

@@ -1,29 +1,7 @@
-#include "harness/cli/launch.h"
+#include "harness/exec/launch.h"
 
 #include "base/text.h"
-#include "harness/cli/bundle.h"
-#include "harness/cli/cli.h"
-
-void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
-    const GOptionEntry entries[] = {
-        AC_OPTION("kernel", FILENAME, &launch->spec, "K",
-                  "A bundled kernel, the path of a .so, or file.py:name"),
-        AC_OPTION("opt", FILENAME_ARRAY, &launch->options, "KEY=VALUE",
-                  "An option for the kernel; can be repeated"),
-        AC_OPTION("python", FILENAME, &launch->python, "PATH",
-                  "The interpreter for a Python kernel ($ATTNCHECK_PYTHON, or python3)"),
-        AC_OPTION(
-            "strategy", FILENAME, &launch->strategy, "NAME",
-            "How a sharded case's keys reach a local kernel: ring (the default) or all-gather"),
-        AC_OPTION("merge", FILENAME, &launch->merge, "TYPE",
-                  "What that strategy sums in: fp32 (the default), or 16 for the input dtype"),
-        AC_OPTION("launcher", FILENAME, &launch->launcher, "COMMAND",
-                  "What starts ranks, such as 'srun' or 'mpirun --host a,b' (mpirun on this host)"),
-        AC_OPTION("listen", FILENAME, &launch->listen, "ADDRESS",
-                  "This host, as the launcher's ranks can reach it (its name)"),
-        {0}};
-    g_option_context_add_main_entries(options, entries, NULL);
-}
+#include "harness/exec/bundle.h"
 
 void ac_launch_clear(ac_launch *launch) {
     g_free(launch->spec);
@@ -50,7 +28,7 @@ void ac_launch_describe(const ac_launch *launch, GString *line) {
 }
 
 static bool add_python(const ac_launch *launch, GStrvBuilder *argv, GError **error) {
-    const char *chosen = ac_cli_setting(launch->python, "ATTNCHECK_PYTHON");
+    const char *chosen = ac_setting(launch->python, "ATTNCHECK_PYTHON");
     g_autofree char *python = g_find_program_in_path(chosen ? chosen : "python3");
     if (!python)
         return ac_fail(error, chosen ? AC_EXIT_USAGE : AC_EXIT_UNTESTED,

@@ -1,8 +1,7 @@
-#include "harness/cli/suspects.h"
+#include "harness/explain/suspects.h"
 
-#include "harness/cli/bundle.h"
-#include "harness/cli/cli.h"
-#include "harness/cli/launch.h"
+#include "harness/exec/bundle.h"
+#include "harness/exec/launch.h"
 #include "harness/judge/compare.h"
 #include "harness/judge/normalise.h"
 
@@ -60,7 +59,8 @@ static void add_findings(const ac_evidence *e, GArray *suspects, GPtrArray *simi
     }
 }
 
-bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried, GError **error) {
+bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
+                          ac_progress *progress, GError **error) {
     const ac_inputs inputs = ac_inputs_used(e->inputs, e->outputs);
     const ac_case *c = &inputs.c;
     *tried = 0;
@@ -78,12 +78,12 @@ bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried, 
         /* Misconduct is its own explanation. */
         if (!strcmp(kind, "conduct") || (!strcmp(kind, "sharding") && ac_mesh_ranks(c) == 1))
             continue;
-        ac_cli_progress(i, faults->len, s.fault[AC_FAULT_NAME]);
+        progress(i, faults->len, s.fault[AC_FAULT_NAME]);
         if (!try_fault(e, &inputs, &truth, &s, error))
             return false;
         g_array_append_val(suspects, s);
     }
-    ac_cli_progress(0, 0, NULL);
+    progress(0, 0, NULL);
     *tried = (int)suspects->len;
     add_findings(e, suspects, similar);
     return faults;

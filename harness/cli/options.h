@@ -1,0 +1,33 @@
+/* The groups of options that several commands take. */
+#pragma once
+
+#include "harness/cli/cli.h"
+#include "harness/session/declaration.h"
+#include "harness/session/selection.h"
+#include "harness/session/session.h"
+
+/* --kernel, --opt, --python, and those for ranks. */
+void ac_launch_add_options(ac_launch *launch, GOptionContext *options);
+
+/* Those, and --timeout. */
+void ac_session_add_options(ac_session *s, GOptionContext *options);
+
+void ac_selection_add_options(ac_selection *s, GOptionContext *options);
+void ac_declaration_add_options(ac_declaration *d, GOptionContext *options);
+
+/* --cache, --cache-size and --no-cache. */
+typedef struct {
+    char *folder, *size;
+    gboolean off;
+    ac_cache cache;
+} ac_cache_options;
+
+void ac_cache_options_add(ac_cache_options *o, GOptionContext *options);
+bool ac_cache_options_apply(ac_cache_options *o, GError **error);
+void ac_cache_options_clear(ac_cache_options *o);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
+
+/* --out, --known-failures and the like, with the cache's. `goldens` must outlast the reporter's
+ * run. */
+void ac_reporter_add_options(ac_reporter *r, ac_cache_options *goldens, GOptionContext *options);
+bool ac_reporter_apply_options(ac_reporter *r, ac_cache_options *goldens, GError **error);

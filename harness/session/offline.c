@@ -1,0 +1,96 @@
+#include "harness/session/offline.h"
+
+#include "cases/suite.h"
+#include "golden/layout.h"
+
+#include <errno.h>
+
+bool ac_offline_export(const GArray *cases, const char *folder, GError **error) {
+    if (g_mkdir_with_parents(folder, 0777))
+        return ac_fail(error, AC_EXIT_USAGE, "%s: %s", folder, g_strerror(errno));
+    for (guint i = 0; i < cases->len; i++) {
+        g_auto(ac_capture) capture = {.accuracy = AC_DEFAULT_ACCURACY, .lse = AC_DEFAULT_LSE_STYLE};
+        ac_inputs_generate(&capture.inputs, &g_array_index(cases, ac_suite_entry, i).c);
+        capture.inputs.generated = false;
+        g_autofree char *path = ac_layout_case_file(folder, &capture.inputs.c, "");
+        /* It may be a file that has come back with its outputs. */
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return ac_fail(error, AC_EXIT_USAGE, "%s exists; export to a new folder", path);
+        if (!ac_capture_write(&capture, path, error))
+            return false;
+    }
+    return true;
+}
+
+/* A file's padding is read as zeros, and a profile's digests are of inputs as they are made. So
+ * inputs that are the case's own, padding aside, are replaced by those. */
+static void restore_padding(ac_inputs *inputs) {
+    const ac_case c = inputs->c;
+    g_auto(ac_inputs) own;
+    ac_inputs_generate(&own, &c);
+    AC_FOR_TENSORS (tensor, AC_INPUTS)
+        if (own.tensors.at[tensor])
+            ac_tensor_fill_padding(&c, tensor, own.tensors.at[tensor], 0);
+    if (strcmp(ac_inputs_digest(&own).hex, ac_inputs_digest(inputs).hex) != 0)
+        return;
+    ac_inputs_clear(inputs);
+    ac_inputs_generate(inputs, &c);
+}
+
+/* A file that is missing, unreadable or of another case fails the case that it stands for. */
+static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *path,
+                          GError **error) {
+    g_auto(ac_capture) capture;
+    g_autoptr(GError) trouble = NULL;
+    const bool read = ac_capture_read(&capture, path, true, &trouble);
+    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
+    g_autofree char *id = ac_case_id(c), *found = read ? ac_case_id(&capture.inputs.c) : NULL;
+    if (!read)
+        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s", trouble->message);
+    else if (strcmp(id, found) != 0)
+        ac_verdict_set(&verdict, AC_CAUSE_PROFILE, "%s is of another case: %s", path, found);
+    if (verdict.status)
+        return ac_recording_case(&(ac_inputs){.c = *c}, &verdict, NULL);
+    restore_padding(&capture.inputs);
+    return ac_reporter_judge(reporter, &verdict, &capture.inputs, &capture.outputs, error)
+               ? ac_recording_case(&capture.inputs, &verdict, NULL)
+               : NULL;
+}
+
+void ac_offline_judge(ac_reporter *reporter, const GArray *cases, const char *folder,
+                      GError **error) {
+    for (guint i = 0; i < cases->len && !*error; i++) {
+        const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
+        g_autofree char *path = ac_layout_case_file(folder, &entry->c, "");
+        g_autoptr(json_t) record = ac_reporter_next(reporter, path, error)
+                                       ? judge_file(reporter, &entry->c, path, error)
+                                       : NULL;
+        json_object_set_new(record, "group", json_string(entry->group));
+        ac_reporter_report(reporter, record, error);
+    }
+}
+
+bool ac_offline_has_any(const char *folder, const GArray *cases, GError **error) {
+    for (guint i = 0; i < cases->len; i++) {
+        g_autofree char *path =
+            ac_layout_case_file(folder, &g_array_index(cases, ac_suite_entry, i).c, "");
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return true;
+    }
+    return ac_fail(error, AC_EXIT_USAGE, "%s has none of the files that this profile exports",
+                   folder);
+}
+
+json_t *ac_offline_device(const char *folder, GError **error) {
+    g_autofree char *path = g_build_filename(folder, "device.txt", NULL), *text = NULL;
+    if (!g_file_get_contents(path, &text, NULL, NULL) || !*g_strstrip(text)) {
+        ac_fail(error, AC_EXIT_USAGE,
+                "%s must say what made the outputs: the device and its software", path);
+        return NULL;
+    }
+    g_autofree char *line =
+        g_utf8_make_valid(text + (g_str_has_prefix(text, "\uFEFF") ? 3 : 0), -1);
+    g_auto(GStrv) lines = g_regex_split_simple("\\s*\\R\\s*", line, 0, 0);
+    g_autofree char *joined = g_strjoinv("; ", lines);
+    return json_pack("{so}", "device", ac_json_text(joined));
+}

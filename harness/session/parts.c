@@ -1,0 +1,89 @@
+#include "harness/session/parts.h"
+
+static const json_t *field_of(const json_t *results, const char *const *path) {
+    return json_object_get(path[0] ? json_object_get(results, path[0]) : results, path[1]);
+}
+
+/* Parts may run on different hosts and devices, but must have tested the same thing. */
+static const char *difference(const json_t *first, const json_t *other) {
+    static const char *const fields[][3] = {{"kernel", "name", "kernel"},
+                                            {"kernel", "version", "kernel version"},
+                                            {"kernel", "sha256", "build of the kernel"},
+                                            {"kernel", "options", "set of options"},
+                                            {"kernel", "emulated", "kind of device"},
+                                            {NULL, "attncheck", "version of attncheck"},
+                                            {"settings", "strategy", "--strategy"},
+                                            {"settings", "merge", "--merge"},
+                                            {"settings", "reruns", "--reruns"},
+                                            {"part", "selection", "selection of cases"},
+                                            {"part", "of", "number of parts"}};
+    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
+        const json_t *a = field_of(first, fields[i]), *b = field_of(other, fields[i]);
+        if (a != b && !json_equal(a, b))
+            return fields[i][2];
+    }
+    return NULL;
+}
+
+/* `seen` has each case so far, with its folder. */
+static bool add_folder(json_t *runs, json_t *seen, const char *folder, GError **error) {
+    json_t *results = ac_results_load(folder, error);
+    if (json_array_append_new(runs, results))
+        return false;
+    const char *what = difference(json_array_get(runs, 0), results);
+    if (what)
+        return ac_fail(error, AC_EXIT_USAGE, "%s is of another %s than the first folder", folder,
+                       what);
+    size_t index = 0;
+    const json_t *record = NULL;
+    json_array_foreach (json_object_get(results, "cases"), index, record) {
+        const char *title = ac_record_title(record);
+        if (json_object_get(seen, title))
+            return ac_fail(error, AC_EXIT_USAGE, "%s is in both %s and %s", title,
+                           ac_record_text(seen, title), folder);
+        json_object_set_new(seen, title, ac_json_text(folder));
+    }
+    return true;
+}
+
+void ac_parts_note_gaps(ac_reporter *reporter, const json_t *runs, char **folders) {
+    g_autoptr(GError) gap = NULL;
+    const json_t *part = json_object_get(json_array_get(runs, 0), "part");
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        if (!json_is_true(json_object_get(json_array_get(runs, i), "complete"))) {
+            ac_fail(&gap, AC_EXIT_USAGE, "%s is of a run that did not finish", folders[i]);
+            ac_reporter_trouble(reporter, &gap);
+        }
+    }
+    for (json_int_t number = 1; number <= json_integer_value(json_object_get(part, "of"));
+         number++) {
+        bool found = false;
+        for (size_t i = 0; i < json_array_size(runs); i++)
+            found |= ac_record_real(json_object_get(json_array_get(runs, i), "part"), "number") ==
+                     (double)number;
+        if (!found) {
+            ac_fail(&gap, AC_EXIT_USAGE, "part %d is missing", (int)number);
+            ac_reporter_trouble(reporter, &gap);
+        }
+    }
+}
+
+json_t *ac_parts_load(char **folders, size_t *cases, GError **error) {
+    g_autoptr(json_t) runs = json_array(), seen = json_object();
+    for (char **folder = folders; *folder; folder++)
+        if (!add_folder(runs, seen, *folder, error))
+            return NULL;
+    *cases = json_object_size(seen);
+    return g_steal_pointer(&runs);
+}
+
+bool ac_parts_report(ac_reporter *reporter, const json_t *runs, GError **error) {
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        size_t index = 0;
+        json_t *record = NULL;
+        json_array_foreach (json_object_get(json_array_get(runs, i), "cases"), index, record)
+            if (!ac_reporter_report(reporter, record, error))
+                return false;
+    }
+    return true;
+}

@@ -1,0 +1,126 @@
+#include "harness/session/session.h"
+
+#include "base/text.h"
+#include "golden/capture.h"
+#include "golden/layout.h"
+#include "harness/exec/reruns.h"
+
+void ac_session_clear(ac_session *s) {
+    ac_runner_clear(&s->runner);
+    ac_reporter_clear(&s->reporter);
+    ac_launch_clear(&s->launch);
+    g_free(s->timeout);
+    json_decref(s->kernel);
+}
+
+bool ac_session_start(ac_session *s, GError **error) {
+    if (!s->launch.spec)
+        return ac_fail(error, AC_EXIT_USAGE, "give --kernel; `attncheck kernels` lists them");
+    if (s->reruns < 0 || s->timings < 0)
+        return ac_fail(error, AC_EXIT_USAGE, "--%s cannot be negative",
+                       s->reruns < 0 ? "reruns" : "time");
+    if (s->jobs < 1 || s->jobs > 1024)
+        return ac_fail(error, AC_EXIT_USAGE, "--jobs must be from 1 to 1024");
+    if (s->timeout &&
+        !(ac_parse_real(s->timeout, &s->runner.timeout, NULL) && s->runner.timeout > 0))
+        return ac_fail(error, AC_EXIT_USAGE, "--timeout '%s' is not a positive number", s->timeout);
+    if (!ac_launch_start(&s->launch, &s->runner, error))
+        return false;
+    s->kernel = ac_recording_kernel(&s->runner, s->launch.spec);
+    return true;
+}
+
+json_t *ac_session_settings(const ac_session *s) {
+    const ac_launch *launch = &s->launch;
+    g_autofree char *strategy = g_ascii_strdown(launch->strategy ? launch->strategy : "ring", -1);
+    g_autofree char *merge = g_ascii_strdown(launch->merge ? launch->merge : "fp32", -1);
+    return json_pack("{so so si}", "strategy", ac_json_text(strategy), "merge", ac_json_text(merge),
+                     "reruns", s->reruns);
+}
+
+static json_t *repro(const ac_session *s, const char *flag, const char *what) {
+    g_autoptr(GString) line = g_string_new(NULL);
+    ac_append_shell_word(line, s->program);
+    ac_launch_describe(&s->launch, g_string_append(line, " run"));
+    if (s->timeout)
+        ac_append_shell_word(g_string_append(line, " --timeout"), s->timeout);
+    if (s->reruns != 1)
+        g_string_append_printf(line, " --reruns %d", s->reruns);
+    ac_append_shell_word(line, flag);
+    ac_append_shell_word(line, what);
+    return ac_json_text(line->str + 1);
+}
+
+static bool keep_outputs(const ac_session *s, const ac_inputs *inputs, const ac_tensors *outputs,
+                         const ac_verdict *verdict, json_t *record, GError **error) {
+    g_autofree char *folder = g_build_filename(s->reporter.out, "failures", NULL);
+    /* Several files of inputs can have the same case. */
+    g_autofree char *suffix = g_strdup_printf("-%.8s", ac_record_text(record, "input_digest"));
+    g_autofree char *path =
+        ac_layout_case_file(folder, &inputs->c, inputs->generated ? "" : suffix);
+    g_mkdir_with_parents(folder, 0777);
+    /* Judging has brought LSE to base e. */
+    const ac_capture capture = {*inputs, *outputs, verdict->accuracy,
+                                .lse = {.empty = inputs->c.rows ? verdict->lse.empty : -INFINITY}};
+    if (!ac_capture_write(&capture, path, error))
+        return false;
+    json_object_set_new(record, "kept", ac_json_text(path));
+    return true;
+}
+
+/* A verdict that is already set stands. */
+static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *verdict,
+                          GError **error) {
+    ac_execution execution = {0};
+    bool ok = verdict->status ||
+              ac_reruns_execute(&s->runner, inputs, s->reruns, &execution, verdict, error);
+    g_auto(ac_tensors) outputs = execution.outputs;
+    ok = ok &&
+         (!outputs.at[AC_O] || ac_reporter_judge(&s->reporter, verdict, inputs, &outputs, error));
+    if (!ok || (verdict->status == AC_PASSED &&
+                !ac_reruns_time(&s->runner, inputs, s->timings, &execution, error)))
+        return NULL;
+    json_t *record = ac_recording_case(inputs, verdict, &execution);
+    /* A per-rank kernel says the rest about itself once its ranks have started. */
+    if (s->runner.kernel.features & AC_FEATURE_PER_RANK &&
+        s->runner.workers.ranks != s->described_ranks) {
+        json_object_update_new(s->kernel, ac_recording_kernel(&s->runner, s->launch.spec));
+        s->described_ranks = s->runner.workers.ranks;
+    }
+    json_object_set(record, "kernel", s->kernel);
+    if (s->reporter.out && verdict->cause == AC_CAUSE_NUMERICS)
+        keep_outputs(s, inputs, &outputs, verdict, record, error);
+    return record;
+}
+
+json_t *ac_session_verdict(ac_session *s, const ac_suite_entry *entry, ac_verdict *verdict,
+                           GError **error) {
+    g_autofree char *id = ac_case_id(&entry->c);
+    g_auto(ac_inputs) inputs = {.c = entry->c};
+    g_autoptr(GError) too_large = NULL;
+    if (ac_runner_fits(&entry->c, 1, &too_large))
+        ac_inputs_generate(&inputs, &entry->c);
+    else
+        ac_verdict_set(verdict, AC_CAUSE_MEMORY, "%s", too_large->message);
+    json_t *record = run_inputs(s, &inputs, verdict, error);
+    json_object_update_new(record, json_pack("{so so}", "group", ac_json_text(entry->group),
+                                             "repro", repro(s, "--case", id)));
+    ac_fail_in(error, "%s", id);
+    return record;
+}
+
+json_t *ac_session_case(ac_session *s, const ac_suite_entry *entry, GError **error) {
+    g_auto(ac_verdict) verdict = {0};
+    return ac_session_verdict(s, entry, &verdict, error);
+}
+
+json_t *ac_session_file(ac_session *s, const char *path, GError **error) {
+    g_auto(ac_capture) capture;
+    g_auto(ac_verdict) verdict = {0};
+    if (!ac_capture_read(&capture, path, false, error))
+        return NULL;
+    json_t *record = run_inputs(s, &capture.inputs, &verdict, error);
+    ac_recording_add_file(record, path, &capture);
+    json_object_set_new(record, "repro", repro(s, "--inputs", path));
+    return record;
+}
