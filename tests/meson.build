@@ -1,9 +1,16 @@
-executable('unit',
+unit_sources = files(
   'unit/support.c', 'unit/test_case.c', 'unit/test_dtype.c', 'unit/test_fill.c',
-  'unit/test_gates.c', 'unit/test_library.c', 'unit/test_properties.c', 'unit/test_reference.c',
-  'unit/test_sample.c', 'unit/test_storage.c',
-  c_args: '-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
-  link_with: libattncheck, dependencies: [core, criterion])
+  'unit/test_gates.c', 'unit/test_library.c', 'unit/test_normalise.c', 'unit/test_properties.c',
+  'unit/test_reference.c', 'unit/test_sample.c', 'unit/test_storage.c', 'unit/test_tables.c',
+  '../harness/worker/mirror.c')
+unit_dependencies = [core, criterion]
+if mpi.found()
+  unit_sources += files('unit/test_strategy.c') + strategy_sources
+  unit_dependencies += with_mpi
+endif
+executable('unit', unit_sources, link_with: libattncheck, dependencies: unit_dependencies,
+  c_args: ['-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
+    '-DSUITES_FOLDER="@0@"'.format(meson.project_source_root() / 'cases/suites')])
 
 private = {'install': false}
 shared_module('unruly', 'kernels/unruly.c', dependencies: cpu, kwargs: plugin + private)

@@ -11,9 +11,8 @@ from ._frameworks import Arrays, Framework, Pullback
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
 
-# What Problem.visible reads.
-TABLES = ("diagonals", "q_lengths", "kv_lengths", "q_segments", "kv_segments", "mask")
-POSITIONS = ("q_positions", "kv_positions")
+# Problem.visible reads the tensors of these dtypes on the host.
+INTEGERS = {name for name, dtype in _abi.DTYPES.items() if dtype.kind == "integer"}
 SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed"
 
 
@@ -87,7 +86,9 @@ class Passes:
         arrays = self.framework.load(inputs)
         extras = {name: x for name, x in arrays.items() if name in Problem.__dataclass_fields__}
         tables = {
-            name: np.array(inputs[name].bits()) for name in TABLES + POSITIONS if name in inputs
+            name: np.array(inputs[name].bits())
+            for name in inputs
+            if inputs[name].layout.dtype in INTEGERS
         }
         if "mask" in tables:
             tables["mask"] = tables["mask"] != 0

@@ -7,13 +7,35 @@ from conftest import ROOT
 PAGES = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
 
 
+def sources(folder):
+    return [path for end in ("c", "h", "def") for path in (ROOT / folder).glob(f"*.{end}")]
+
+
+def includes(path):
+    """The folders of the project that a file includes from."""
+    return set(re.findall(r'#include "([\w/]+)/', path.read_text())) - {"attncheck"}
+
+
 def test_includes_point_one_way():
-    order = re.findall(r"^\| `(\w+)/` \|", (ROOT / "docs/development.md").read_text(), re.M)
-    assert len(order) == 6
-    for level, folder in [*enumerate(order), (-1, "kernels")]:
-        for path in (ROOT / folder).rglob("*.[ch]"):
-            included = set(re.findall(r'#include "(\w+)/', path.read_text()))
-            assert not included & {*order[level + 1 :], "kernels"}, path
+    order = re.findall(r"^\| `([\w/]+)/` \|", (ROOT / "docs/development.md").read_text(), re.M)
+    tops = {folder.partition("/")[0] for folder in order}
+    found = {path.parent for top in tops for path in (ROOT / top).rglob("*.[ch]")}
+    assert found == {ROOT / folder for folder in order} and "harness/cli" in order
+    for level, folder in enumerate(order):
+        for path in sources(folder):
+            assert includes(path) <= set(order[: level + 1]), path
+    for path in (ROOT / "kernels").rglob("*.[ch]"):
+        assert not {folder.partition("/")[0] for folder in includes(path)} & tops, path
+
+
+def test_few_files_lie_loose_in_harness():
+    assert len([path for path in (ROOT / "harness").iterdir() if path.is_file()]) <= 6
+
+
+def test_the_worker_and_the_judge_share_only_the_wire():
+    for path in (ROOT / "harness").rglob("*.[ch]"):
+        headers = set(re.findall(r'#include "harness/worker/(.*)"', path.read_text()))
+        assert path.parent.name == "worker" or headers <= {"wire.h"}, path
 
 
 def anchors(page):
