@@ -2,10 +2,12 @@
 
 A fenced block whose first line is a comment with its name is a file. In a `console` block, `$`
 starts a command, which exits 0 unless it ends in `# exits N`. A line of `...` stands for any lines.
-Figures that rounding or the machine can move are not compared: decimals, and the numbers of an
-indented line.
+Words and whole numbers must be as shown. Another processor may sum in another order, so a decimal,
+a z, or a count of the elements or rows that are over a limit need only be within 10%. Times are
+not compared.
 """
 
+import math
 import os
 import re
 import subprocess
@@ -13,16 +15,36 @@ import sys
 
 from conftest import BUILD, ROOT
 
-NUMBER = r"[-+]?\d[\d.]*(?:e[-+]\d+)?"
-DECIMAL = r"[-+]?\d+\.\d+(?:e[-+]\d+)?"
+TIME = r" +\d+\.\d+ ms\b"
+FIGURE = re.compile(
+    r"(-?0x[\da-f.]+p[-+]\d+"
+    r"|-?\d+(?:\.\d+)?e[-+]\d+"
+    r"|-?\d+\.\d+"
+    r"|(?<=\|z\| up to )\d+"
+    r"|\d+(?= of \d+ (?:are over|rows)))"
+)
 
 
-def pattern_of(line):
-    if line == "...":
-        return r"(?:.*\n)*?"
-    loose = rf" *(?:0x[\w.+-]+|{NUMBER}) *" if line.startswith(" ") else rf" *{DECIMAL}"
-    gap = rf" *(?:-?0x[\w.+-]+|{NUMBER}) *"
-    return gap.join(map(re.escape, re.split(loose, line))) + r"\n"
+def value_of(figure):
+    return float.fromhex(figure) if "x" in figure else float(figure)
+
+
+def line_matches(shown, printed):
+    """Splitting leaves the figures at the odd places, and the text around them at the even ones."""
+    ours, theirs = (FIGURE.split(re.sub(TIME, " ms", line)) for line in (shown, printed))
+    return ours[::2] == theirs[::2] and all(
+        math.isclose(value_of(a), value_of(b), rel_tol=0.1)
+        for a, b in zip(ours[1::2], theirs[1::2], strict=True)
+    )
+
+
+def matches(shown, printed):
+    """Both are lists of lines."""
+    if not shown:
+        return not printed
+    if shown[0] == "...":
+        return any(matches(shown[1:], printed[n:]) for n in range(len(printed) + 1))
+    return bool(printed) and line_matches(shown[0], printed[0]) and matches(shown[1:], printed[1:])
 
 
 def shell(tool, command, **variables):
@@ -55,8 +77,7 @@ def follow(tool, page, **variables):
             done = shell(tool, command, **variables)
             trouble = f"$ {command}\n{done.stdout[-4000:]}"
             assert done.returncode == int(command.partition("# exits ")[2] or 0), trouble
-            ended = re.sub(r"(?<=[^\n])\Z", "\n", done.stdout)
-            assert re.fullmatch("".join(map(pattern_of, lines)), ended), trouble
+            assert matches(lines, done.stdout.splitlines()), trouble
             printed.append(done.stdout)
     assert len(printed) == text.count("\n$ ") > 0
     return printed
