@@ -31,20 +31,29 @@ quietly() {
   }
 }
 
+# uv unpacks PyTorch's gigabytes of wheels while it downloads them, which pip does not.
+install_uv() {
+  [[ -x build/uv/bin/uv ]] && return
+  quietly /usr/bin/python3 -m venv build/uv &&
+    quietly build/uv/bin/pip install --no-compile -r scripts/uv-requirements.txt
+}
+
 # environment FOLDER REQUIREMENTS
 environment() {
-  quietly /usr/bin/python3 -m venv "$1"
-  quietly "$1/bin/pip" install --no-compile -r "$2"
+  install_uv && quietly /usr/bin/python3 -m venv --without-pip "$1" &&
+    quietly build/uv/bin/uv pip install --system-certs --python "$1/bin/python" -r "$2"
 }
+
+BUILD_PACKAGES=(gcc g++ libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev
+  libjansson-dev liblzf-dev libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev
+  libxxhash-dev libyaml-dev openmpi-bin)
 
 # build FOLDER [MESON OPTION...]: builds $TARGETS, or everything.
 build() {
   local folder=$1 again=() targets
   read -ra targets <<<"${TARGETS:-}"
   shift
-  need gcc g++ libc6-dev meson ninja-build pkg-config libglib2.0-dev libhdf5-dev libjansson-dev \
-    liblzf-dev libmpfr-dev libopenblas-dev libopenmpi-dev librandom123-dev libxxhash-dev \
-    libyaml-dev openmpi-bin
+  need "${BUILD_PACKAGES[@]}"
   echo "building in $folder/" >&2
   [[ ! -f $folder/build.ninja ]] || again=(--reconfigure)
   quietly meson setup "${again[@]}" "$folder" "$@" && quietly ninja -C "$folder" "${targets[@]}"
