@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -13,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("ATTNCHECK_BUILD", ROOT / "build")).resolve()
 UNRULY = BUILD / "tests/unruly.so"
 # For the tests that build the project again, to see where it is installed.
-QUICK_BUILD = {"CFLAGS": "-O1 -g0", "CXXFLAGS": "-O1 -g0"}
+QUICK_BUILD = {"CFLAGS": "-O0 -g0", "CXXFLAGS": "-O0 -g0"}
 sys.path.insert(0, str(BUILD / "python"))
 
 
@@ -36,12 +38,12 @@ class Outcome:
 class Tool:
     """The command, run in an empty folder."""
 
-    def __init__(self, folder, cache):
-        self.folder = folder
+    def __init__(self, folder, cache, program=BUILD / "attncheck"):
+        self.folder, self.program = folder, program
         self.env = dict(os.environ, ATTNCHECK_CACHE=str(cache), ATTNCHECK_PYTHON=sys.executable)
 
     def argv(self, *args):
-        return [str(BUILD / "attncheck"), *map(str, args)]
+        return [str(self.program), *map(str, args)]
 
     def __call__(self, *args, status=0):
         done = subprocess.run(
@@ -83,9 +85,33 @@ class Tool:
 
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
-    return tmp_path_factory.mktemp("cache")
+    """One for the whole run. Each xdist worker has its own folder inside that of the run."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache"
 
 
 @pytest.fixture
 def tool(tmp_path, shared_cache):
     return Tool(tmp_path, shared_cache)
+
+
+@pytest.fixture(scope="session")
+def short_program(tmp_path_factory):
+    """A copy of the command whose profiles have only the first four cases of each claim."""
+    home = tmp_path_factory.mktemp("short")
+    # The command finds what is bundled beside its real path, so a link to it would not do.
+    shutil.copy(BUILD / "attncheck", home)
+    for name in ("attncheck-worker", "attncheck-rank", "kernels"):
+        (home / name).symlink_to(BUILD / name)
+    (home / "cases/profiles").mkdir(parents=True)
+    for path in (BUILD / "cases/profiles").glob("*.yaml"):
+        case = r"(?: +- \w{32} .*\n)"
+        text = re.sub(rf"({case}{{4}}){case}+", r"\1", path.read_text())
+        (home / "cases/profiles" / path.name).write_text(text)
+    return home / "attncheck"
+
+
+@pytest.fixture
+def short_tool(tmp_path, shared_cache, short_program):
+    """For tests of `qualify` and `verify` that do not depend on the length of a profile."""
+    return Tool(tmp_path, shared_cache, short_program)

@@ -63,16 +63,57 @@ SHARED_ERRORS = {
     "equal-rows-of-do": ("dtype=fp32,sq=2000,skv=300,d=64,fill=sumloss", EXACT),
 }
 
+# The rms z that each of those kernels reaches. A tensor under 0.05 is left out, since the kernel
+# then hardly makes the errors that its budget allows for, and the figure says little about sigma.
+USUAL_RMS = {
+    "all-positive": {"o": 0.71, "dq": 0.55, "dk": 0.90, "dv": 0.71},
+    "all-positive-fp16": {"o": 0.71, "dq": 0.55, "dk": 0.61, "dv": 0.71},
+    "prescaled-low-rank": {"o": 0.71, "lse": 0.58, "dq": 0.39, "dk": 0.44, "dv": 0.58},
+    "prescaled-base-2-low-rank": {"o": 0.80, "lse": 0.77, "dq": 0.37, "dk": 0.42, "dv": 0.58},
+    "prescaled-sink-like": {"o": 0.56, "lse": 0.54, "dq": 0.48, "dk": 0.33, "dv": 0.34},
+    "prescaled-backward-only": {"o": 0.54, "dq": 0.38, "dk": 0.50, "dv": 0.70},
+    "probe-255": {"o": 0.11, "dq": 0.42, "dv": 0.62},
+    "probe-511": {"dq": 0.39, "dv": 0.40},
+    "probe-513": {"dq": 0.40, "dv": 0.41},
+    "tiny-scale": {"o": 0.56, "dq": 0.10, "dk": 0.10, "dv": 0.68},
+    "repeated-tokens": {"o": 0.53, "dq": 0.59, "dk": 0.53, "dv": 0.70},
+    "repeated-tokens-causal": {"o": 0.44, "dq": 0.41, "dk": 0.16, "dv": 0.30},
+    "fp32-large-scores": {"o": 0.68, "lse": 0.12, "dq": 0.63, "dk": 0.66, "dv": 0.68},
+    "fp32-tied-maxima": {"lse": 0.59, "dk": 0.56, "dv": 0.60},
+    "sequential-sum": {"o": 0.16, "lse": 0.14, "dq": 0.12, "dk": 0.10, "dv": 0.14},
+    "sequential-sum-of-tiny-terms": {"lse": 0.21, "dk": 0.19, "dv": 0.19},
+    "sequential-sum-of-near-equal-terms": {
+        "o": 0.11,
+        "lse": 0.15,
+        "dq": 0.08,
+        "dk": 0.08,
+        "dv": 0.13,
+    },
+    "truncating-accumulator": {"o": 0.33, "dq": 0.29, "dk": 0.24, "dv": 0.70},
+    "subnormal-ds": {"o": 0.65, "dq": 0.72, "dk": 0.72, "dv": 0.80},
+    "partials-with-sign-change": {"o": 0.69, "dq": 0.48, "dk": 0.47, "dv": 0.71},
+    "partials-too-small-to-count": {"o": 0.26, "dq": 0.27, "dk": 0.62, "dv": 0.41},
+    "near-equal-keys-deferred-rescale": {"o": 0.51, "dq": 0.43, "dk": 0.56, "dv": 0.68},
+    "one-query-near-a-tie": {"o": 0.36, "lse": 0.43, "dq": 0.47, "dk": 0.57, "dv": 0.86},
+    "coarse-scores": {"o": 0.25, "lse": 0.23, "dq": 0.12, "dk": 0.18, "dv": 0.15},
+    "equal-rows-of-do": {"o": 0.32, "lse": 0.30, "dq": 0.23, "dk": 0.07},
+}
+
 
 @pytest.mark.parametrize("name", SHARED_ERRORS)
 @pytest.mark.sweep
-def test_shared_errors_raise_no_false_alarm(tool, name):
+def test_shared_errors_are_allowed_for_without_a_loose_budget(tool, name):
     case, habits = SHARED_ERRORS[name]
-    assert judge(tool, case, Kernel(**habits)).cases[0]["status"] == "passed"
+    outcome = judge(tool, case, Kernel(**habits))
+    assert outcome.cases[0]["status"] == "passed"
+    # The margin is for another BLAS, whose order of summation gives other errors in fp32.
+    reached = {tensor: outcome.tensors[tensor]["rms"] for tensor in USUAL_RMS[name]}
+    assert all(usual / 2 < reached[tensor] for tensor, usual in USUAL_RMS[name].items()), reached
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 @pytest.mark.parametrize("shape", ["sq=400,d=64", "hq=4,hkv=1,sq=150,skv=500,d=128,causal=1"])
+@pytest.mark.large
 def test_a_flash_kernel_uses_most_of_its_budget(tool, dtype, shape):
     tensors = judge(tool, f"dtype={dtype},{shape}", Kernel()).tensors
     assert all(0.5 < tensors[name]["rms"] < 1 for name in ("o", "dq", "dk", "dv")), tensors
@@ -100,12 +141,14 @@ def test_lse_is_tight_for_a_kernel_that_sums_the_rounded_p(tool):
         ({"eager": True}, "prescaled", "negative"),
     ],
 )
+@pytest.mark.large
 def test_a_class_that_is_too_tight_fails_and_the_right_one_is_named(tool, habits, claim, fill):
     kernel, case = Kernel(**habits), f"dtype=bf16,sq=300,d=128,fill={fill}"
     outcome = judge(tool, case, kernel, declare=("--accuracy", claim), status=1)
     assert outcome.cases[0]["passes"]["forward"]["tightest"] == kernel.declared()
 
 
+@pytest.mark.large
 def test_undeclared_partials_fail(tool):
     case = "dtype=bf16,sq=512,d=64,fill=halves"
     outcome = judge(tool, case, Kernel(parts=8), declare=("--partials", "8:0"), status=1)
@@ -138,6 +181,7 @@ def test_each_tensor_is_judged(tool, name, spoil):
     assert tool.check(case, outputs={name: x}, status=1).tensors[name]["failed_gate"]
 
 
+@pytest.mark.large
 def test_one_dropped_key_shows_on_the_probe_at_length(tool):
     case = "dtype=bf16,sq=4,skv=20000,d=64,fill=probe"
     keep = np.ones((4, 20000), bool)
@@ -162,6 +206,7 @@ def test_a_case_with_no_conclusive_tensor_is_a_skip(tool):
         ("fill=repeated", "flash"),
     ],
 )
+@pytest.mark.large
 def test_alike_tokens_do_not_excuse_truncation(tool, case, claim):
     case = "dtype=bf16,sq=512,d=64," + case
     o = Kernel()(case.replace("bf16", "fp32"), **tool.inputs(case))["o"]
@@ -169,6 +214,7 @@ def test_alike_tokens_do_not_excuse_truncation(tool, case, claim):
 
 
 @pytest.mark.parametrize(("skv", "partials", "factor"), [(8, 4096, 0.97), (2048, 8, 1.007)])
+@pytest.mark.large
 def test_partials_do_not_excuse_a_gain(tool, skv, partials, factor):
     case = f"dtype=bf16,sq=128,skv={skv},d=64"
     o = round_to("bf16", Kernel()(case, **tool.inputs(case))["o"] * factor)
@@ -228,6 +274,7 @@ def test_shared_errors_of_features_stay_well_inside_the_gates(tool, options, cas
         "dtype=fp16,b=2,hq=2,hkv=1,sq=387,d=1,fill=overflow,seed=616",
     ],
 )
+@pytest.mark.large
 def test_shared_errors_of_class_exact_pass(tool, case):
     assert tool.run("example", "--case", case).cases[0]["status"] == "passed"
 
@@ -238,7 +285,12 @@ def test_shared_errors_of_class_exact_pass(tool, case):
         ("flush16", "flush16", "dtype=fp16,sq=200,d=64,fill=smallgrad"),
         ("tf32", "tf32", "dtype=fp32,sq=200,d=64"),
         ("bf16_products", "bf16-products", "dtype=fp32,sq=200,d=64"),
-        ("truncate", "short-sum", "dtype=e4m3,sq=16,skv=100000,d=16,fill=uniform"),
+        pytest.param(
+            "truncate",
+            "short-sum",
+            "dtype=e4m3,sq=16,skv=100000,d=16,fill=uniform",
+            marks=pytest.mark.large,
+        ),
         ("defer", "deferred", "dtype=e4m3,sq=64,skv=4001,d=64,fill=longtail"),
     ],
 )
@@ -252,6 +304,7 @@ def test_a_habit_passes_only_if_it_is_declared(tool, option, habit, case):
     "feature",
     ["bias=bhqk", "bias=1hqk", "prebias=b11k", "softcap=2", "alibi=1", "dropout=0.3", "sinks=1"],
 )
+@pytest.mark.large
 def test_features_are_tight(tool, feature):
     tensors = tool.run("cpu", "--case", f"dtype=bf16,b=2,hq=8,sq=150,d=64,{feature}").tensors
     del tensors["lse"]

@@ -64,7 +64,12 @@ def test_an_error_that_nothing_accounts_for_is_only_located(tool):
 @pytest.mark.parametrize(
     ("options", "case", "finding"),
     [
-        (["do=claim-exact"], "dtype=bf16,sq=200,d=32", "it passes with class flash"),
+        pytest.param(
+            ["do=claim-exact"],
+            "dtype=bf16,sq=200,d=32",
+            "it passes with class flash",
+            marks=pytest.mark.large,
+        ),
         (["do=hide-habits", "tf32=1"], "dtype=fp32,sq=30,d=16", "it passes with habits tf32"),
     ],
 )

@@ -52,6 +52,7 @@ def logged(folder):
 
 
 @pytest.mark.parametrize("more", [[], ["--jobs=2"]])
+@pytest.mark.large
 def test_a_kill_at_any_point_leaves_nothing_wrong(tool, more):
     began = time.monotonic()
     clean = verdicts(tool(*RUN, "out", "--no-cache", *more, status=1).cases)
@@ -95,6 +96,7 @@ def test_what_a_rank_forked_ends_when_its_keeper_is_killed(tool):
     assert not strays(tool)
 
 
+@pytest.mark.large
 def test_runs_can_share_a_cache_that_they_evict_from(tool):
     clean = verdicts(tool(*RUN, "out", "--no-cache", status=1).cases)
     judges = [start(tool, *RUN, f"out{n}", "--cache-size=1") for n in range(4)]

@@ -30,8 +30,7 @@ def digests(outcome):
     return [{name: x["digest"] for name, x in case["tensors"].items()} for case in outcome.cases]
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+@pytest.mark.nightly
 @pytest.mark.parametrize("kernel", EMULATED)
 def test_the_emulated_kernels_pass_smoke(tool, kernel):
     assert tool.run(kernel, "--suite", "smoke", "--reruns=0").results["summary"]["passed"] == 87
@@ -60,6 +59,7 @@ def test_tensor_cores_truncate_and_round_p(tool):
 
 
 @pytest.mark.parametrize("kernel", EMULATED)
+@pytest.mark.large
 def test_they_run_inside_the_ring_and_every_report_says_emulated(tool, kernel):
     case = "dtype=bf16,hq=4,hkv=2,sq=75,d=32,causal=1,sinks=1,ring=2,ulysses=2,order=zigzag"
     outcome = tool.run(kernel, "--case", case, "--reruns=0")

@@ -72,7 +72,9 @@ def make_history(tool):
     git(tool, f"git tag v1 main~{len(HISTORY) - 1}")
 
 
-@pytest.mark.parametrize("page", ["debugging", "ci", "qualification"])
+@pytest.mark.parametrize(
+    "page", ["debugging", "ci", pytest.param("qualification", marks=pytest.mark.nightly)]
+)
 def test_a_guide(tool, page):
     follow(tool, f"docs/{page}.md")
 

@@ -118,6 +118,7 @@ def test_classify_finds_the_tightest_class(tool):
 
 
 @pytest.mark.parametrize("what", ["zero-dq", "mask-off-by-one", "undeclared-lse"])
+@pytest.mark.large
 def test_wrong_kernels_fail_smoke(tool, what):
     outcome = tool.unruly(what, "--suite", "smoke", "--group", "corners", status=1)
     assert outcome.results["summary"]["failed"] >= 4
@@ -272,12 +273,16 @@ def test_claims_are_tested_by_reruns(tool, fault, case):
     tool.run(f"fault:{fault}", "--case", case, "--reruns", "0")
 
 
-def test_random_cases_are_seeded_and_within_what_the_kernel_accepts(tool):
+def test_random_cases_are_seeded(tool):
     def ids(*args):
         return tool("list", "--random", "30", *args).out.split()
 
     assert len(set(ids())) == 30 and ids() == ids("--seed", "0") != ids("--seed", "1")
     assert all("dtype=fp16" in case for case in ids("--filter", "dtype=fp16"))
+
+
+@pytest.mark.large
+def test_random_cases_are_within_what_the_kernel_accepts(tool):
     assert statuses(tool.run("example", "--random", "4", "--filter", "b=1,hq=1")) == ["passed"] * 4
     assert statuses(tool.unruly("narrow", "--random", "25")) == ["passed"] * 25
 

@@ -1,4 +1,4 @@
-"""scripts/install, and the installation once it has been moved and its checkout deleted."""
+"""An installation, once it has been moved and its checkout deleted."""
 
 import os
 import re
@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from conftest import QUICK_BUILD, ROOT
+from conftest import BUILD, QUICK_BUILD, ROOT
 from guides import follow
 
 pytestmark = pytest.mark.heavy
@@ -18,13 +18,36 @@ NOBODY = (
 )
 
 
-def test_a_user_who_is_not_root_installs_and_uses_it(tool):
+def give_away(home):
+    if NOBODY:
+        subprocess.run(["chown", "-R", "65534", home], check=True)
+
+
+def install_from_the_build(home, run):
+    command = ["meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", home / "staged"]
+    subprocess.run(command, check=True)
+    give_away(home)
+    (program,) = home.glob("staged/**/bin/attncheck")
+    return program.parents[1]
+
+
+def install_from_a_checkout(home, run):
+    shutil.copytree(ROOT, home / "checkout", ignore=shutil.ignore_patterns("build*", ".*"))
+    give_away(home)
+    run("checkout/scripts/install", "first")
+    shutil.rmtree(home / "checkout")
+    assert (home / "first/lib/pkgconfig/attncheck.pc").exists()
+    return home / "first"
+
+
+@pytest.mark.parametrize(
+    "install",
+    [install_from_the_build, pytest.param(install_from_a_checkout, marks=pytest.mark.nightly)],
+)
+def test_a_user_who_is_not_root_can_use_it(tool, install):
     # pytest's own folders are closed to other users.
     with tempfile.TemporaryDirectory() as name:
         home = Path(name)
-        shutil.copytree(ROOT, home / "checkout", ignore=shutil.ignore_patterns("build*", ".*"))
-        if NOBODY:
-            subprocess.run(["chown", "-R", "65534", home], check=True)
         env = {"HOME": name, "PATH": f"{home}/a prefix/bin:/usr/bin:/bin"} | QUICK_BUILD
 
         def run(*argv, status=0):
@@ -34,10 +57,10 @@ def test_a_user_who_is_not_root_installs_and_uses_it(tool):
             assert done.returncode == status, done.stdout + done.stderr
             return done.stdout
 
-        run("checkout/scripts/install", "first")
-        shutil.copy(home / "checkout/kernels/example/example.c", home)
-        shutil.rmtree(home / "checkout")
-        prefix = (home / "first").rename(home / "a prefix")
+        shutil.copy(ROOT / "kernels/example/example.c", home)
+        prefix = install(home, run).rename(home / "a prefix")
+        (description,) = prefix.glob("**/pkgconfig/attncheck.pc")
+        libdir = description.parents[1].relative_to(prefix)
 
         smoke = ("--suite", "smoke", "--group", "basics")
         assert "\n6 passed" in run("attncheck", "run", "--kernel", "cpu", *smoke)
@@ -47,13 +70,13 @@ def test_a_user_who_is_not_root_installs_and_uses_it(tool):
         run("attncheck", "run", "--kernel", "cuda-emu", "--case", "dtype=bf16,sq=16,d=32,ring=2")
         run("attncheck", "selftest", "--fault", "window-left-wide")
         assert "199 files" in run("attncheck", "qualify", "--profile=inference", "--export=files")
-        assert (prefix / "lib/attncheck/python/attncheck/adapters/torch_sdpa.py").exists()
+        assert (prefix / libdir / "attncheck/python/attncheck/adapters/torch_sdpa.py").exists()
 
         manual = (prefix / "share/man/man1/attncheck.1").read_text()
         commands = re.findall(r"^  (\w+) ", run("attncheck", "--help"), re.M)
         assert sorted(re.findall(r"^\.TP\n\\fB(\w+)", manual, re.M)) == sorted(commands)
 
-        lib = prefix.rename(home / "last") / "lib"
+        lib = prefix.rename(home / "last") / libdir
         follow(
             tool, "docs/library.md", PKG_CONFIG_PATH=f"{lib}/pkgconfig", LD_LIBRARY_PATH=str(lib)
         )

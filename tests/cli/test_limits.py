@@ -40,6 +40,7 @@ def test_a_suite_past_a_limit_is_refused(tool, message):
     assert "my.yaml: " in error and message in error
 
 
+@pytest.mark.large
 def test_a_suite_at_the_limits_is_read(tool):
     matrix = f"    matrix: {{seed: {list(range(1000))}, skv: {list(range(1, 101))}}}\n"
     (tool.folder / "my.yaml").write_text(laughs(5).replace(GROUP, GROUP + matrix))

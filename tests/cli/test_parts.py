@@ -21,6 +21,7 @@ def run_parts(tool, *args, count=3):
         tool("run", *args, "--part", f"{n}/{count}", "--out", f"part{n}", status=None)
 
 
+@pytest.mark.large
 def test_jobs_and_merged_parts_give_the_verdicts_of_one_run(tool):
     whole = tool.run(FAULT, *SOME, status=1)
     assert verdicts(tool.run(FAULT, *SOME, "--jobs", 3, status=1).cases) == verdicts(whole.cases)

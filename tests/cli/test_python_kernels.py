@@ -38,6 +38,7 @@ def test_the_ctypes_structs_are_those_of_kernel_h(tmp_path):
     subprocess.run(compiler, input=source.encode(), check=True)
 
 
+@pytest.mark.large
 def test_a_function_with_its_own_backward_passes_what_it_declares(tool):
     outcome = tool.run(f"{KERNELS}:plain", "--suite", "smoke")
     passed = [case for case in outcome.cases if case["status"] == "passed"]

@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 
 import h5py
 import numpy as np
 import pytest
-from conftest import ROOT, UNRULY, Tool
+from conftest import BUILD, ROOT, UNRULY, Tool
 from simulate import parse, round_to
 
 INFERENCE = ("--profile", "inference")
@@ -26,9 +27,14 @@ def test_the_profiles_are_frozen():
     }
 
 
+@pytest.fixture
+def tool(short_tool):
+    return short_tool
+
+
 @pytest.fixture(scope="module")
-def package(tmp_path_factory):
-    tool = Tool(tmp_path_factory.mktemp("qualified"), "/nonexistent")
+def package(tmp_path_factory, short_program):
+    tool = Tool(tmp_path_factory.mktemp("qualified"), "/nonexistent", short_program)
     tool("qualify", "--kernel", "cpu", *INFERENCE, "--out", "out")
     return tool.folder / "out"
 
@@ -49,7 +55,7 @@ def forge(folder, change):
 
 
 FORGERIES = {
-    "the case is missing": lambda r: r["cases"].pop(5),
+    "the case is missing": lambda r: r["cases"].pop(3),
     "it is there twice": lambda r: r["cases"].append(r["cases"][0]),
     "a skip fails a claim": lambda r: r["cases"][0].update(status="skipped"),
     "its inputs are not the profile's": lambda r: r["cases"][0].update(input_digest="0" * 32),
@@ -92,7 +98,6 @@ def test_verify_finds_any_edited_or_missing_file(tool, package):
         ("eager=1", "base", "forward is declared eager; the profile allows prescaled"),
     ],
 )
-@pytest.mark.sweep
 def test_what_run_would_let_pass_fails_a_claim(tool, option, claim, reason):
     kernel = ("--kernel", UNRULY, "--opt", option)
     outcome = tool("qualify", *kernel, *INFERENCE, "--claim", claim, "--out", "out", status=1)
@@ -101,9 +106,33 @@ def test_what_run_would_let_pass_fails_a_claim(tool, option, claim, reason):
 
 
 def test_there_are_no_filters_or_overrides(tool):
-    for flag in ("--filter=dtype=bf16", "--known-failures=a", "--accuracy=eager", "--claim=wings"):
-        tool("qualify", "--kernel", "cpu", *INFERENCE, flag, "--out", "out", status=2)
-    assert "training-1" in tool("qualify", "--profile=x", "--export=x", status=2).err
+    def options(command):
+        return set(re.findall(r"^  (--[\w-]+)", tool(command, "--help").out, re.M))
+
+    # None of these can leave out a case or loosen its verdict, and a new option must not either.
+    allowed = "--profile --claim --out --export --outputs --jobs --kernel --opt --python"
+    allowed += " --strategy --merge --launcher --listen --timeout"
+    assert options("qualify") == set(allowed.split())
+    others = (options("run") | options("check")) - options("qualify")
+    assert {"--filter", "--known-failures", "--accuracy", "--reruns", "--cache"} <= others
+    for flag in sorted(others):
+        # With --bisect anywhere on the line, bad usage exits as `git bisect run` expects.
+        status = 128 if flag == "--bisect" else 2
+        outcome = tool("qualify", "--kernel=cpu", *INFERENCE, "--out=out", flag, status=status)
+        assert f"Unknown option {flag}\n" in outcome.err
+    assert not (tool.folder / "out").exists()
+
+
+def test_only_a_published_profile_and_its_claims_can_be_named(tool):
+    kernel = ("qualify", "--kernel=cpu", "--out=out")
+    error = tool(*kernel, *INFERENCE, "--claim=lse,wings", status=2).err
+    assert "inference-1: 'wings' is not one of: base, lse, " in error
+    shutil.copy(ROOT / "cases/profiles/inference-1.yaml", tool.folder / "mine-1.yaml")
+    relative = os.path.relpath(tool.folder / "mine", tool.program.parent / "cases/profiles")
+    for name in ("mine", "./mine-1.yaml", relative):
+        error = tool(*kernel, "--profile", name, status=2).err
+        assert f"no profile is called '{name}'" in error and "inference-1, training-1" in error
+    assert not (tool.folder / "out").exists()
 
 
 def test_returned_files_are_held_to_the_profile(tool):
@@ -153,10 +182,22 @@ def answer(path, golden):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("profile", ["inference", "training", "context-parallel"])
-def test_every_extension_with_whole_goldens_can_be_met_by_files(tool, profile):
+@pytest.mark.parametrize(
+    ("profile", "whole"),
+    [
+        ("inference", False),
+        ("training", False),
+        *(
+            pytest.param(profile, True, marks=pytest.mark.nightly)
+            for profile in ("inference", "training", "context-parallel")
+        ),
+    ],
+)
+def test_every_extension_with_whole_goldens_can_be_met_by_files(tool, profile, whole):
     """The guide brings back a base; here its files are left without outputs."""
-    text = (ROOT / f"cases/profiles/{profile}-1.yaml").read_text()
+    if whole:
+        tool.program = BUILD / "attncheck"
+    text = (tool.program.parent / f"cases/profiles/{profile}-1.yaml").read_text()
     parts = dict(part.split("\n", 1) for part in text.split("- name: ")[2:])
     parts.pop("long", None)
     chosen = ("--profile", profile, "--claim", ",".join(parts))

@@ -144,7 +144,9 @@ def test_a_users_text_stays_in_its_fence_in_markdown(tool):
 
 
 @pytest.mark.heavy
-def test_the_statement_prints_on_one_page_with_every_claim(tool):
+@pytest.mark.parametrize("fixture", ["short_tool", pytest.param("tool", marks=pytest.mark.nightly)])
+def test_the_statement_prints_on_one_page_with_every_claim(request, fixture):
+    tool = request.getfixturevalue(fixture)
     claims = ("--profile", "inference", "--claim", "all")
     tool("qualify", "--kernel", UNRULY, "--opt=do=narrow", *claims, "--out", "out", status=1)
     pdf = tool.folder / "statement.pdf"

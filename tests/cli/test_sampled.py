@@ -70,6 +70,7 @@ def test_other_rows_are_scanned(tool, problem, name, value, gate):
 
 
 @pytest.mark.parametrize("name", ["o", "lse", "dq", "dk", "dv"])
+@pytest.mark.large
 def test_a_head_that_no_golden_holds_is_judged(tool, problem, name):
     inputs, _, outputs, rows = problem
     place = [0, 4, 123] if name in ("dk", "dv") else [0, 9, int(rows[11])]
@@ -108,8 +109,7 @@ def test_a_case_that_does_not_fit_is_skipped_with_its_need(tool):
     assert "GB of memory" in tool("golden", "--case", dense, "--out", "g.h5", status=3).err
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+@pytest.mark.nightly
 @pytest.mark.parametrize(
     ("fault", "case"),
     [
@@ -123,8 +123,7 @@ def test_faults_are_caught_at_75600_keys(tool, fault, case):
     assert "skv=75600" in tool("selftest", *args, "--fault", fault).out
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+@pytest.mark.nightly
 def test_cpu_passes_at_75600_keys(tool):
     out = tool.run("cpu", "--suite", "long", "--group", "keys", "--reruns", "0").out
     assert out.endswith("3 passed, 0 failed, 0 skipped\n")

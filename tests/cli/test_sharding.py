@@ -1,6 +1,8 @@
 """Sharded cases, on real ranks."""
 
+import itertools
 import json
+import math
 import os
 import re
 import shutil
@@ -255,25 +257,85 @@ def test_the_mpi_example_builds_as_it_says_and_passes(tool):
     assert "1 passed" in tool.run("./mine.so", "--case=dtype=bf16,sq=9,d=8").out
 
 
-def test_the_suites_have_their_sizes(tool):
-    def ranks(keys):
-        sizes = [int(keys.get(name, 1)) for name in ("dp", "tp", "ring", "ulysses")]
-        return sizes[0] * sizes[1] * sizes[2] * sizes[3]
-
-    sharded, wan = (
-        [parse(case) for case in tool("list", "--suite", name).out.split()]
-        for name in ("sharded", "wan-ci")
-    )
-    assert len(sharded) >= 200 and set(map(ranks, sharded)) == {2, 3, 4, 8}
-    assert len(wan) <= 12 and all(4096 <= int(c["sq"]) <= 8192 and ranks(c) > 1 for c in wan)
+AXES = ("dp", "tp", "ring", "ulysses")
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+def cases_of(tool, suite, *selection):
+    return [parse(case) for case in tool("list", "--suite", suite, *selection).out.split()]
+
+
+def size(case, *keys):
+    return math.prod(int(case.get(key, 1)) for key in keys)
+
+
+def token_shards(case):
+    return size(case, "ring", "ulysses")
+
+
+def split_by(case):
+    """Which ways the tokens are split."""
+    return "+".join(axis for axis in ("ring", "ulysses") if axis in case)
+
+
+def test_sharded_splits_every_feature_and_order_in_every_way(tool):
+    cases = cases_of(tool, "sharded")
+    assert len(cases) >= 200 and {size(case, *AXES) for case in cases} == {2, 3, 4, 8}
+    for pair in itertools.combinations(AXES, 2):
+        assert any(set(pair) <= set(case) for case in cases), pair
+
+    orders = {(split_by(case), case.get("order"), case.get("causal")) for case in cases}
+    ways = ["ring", "ulysses", "ring+ulysses"]
+    assert orders >= set(itertools.product(ways, [None, "zigzag", "striped"], [None, "1"]))
+    features = "hkv dv align window chunk qlens kvlens batching segments mask bias prebias alibi"
+    for key in f"{features} softcap sinks dropout odtype layout stripe kv".split():
+        splits = {split_by(case) for case in cases if key in case}
+        assert "ring+ulysses" in splits and splits & {"ring", "ulysses"}, key
+    for dtype in ("bf16", "fp16", "fp32"):
+        assert {split_by(case) for case in cases if case["dtype"] == dtype} >= set(ways), dtype
+
+
+# What a case must be like to catch what its group says that it catches.
+PURPOSES = {
+    "ragged": lambda case: size(case, "sq") % token_shards(case) != 0,
+    "tiny": lambda case: min(size(case, "sq"), size(case, "skv")) < token_shards(case),
+    "heads": lambda case: size(case, "hkv") < size(case, "hq") and {"tp", "ulysses"} & set(case),
+    "batches": lambda case: "0" in case["qlens"].split(":") and case["qlens"] != case["kvlens"],
+    "cross": lambda case: case.get("kv") == "replicated",
+    "merges": lambda case: "fill" in case and "ring" in case,
+    "storage": lambda case: "layout" in case,
+}
+
+
+@pytest.mark.parametrize("group", PURPOSES)
+def test_a_group_of_sharded_has_the_cases_for_its_purpose(tool, group):
+    cases = cases_of(tool, "sharded", "--group", group)
+    assert cases and [case for case in cases if not PURPOSES[group](case)] == []
+
+
+def test_wan_ci_is_short_and_has_each_way_of_splitting_long_ragged_shards(tool):
+    cases = cases_of(tool, "wan-ci")
+    assert len(cases) <= 12 and all(4096 <= size(case, "sq") <= 8192 for case in cases)
+    assert {(case["dtype"], case["d"]) for case in cases} == {("bf16", "128")}
+    assert {size(case, *AXES) for case in cases} == {2, 4, 8}
+    trained = [case for case in cases if "grad" not in case and "kv" not in case]
+    assert {split_by(case) for case in trained} == {"ring", "ulysses", "ring+ulysses"}
+    assert all(size(case, "sq") % (128 * token_shards(case)) for case in cases)
+    assert any(size(case, "sq") % token_shards(case) for case in trained)
+    assert {"kvlens" in case for case in cases if case.get("kv") == "replicated"} == {False, True}
+
+
+@pytest.mark.nightly
 @pytest.mark.parametrize("flags", [(), ("--merge=16", "--strategy=all-gather", "--reruns=0")])
 def test_cpu_passes_the_sharded_suite(tool, flags):
     summary = tool.run("cpu", "--suite", "sharded", *flags).results["summary"]
     assert summary["skipped"] == 0
+
+
+@pytest.mark.heavy
+def test_cpu_passes_a_part_of_the_sharded_suite(tool):
+    part = ("--suite=sharded", "--part=1/23")
+    count = len(tool("list", *part).out.split())
+    assert count > 10 and tool.run("cpu", *part).results["summary"]["passed"] == count
 
 
 @pytest.mark.sweep

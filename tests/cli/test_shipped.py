@@ -58,8 +58,7 @@ def test_cores_plain_cases_span_every_fill_and_tile_edge(tool):
     assert edges <= {int(keys["sq"]) for keys in plain if "skv" not in keys}
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+@pytest.mark.nightly
 @pytest.mark.parametrize("suite", ["core", "models"])
 def test_cpu_passes_every_case_and_each_feature_is_conclusive(tool, suite):
     cases = tool.run("cpu", "--suite", suite).cases
@@ -70,8 +69,13 @@ def test_cpu_passes_every_case_and_each_feature_is_conclusive(tool, suite):
         assert conclusive == {name for t in tensors for name in t}, name
 
 
-@pytest.mark.sweep
 @pytest.mark.heavy
+def test_cpu_passes_a_part_of_core(tool):
+    cases = tool.run("cpu", "--suite=core", "--part=1/13").cases
+    assert len(cases) > 100 and {case["status"] for case in cases} == {"passed"}
+
+
+@pytest.mark.nightly
 def test_the_example_passes_core_where_it_has_the_features(tool):
     summary = tool.run("example", "--suite", "core", "--reruns", "0").results["summary"]
     assert summary["passed"] > 400
@@ -84,6 +88,14 @@ def local_faults(tool):
 
 
 @pytest.mark.sweep
+def test_smoke_catches_every_fault(tool):
+    faults = local_faults(tool)
+    flags = [name.replace("fault:", "--fault=") for name in faults]
+    out = tool("selftest", "--suite", "smoke", *flags).out
+    assert re.findall(r"^caught +(\S+):", out, re.M) == faults and len(faults) >= 60
+
+
+@pytest.mark.nightly
 def test_smoke_catches_every_fault_and_rejects_no_correct_kernel(tool):
     faults, out = local_faults(tool), tool("selftest", "--suite", "smoke").out
     assert re.findall(r"^caught +(\S+):", out, re.M) == faults and len(faults) >= 60
@@ -91,8 +103,7 @@ def test_smoke_catches_every_fault_and_rejects_no_correct_kernel(tool):
     assert f"cpu defer=1: {len(cases_of(tool, 'smoke'))} cases" in out
 
 
-@pytest.mark.sweep
-@pytest.mark.heavy
+@pytest.mark.nightly
 def test_core_catches_every_fault(tool):
     flags = [name.replace("fault:", "--fault=") for name in local_faults(tool)]
     assert tool("selftest", *flags).out.endswith(f"\n{len(flags)} passed, 0 failed\n")

@@ -21,28 +21,64 @@ def groups(*names):
     return [f"--group={name}" for name in names]
 
 
+def nightly(*values):
+    return pytest.param(*values, marks=pytest.mark.nightly)
+
+
+def findings_of(kernel):
+    known = FINDINGS / f"{kernel.replace(':', '-')}.yaml"
+    return (["--known-failures", known], known.read_text()) if known.exists() else ([], "")
+
+
 @pytest.mark.parametrize(
     ("kernel", "passes", "selection"),
     [
-        ("jax:nn", 68, []),
-        ("jax:pallas", 40, []),
         ("torch:math", 85, []),
         ("torch:flash", 76, []),
-        ("torch:auto", 82, []),
+        nightly("torch:auto", 82, []),
         ("torch:eager", 91, []),
         ("onnxruntime", 38, []),
         # These compile for each case.
-        ("torch:flex", 17, groups("basics", "masks", "scores")),
-        ("jax:splash", 8, groups("corners", "scores")),
+        nightly("jax:nn", 68, []),
+        nightly("jax:pallas", 40, []),
+        nightly("torch:flex", 17, groups("basics", "masks", "scores")),
+        nightly("jax:splash", 8, groups("corners", "scores")),
     ],
 )
 def test_smoke_shows_exactly_the_findings(tool, kernel, passes, selection):
     tool.env |= BASELINE
-    known = FINDINGS / f"{kernel.replace(':', '-')}.yaml"
-    flag = ["--known-failures", known] if known.exists() else []
+    flag, text = findings_of(kernel)
     summary = tool.run(kernel, "--suite", "smoke", *selection, *flag).results["summary"]
-    listed = known.read_text().count("- dtype=") if flag else 0
-    assert (summary["passed"], summary["known_failures"]) == (passes, listed)
+    assert (summary["passed"], summary["known_failures"]) == (passes, text.count("- dtype="))
+
+
+# For the adapters that compile for each case: a few cases with many features, and a finding.
+FEW = {
+    "jax:nn": [
+        "dtype=bf16,b=2,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,bias=1hqk",
+        "dtype=fp16,hq=2,sq=70,d=32,scale=0.3,window=20:3",
+        "dtype=bf16,b=2,hq=2,sq=70,d=32,mask=b1qk",
+    ],
+    "jax:pallas": [
+        "dtype=bf16,b=2,hq=2,sq=128,d=64,scale=0.2,causal=1",
+        "dtype=fp16,hq=2,sq=193,skv=67,d=64,causal=1",
+    ],
+    "torch:flex": [
+        "dtype=bf16,b=2,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,window=30:0,softcap=5,alibi=1",
+        "dtype=bf16,b=2,hq=2,sq=70,d=32,bias=b1qk,biasfill=lowest",
+    ],
+    "jax:splash": ["dtype=bf16,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,softcap=5,sinks=1"],
+}
+
+
+@pytest.mark.parametrize("kernel", FEW)
+def test_an_adapter_that_compiles_runs_a_few_cases(tool, kernel):
+    tool.env |= BASELINE
+    flag, text = findings_of(kernel)
+    outcome = tool.run(kernel, *(f"--case={case}" for case in FEW[kernel]), *flag)
+    listed = sum(f"- {case}\n" in text for case in FEW[kernel])
+    summary = outcome.results["summary"]
+    assert (summary["passed"], summary["known_failures"]) == (len(FEW[kernel]) - listed, listed)
 
 
 def test_each_expected_failure_is_a_documented_finding():
@@ -95,9 +131,15 @@ def test_the_sharded_examples_pass(tool, example):
     assert outcome.out.endswith("2 passed, 0 failed, 0 skipped\n")
 
 
-def test_the_triton_example_passes_in_the_interpreter(tool):
+@pytest.mark.parametrize(
+    ("selection", "least"),
+    [
+        (groups("corners"), 3),
+        nightly(groups("basics", "corners", "windows", "heads", "storage"), 16),
+    ],
+)
+def test_the_triton_example_passes_in_the_interpreter(tool, selection, least):
     tool.env["TRITON_INTERPRET"] = "1"
     kernel = f"{ROOT}/python/examples/triton_attention.py:attention"
-    selection = groups("basics", "corners", "windows", "heads", "storage")
     summary = tool.run(kernel, "--suite", "smoke", *selection).results["summary"]
-    assert summary["paths"] == {"interpreted": summary["passed"]} and summary["passed"] > 15
+    assert summary["paths"] == {"interpreted": summary["passed"]} and summary["passed"] >= least

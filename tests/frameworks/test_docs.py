@@ -35,7 +35,9 @@ def test_the_examples_run(tool, page):
             assert re.match(r"[1-9]\d* passed", done.stdout.splitlines()[-1])
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/upgrades.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/upgrades.md", marks=pytest.mark.nightly)]
+)
 def test_the_commands_print_what_is_shown(tool, page):
     (tool.folder / "scripts").symlink_to(ROOT / "scripts")
     follow(tool, page)

@@ -9,8 +9,8 @@ from conftest import QUICK_BUILD, ROOT
 pytestmark = pytest.mark.heavy
 
 
-@pytest.mark.parametrize("source", ["git", "wheel"])
-def test_a_new_environment_runs_smoke_on_pytorch(tool, source):
+@pytest.mark.parametrize("source", [pytest.param("git", marks=pytest.mark.nightly), "wheel"])
+def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     def run(*argv):
         done = subprocess.run(argv, cwd=tool.folder, env=env, capture_output=True, text=True)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -37,4 +37,6 @@ def test_a_new_environment_runs_smoke_on_pytorch(tool, source):
     assert "1 passed" in run("venv/bin/attncheck", "run", kernel, "--case=dtype=bf16,sq=9,d=8")
 
     torch = ("--kernel", "torch:math", "--python", sys.executable)
-    assert "\n85 passed, 0 failed" in run("venv/bin/attncheck", "run", *torch, "--suite", "smoke")
+    part, passes = ([], 85) if source == "git" else (["--group=basics"], 6)
+    out = run("venv/bin/attncheck", "run", *torch, "--suite=smoke", *part)
+    assert f"\n{passes} passed, 0 failed" in out
