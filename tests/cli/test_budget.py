@@ -123,6 +123,7 @@ def test_a_flash_kernel_uses_most_of_its_budget(tool, dtype, shape):
     ("habits", "least"),
     [(EXACT, 0.5), ({"prescale": "q2"}, 0.35), ({"eager": True}, 0.35), ({"parts": 4}, 0.5)],
 )
+@pytest.mark.large
 def test_every_class_is_tight(tool, habits, least):
     tensors = judge(tool, "dtype=bf16,sq=400,d=128", Kernel(**habits)).tensors
     assert all(least < tensors[name]["rms"] < 1 for name in ("o", "dq", "dk", "dv")), tensors

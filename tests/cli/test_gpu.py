@@ -37,6 +37,7 @@ def test_the_emulated_kernels_pass_smoke(tool, kernel):
 
 
 @pytest.mark.parametrize("kernel", EMULATED)
+@pytest.mark.large
 def test_every_feature_passes_with_the_same_bits_in_any_order_of_threads(tool, kernel):
     outcome = tool.run(kernel, *CASES)
     assert outcome.results["summary"]["passed"] == 4 and outcome.results["kernel"]["deterministic"]
@@ -59,7 +60,6 @@ def test_tensor_cores_truncate_and_round_p(tool):
 
 
 @pytest.mark.parametrize("kernel", EMULATED)
-@pytest.mark.large
 def test_they_run_inside_the_ring_and_every_report_says_emulated(tool, kernel):
     case = "dtype=bf16,hq=4,hkv=2,sq=75,d=32,causal=1,sinks=1,ring=2,ulysses=2,order=zigzag"
     outcome = tool.run(kernel, "--case", case, "--reruns=0")
@@ -161,7 +161,7 @@ def test_a_kernel_that_was_not_built_says_what_to_install(tool):
     assert done.returncode == 3 and "install hipcc" in done.stderr
 
 
-@pytest.mark.heavy
+@pytest.mark.nightly
 def test_gpu_check_runs_from_the_bundle_on_its_own_libraries(tool):
     def run(*argv):
         env = tool.env | NO_DEVICE

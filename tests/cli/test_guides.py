@@ -79,6 +79,7 @@ def test_a_guide(tool, page):
     follow(tool, f"docs/{page}.md")
 
 
+@pytest.mark.nightly
 def test_git_bisect_finds_lost_precision_and_changed_bits(tool):
     make_history(tool)
     search = follow(tool, "docs/bisecting.md")[-1]

@@ -85,6 +85,7 @@ def test_a_listed_case_that_is_skipped_is_red(tool):
     assert "is now skipped: the kernel does not declare: softcap" in outcome.out
 
 
+@pytest.mark.large
 def test_a_runs_failures_need_only_their_reasons(tool):
     args = ("fault:window-left-wide", "--suite", "smoke", "--group", "windows")
     failed = tool.run(*args, status=1).results["summary"]["failed"]

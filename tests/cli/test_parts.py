@@ -62,6 +62,7 @@ def test_a_merge_with_a_gap_is_never_green(tool):
         (("--exclude", "dtype=fp32"), "selection"),
     ],
 )
+@pytest.mark.large
 def test_parts_of_different_runs_do_not_merge(tool, change, what):
     tool("run", "--kernel", "cpu", *SOME, "--part", "1/2", "--out", "a")
     tool("run", "--kernel", "cpu", *SOME, *change, "--part", "2/2", "--out", "b")

@@ -118,13 +118,20 @@ def test_selftest_fails_when_a_fault_survives(tool):
     assert "no such fault" in tool.run("fault:none", "--suite", "smoke", status=2).err
 
 
+@pytest.mark.large
 def test_correct_kernels_pass_the_cases_with_features(tool):
     groups = [f"--group={name}" for name in ("batches", "masks", "scores", "storage")]
     assert tool("selftest", "--no-faults", "--suite", "smoke", *groups).out.endswith(" 0 failed\n")
 
 
+def test_every_correct_kernel_passes_a_small_case(tool):
+    out = tool("selftest", "--no-faults", "--case=dtype=bf16,sq=20,d=8,causal=1").out
+    passed = re.findall(r"^passed +(.*): 1 cases$", out, re.M)
+    assert {"cpu", "example"} <= set(passed) and out.endswith(f"\n{len(passed)} passed, 0 failed\n")
+
+
 def test_the_full_matrix_scores_the_rival_rules(tool):
-    cases = ["dtype=bf16,b=2,hq=2,sq=100,d=32,causal=1", "dtype=fp16,sq=40,d=16,kvlens=33"]
+    cases = ["dtype=bf16,b=2,hq=2,sq=40,d=16,causal=1", "dtype=fp16,sq=40,d=16,kvlens=33"]
     outcome = tool("selftest", "--full", *(f"--case={c}" for c in cases), "--out", "m", status=1)
     rows = list(csv.DictReader((tool.folder / "m/matrix.csv").open()))
     assert [row["fault:causal-no-diagonal"] for row in rows] == ["numerics", "passed"]

@@ -110,6 +110,7 @@ def test_without_a_gpu_nothing_is_tested(tool, kernel):
     assert re.search("finds no GPU|no device 'cuda'", outcome.err)
 
 
+@pytest.mark.nightly
 def test_flash_runs_inside_the_ring(tool):
     meshes = (
         "--filter=ring=2,ulysses=1,dp=1",
@@ -121,14 +122,22 @@ def test_flash_runs_inside_the_ring(tool):
     assert outcome.out.endswith("9 passed, 0 failed, 0 skipped\n")
 
 
-@pytest.mark.parametrize("example", ["torch_distributed", "jax_shard_map"])
-def test_the_sharded_examples_pass(tool, example):
+@pytest.mark.parametrize(
+    ("example", "meshes"),
+    [
+        # Each rank imports the framework, so two ranks take half the time of four.
+        ("torch_distributed", ["order=zigzag"]),
+        ("jax_shard_map", ["order=contiguous"]),
+        nightly("torch_distributed", ["ulysses=2,order=zigzag", "dp=2"]),
+        nightly("jax_shard_map", ["ulysses=4", "dp=2,tp=2"]),
+    ],
+)
+def test_the_sharded_examples_pass(tool, example, meshes):
     case = "--case=dtype=bf16,b=2,hq=8,hkv=2,sq=99,skv=130,d=16,causal=1,align=br,ring=2,"
-    meshes = ["ulysses=4", "dp=2,tp=2"] if "jax" in example else ["ulysses=2,order=zigzag", "dp=2"]
     outcome = tool.run(
         f"{ROOT}/python/examples/{example}.py:attention", *(case + m for m in meshes)
     )
-    assert outcome.out.endswith("2 passed, 0 failed, 0 skipped\n")
+    assert outcome.out.endswith(f"\n{len(meshes)} passed, 0 failed, 0 skipped\n")
 
 
 @pytest.mark.parametrize(
