@@ -186,7 +186,6 @@ def answer(path, golden):
     ("profile", "whole"),
     [
         ("inference", False),
-        ("training", False),
         *(
             pytest.param(profile, True, marks=pytest.mark.nightly)
             for profile in ("inference", "training", "context-parallel")

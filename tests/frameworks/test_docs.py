@@ -14,7 +14,9 @@ pytestmark = pytest.mark.heavy
 EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*\n)*)", re.S)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", pytest.param("docs/python.md", marks=pytest.mark.nightly)]
+)
 def test_the_examples_run(tool, page):
     text = (ROOT / page).read_text()
     examples = EXAMPLE.findall(text)
