@@ -6,7 +6,8 @@
 typedef const ac_fill_point *point;
 
 static ac_random stream(point at, int tensor) {
-    return (ac_random){at->seed, (uint32_t)ac_tensor_info_of((ac_tensor_id)tensor)->stream << 8};
+    return (ac_random){at->seed,
+                       (uint32_t)ac_tensor_info_of((ac_tensor_id)tensor)->random_stream << 8};
 }
 
 static double uniform(point at) {

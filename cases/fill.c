@@ -7,7 +7,7 @@ typedef const ac_fill_point *point;
 
 /* A tensor has several independent streams; stream 0 is its plain noise. */
 static ac_random stream(point at, int tensor, int number) {
-    const int own = ac_tensor_info_of((ac_tensor_id)tensor)->stream;
+    const int own = ac_tensor_info_of((ac_tensor_id)tensor)->random_stream;
     return (ac_random){at->seed, (uint32_t)(at->fill << 16 | own << 8 | number)};
 }
 

@@ -29,8 +29,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
 /* Of all of them, whether or not they are held. */
 ac_digest ac_inputs_digest(const ac_inputs *inputs);
 
-/* The loader. The float64 reference and the budget read Q, K, V and dO only through these two, so
- * nothing else knows how their scales are laid out. */
+/* The loader. The float64 reference and the budget read Q, K, V and dO only through these two. */
 
 /* The real values of some rows, in float64. Rows are counted through the whole tensor. */
 void ac_inputs_load(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first, int64_t count,
@@ -42,5 +41,6 @@ typedef struct {
     double scale;
 } ac_scaled_rows;
 
-/* The rows from `first` to the last that goes with the same KV head. */
+/* The rows from `first` to the last that goes with the same KV head. Scales that changed within
+ * a head would have to be applied here, in a copy. */
 ac_scaled_rows ac_inputs_view(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first);

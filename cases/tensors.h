@@ -34,7 +34,7 @@ typedef struct {
     uint64_t feature; /* without it, a kernel skips the case, or is not asked for this output */
     /* It has padding past each sequence's length, and is packed or paged as Q or K is. */
     bool padded;
-    uint8_t stream;
+    uint8_t random_stream;
     ac_tensor_id descale; /* of an operand */
     /* The key that a capture with this tensor need not state, and its value; without a value, that
      * is the tensor's broadcast shape. */
@@ -63,11 +63,12 @@ static inline ac_tensor_id ac_tensor_next(ac_tensor_id tensor, ac_tensor_kinds k
     return tensor;
 }
 
+/* Loops over the tensors of some kinds, and over those that are named. */
 #define AC_FOR_TENSORS(tensor, kinds)                                                \
     for (ac_tensor_id tensor = ac_tensor_next(0, kinds); (tensor) < AC_TENSOR_COUNT; \
          (tensor) = ac_tensor_next((tensor) + 1, kinds))
 
-#define AC_FOR_THESE(tensor, ...)                                                     \
+#define AC_FOR_LISTED(tensor, ...)                                                    \
     for (ac_tensor_id listed[] = {__VA_ARGS__, AC_NO_TENSOR}, *next = listed, tensor; \
          ((tensor) = *next) != AC_NO_TENSOR; next++)
 

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <glib/gstdio.h>
+#include <utime.h>
 
 /* An entry is an HDF5 file followed by a digest of its name and bytes. HDF5's own checksums leave
  * out its strings, and damage there can hang it. */

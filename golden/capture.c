@@ -81,7 +81,7 @@ static bool wrong_shape(const reader *r, ac_tensor_id tensor, const ac_case *c, 
 
 /* Gives the case the sizes that its id leaves out. */
 static bool keys_from_inputs(const reader *r, ac_keys *keys, GError **error) {
-    AC_FOR_THESE (tensor, AC_Q, AC_K, AC_V) {
+    AC_FOR_LISTED (tensor, AC_Q, AC_K, AC_V) {
         if (!r->group[tensor])
             return ac_fail(error, AC_EXIT_USAGE, "/inputs has no %s", ac_tensor_name(tensor));
         if (r->info[tensor].rank != 4)
@@ -178,7 +178,7 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor
 }
 
 /* NULL if the value is fine. */
-static const char *complaint(ac_tensor_id tensor, double x, double rounded) {
+static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, double rounded) {
     if (!isfinite(x))
         return ac_tensor_is(tensor, AC_OUTPUTS) || (tensor == AC_BIAS && x == -INFINITY)
                    ? NULL
@@ -187,10 +187,12 @@ static const char *complaint(ac_tensor_id tensor, double x, double rounded) {
     if (rounded == x ||
         (isfinite(rounded) && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK)))
         return NULL;
-    if (tensor == AC_MASK || tensor == AC_KEEP)
+    if (dtype == AC_BOOL)
         return "it must be true or false. Save an additive mask as bias";
     if (tensor == AC_Q_SEGMENTS || tensor == AC_KV_SEGMENTS)
         return "number the segments with integers of up to 2^24";
+    if (dtype == AC_INT32)
+        return "it must be a whole number of up to 2^24";
     return tensor == AC_O ? "save it as the kernel rounded it, or check the case's dtype and odtype"
                           : "save it as the kernel had it, or correct the case's dtype";
 }
@@ -209,7 +211,7 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
         for (int64_t at = first; at < end; at++) {
             const double rounded = ac_dtype_round(dtype, wide[at]);
             values[at] = (float)rounded;
-            const char *advice = complaint(tensor, wide[at], rounded);
+            const char *advice = complaint(tensor, dtype, wide[at], rounded);
             if (!advice)
                 continue;
             g_autofree char *where =

@@ -25,7 +25,7 @@ void ac_source_clear(ac_source *source) {
 }
 
 void ac_source_set_text(ac_source *source, const char *name, const char *text) {
-    g_hash_table_insert(source->attributes, g_strdup(name), g_strdup(text));
+    g_hash_table_insert(source->attributes, g_strdup(name), g_strdup(text ? text : ""));
 }
 
 void ac_source_take_array(ac_source *source, const char *path, ac_shape shape, int rank,

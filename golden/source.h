@@ -16,7 +16,7 @@ void ac_source_init(ac_source *source);
 void ac_source_clear(ac_source *source);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_source, ac_source_clear)
 
-/* Sets an attribute of the root. */
+/* Sets an attribute of the root. NULL is empty text, and so is not the same as leaving it out. */
 void ac_source_set_text(ac_source *source, const char *name, const char *text);
 
 /* Takes over `values`, whose elements are floats or doubles by their size. */

@@ -40,6 +40,8 @@ install_uv() {
 
 # environment FOLDER REQUIREMENTS
 environment() {
+  # A mirror can be silent for minutes over a large wheel, and uv would give up in 30 seconds.
+  local -x UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-300}
   install_uv && quietly /usr/bin/python3 -m venv --without-pip "$1" &&
     quietly build/uv/bin/uv pip install --system-certs --python "$1/bin/python" -r "$2"
 }

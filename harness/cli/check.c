@@ -1,6 +1,6 @@
 #include "harness/cli/options.h"
 #include "harness/cli/terminal.h"
-#include "harness/session/saved.h"
+#include "harness/session/saved_outputs.h"
 
 ac_exit ac_command_check(ac_cli *cli, GError **error) {
     g_auto(ac_reporter) reporter = ac_terminal_reporter();
@@ -26,7 +26,7 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
     /* One bad file does not cost the others their verdicts. */
     for (char **path = files; *path && reporter.trouble != AC_EXIT_INTERRUPTED; path++)
         if (!ac_reporter_next(&reporter, *path, error) ||
-            !ac_saved_judge(cli->program, &reporter, &declared, *path, error))
+            !ac_saved_outputs_judge(cli->program, &reporter, &declared, *path, error))
             ac_reporter_trouble(&reporter, error);
     return ac_terminal_finish(&reporter);
 }

@@ -95,7 +95,7 @@ static ac_exit explain(const ac_inputs *inputs, ac_tensors *outputs, ac_verdict 
     json_t *tensor = NULL;
     json_object_foreach (json_object_get(record, "tensors"), name, tensor)
         print_tensor(name, tensor);
-    if (verdict->misconduct)
+    if (verdict->other_failure)
         printf("  %s\n", ac_record_text(record, "reason"));
     fflush(stdout);
     try_hypotheses(&(ac_evidence){inputs, outputs, verdict, NULL}, error);

@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "harness/cli/terminal.h"
+#include "harness/policy/known.h"
 
 void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
     const GOptionEntry entries[] = {
@@ -131,8 +132,8 @@ void ac_reporter_add_options(ac_reporter *r, ac_cache_options *goldens, GOptionC
 }
 
 bool ac_reporter_apply_options(ac_reporter *r, ac_cache_options *goldens, GError **error) {
-    if (!ac_cache_options_apply(goldens, error))
+    if (!ac_baseline_load(&r->baseline, r->out, error) || !ac_cache_options_apply(goldens, error))
         return false;
     r->cache = goldens->cache;
-    return ac_reporter_prepare(r, error);
+    return !r->known_path || (r->known = ac_known_load(r->known_path, error));
 }

@@ -2,15 +2,15 @@
 #include "harness/cli/options.h"
 #include "harness/cli/terminal.h"
 #include "harness/exec/bundle.h"
-#include "harness/session/offline.h"
+#include "harness/session/qualify_by_files.h"
 #include "reports/package.h"
 
 static ac_exit qualify(const ac_cli *cli, ac_session *s, const ac_qualification *q,
                        const GArray *cases, const char *outputs, GError **error) {
     /* The cache stays off: a statement should rest on nothing that was lying about. */
     s->reporter.qualification = q;
-    if (outputs ? !(s->kernel = ac_offline_device(outputs, error)) ||
-                      !ac_offline_has_any(outputs, cases, error)
+    if (outputs ? !(s->kernel = ac_by_files_device(outputs, error)) ||
+                      !ac_by_files_has_any(outputs, cases, error)
                 : !ac_session_start(s, error))
         return AC_EXIT_USAGE;
     ac_package_unseal(s->reporter.out);
@@ -23,7 +23,7 @@ static ac_exit qualify(const ac_cli *cli, ac_session *s, const ac_qualification 
     s->runner.workers.process.interrupted = s->reporter.interrupted;
     g_autoptr(GError) trouble = NULL;
     if (outputs)
-        ac_offline_judge(&s->reporter, cases, outputs, &trouble);
+        ac_by_files_judge(&s->reporter, cases, outputs, &trouble);
     else
         ac_session_all(s, cases, &trouble);
     if (trouble)
@@ -63,7 +63,7 @@ ac_exit ac_command_qualify(ac_cli *cli, GError **error) {
     g_autoptr(GArray) cases = ac_qualification_cases(&q);
     if (!export)
         return qualify(cli, &s, &q, cases, outputs, error);
-    if (!ac_offline_export(cases, export, error))
+    if (!ac_by_files_export(cases, export, error))
         return AC_EXIT_USAGE;
     printf("%u files in %s; add /outputs to each, and give the folder to --outputs\n", cases->len,
            export);

@@ -42,8 +42,7 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
                        "--inputs takes files, and no suites, cases, filters or jobs");
     if (r->stream && (from_files || !ac_selection_is_empty(&r->selection)))
         return ac_fail(error, AC_EXIT_USAGE, "--stream takes no files, suites, cases or filters");
-    if (r->stream)
-        ac_terminal_stream(&s->reporter);
+    s->reporter.streaming = r->stream;
     return ac_reporter_apply_options(&s->reporter, &r->goldens, error);
 }
 

@@ -63,8 +63,10 @@ static void print_times(const json_t *record) {
     print(text);
 }
 
-static void show_text(const ac_reporter *r, json_t *record) {
-    if (r->verbose || r->total == 1 || ac_record_is(record, "failed")) {
+static void show(const ac_reporter *r, json_t *record) {
+    if (r->streaming) {
+        ac_record_print(record, stdout);
+    } else if (r->verbose || r->total == 1 || ac_record_is(record, "failed")) {
         g_autoptr(GString) text = g_string_new(NULL);
         g_string_printf(text, "%s %s\n", ac_record_label(record), ac_record_title(record));
         ac_record_describe(record, "  ", text);
@@ -74,23 +76,14 @@ static void show_text(const ac_reporter *r, json_t *record) {
     }
 }
 
-static void show_json(const ac_reporter *r G_GNUC_UNUSED, json_t *record) {
-    ac_record_print(record, stdout);
-}
-
 ac_reporter ac_terminal_reporter(void) {
     return (ac_reporter){
-        .progress = ac_terminal_progress, .notice = ac_terminal_notice, .show = show_text};
+        .progress = ac_terminal_progress, .notice = ac_terminal_notice, .show = show};
 }
 
 ac_session ac_terminal_session(const char *program) {
     return (ac_session){
         .program = program, .reruns = 1, .jobs = 1, .reporter = ac_terminal_reporter()};
-}
-
-void ac_terminal_stream(ac_reporter *r) {
-    r->progress = NULL;
-    r->show = show_json;
 }
 
 bool ac_terminal_begin(ac_reporter *r, json_t *run, size_t total, GError **error) {
@@ -101,7 +94,7 @@ bool ac_terminal_begin(ac_reporter *r, json_t *run, size_t total, GError **error
 ac_exit ac_terminal_finish(ac_reporter *r) {
     g_autoptr(GString) summary = g_string_new(NULL);
     const ac_exit status = ac_reporter_finish(r, summary);
-    if (r->show == show_text)
+    if (!r->streaming)
         print(summary);
     return status;
 }

@@ -19,9 +19,6 @@ const volatile sig_atomic_t *ac_terminal_catch_interrupts(void);
 ac_reporter ac_terminal_reporter(void);
 ac_session ac_terminal_session(const char *program);
 
-/* From now on standard output has each case's record as JSON, and nothing else. */
-void ac_terminal_stream(ac_reporter *r);
-
 /* As ac_reporter_begin, after which Ctrl-C ends the run in good order. */
 bool ac_terminal_begin(ac_reporter *r, json_t *run, size_t total, GError **error);
 

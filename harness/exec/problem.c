@@ -163,7 +163,7 @@ void ac_problem_spec_init(ac_problem_spec *spec, const ac_case *whole, int rank,
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
         if (is_shown(c, tensor, p, kernel->features))
             add_case_tensor(spec, tensor);
-    AC_FOR_THESE (tensor, AC_Q_LENGTHS, AC_KV_LENGTHS, AC_DIAGONALS)
+    AC_FOR_LISTED (tensor, AC_Q_LENGTHS, AC_KV_LENGTHS, AC_DIAGONALS)
         if (p->features & AC_FEATURE_LENGTHS)
             add_table(spec, tensor, c->b, 1, 1);
     if (c->batching)
@@ -193,8 +193,12 @@ static int64_t table_entry(const ac_shard *shard, ac_tensor_id tensor, int64_t b
         return ac_shard_position(shard, AC_KEY_TOKENS, b, x);
     case AC_PAGE_TABLE:
         return ac_storage_page(c, b, x);
+    case AC_Q_STARTS:
+        return ac_storage_start(c, AC_Q, b);
+    case AC_KV_STARTS:
+        return ac_storage_start(c, AC_K, b);
     default:
-        return ac_storage_start(c, tensor == AC_Q_STARTS ? AC_Q : AC_K, b);
+        g_assert_not_reached();
     }
 }
 

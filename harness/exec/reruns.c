@@ -2,7 +2,7 @@
 
 enum { EVERY_SEQUENCE = -1 };
 
-/* The first output whose bits differ outside its padding, or AC_TENSOR_COUNT. */
+/* The first output whose bits differ outside its padding, or AC_NO_TENSOR. */
 static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, const ac_tensors *b,
                                      int64_t sequence) {
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
@@ -20,7 +20,7 @@ static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, cons
                 return tensor;
         }
     }
-    return AC_TENSOR_COUNT;
+    return AC_NO_TENSOR;
 }
 
 /* The same problem for one sequence, among neighbours with other values and other lengths. */
@@ -61,11 +61,11 @@ static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors 
     verdict->in_backward = outcome.in_backward;
     if (outcome.status == AC_FAILED)
         ac_verdict_set(verdict, outcome.cause, "on a rerun, %s", outcome.reason);
-    else if (tensor != AC_TENSOR_COUNT && sequence == EVERY_SEQUENCE)
+    else if (tensor != AC_NO_TENSOR && sequence == EVERY_SEQUENCE)
         ac_verdict_set(verdict, AC_CAUSE_NONDETERMINISTIC,
                        "it claims to be deterministic, but %s changed on a rerun",
                        ac_tensor_name(tensor));
-    else if (tensor != AC_TENSOR_COUNT)
+    else if (tensor != AC_NO_TENSOR)
         ac_verdict_set(
             verdict, AC_CAUSE_BATCH_VARIANT,
             "it claims batch invariance, but %s of sequence %d changed with its neighbours",

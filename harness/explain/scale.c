@@ -18,7 +18,7 @@ static double step_from(const ac_inputs *inputs, const ac_tensors *got, double s
     forward_at(&here, inputs, scale);
     forward_at(&there, inputs, scale * (1 + nudge));
     double along = 0, squares = 0;
-    AC_FOR_THESE (tensor, AC_O, AC_LSE) {
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE) {
         for (size_t at = 0, count = got->at[tensor] ? ac_tensor_elements(&inputs->c, tensor) : 0;
              at < count; at++) {
             const double sigma = here.sigma[tensor][at], value = here.value[tensor][at];
@@ -48,7 +48,7 @@ static double fitted_scale(const ac_evidence *e) {
     g_auto(ac_sample) sample;
     ac_sample_init(&sample, &inputs, 0);
     g_auto(ac_tensors) part = {0};
-    AC_FOR_THESE (tensor, AC_O, AC_LSE)
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE)
         part.at[tensor] =
             e->outputs->at[tensor] ? ac_sample_take(&sample, tensor, e->outputs->at[tensor]) : NULL;
     return fit(&sample.inputs, &part);

@@ -1,4 +1,5 @@
-/* Why a case did not pass. A record has the name, and code that must tell causes apart has this. */
+/* Why a verdict is not a pass. A record has the name, and code that must tell causes apart has
+ * this. A policy can later overrule a record with a cause of its own, such as `drift`. */
 #pragma once
 
 #include <stdbool.h>

@@ -77,7 +77,7 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
             return false;
         measure_sample(measures, &sample, &truth, outputs);
     }
-    AC_FOR_THESE (tensor, AC_O, AC_LSE, AC_DQ)
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE, AC_DQ)
         if (outputs->at[tensor])
             scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], empty_lse);
     return true;

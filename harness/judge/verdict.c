@@ -12,8 +12,8 @@ void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...
     va_end(args);
     verdict->status = ac_cause_status(cause);
     verdict->cause = cause;
-    if (ac_cause_is_misconduct(cause))
-        verdict->misconduct = cause;
+    if (verdict->status == AC_FAILED && cause != AC_CAUSE_NUMERICS)
+        verdict->other_failure = cause;
 }
 
 void ac_verdict_clear(ac_verdict *verdict) {

@@ -10,8 +10,8 @@ typedef struct {
     /* Unless it passed: why, and a sentence for the user. */
     ac_cause cause;
     char *reason;
-    ac_cause misconduct; /* kept apart, since wrong numbers take its place as the cause */
-    bool in_backward;    /* the forward pass had finished when it misbehaved */
+    ac_cause other_failure; /* any cause of failure but `numerics`, which hides it */
+    bool in_backward;       /* the forward pass had finished when it misbehaved */
 
     ac_accuracy accuracy;
     int harness_partials; /* those of the backward pass that are not the kernel's */

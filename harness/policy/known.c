@@ -4,8 +4,7 @@
 #include "base/yaml_file.h"
 #include "harness/judge/verdict.h"
 
-/* The causes other than `numerics`, which is spelt as the tensors that fail. */
-
+/* The cause `numerics` is spelt as the tensors that fail. */
 static bool read_fails(ac_yaml *file, const yaml_node_t *node, json_t *fails, GError **error) {
     const char *words[AC_TENSOR_COUNT + AC_CAUSE_COUNT] = {0};
     size_t count = 0;

@@ -34,7 +34,7 @@ static void score_run(score *s, const ac_golden *golden, const ac_verdict *verdi
 }
 
 /* The rules are compared on numbers alone: on runs that finished, with the given dropout mask, and,
- * for a fault, changed some bit. The eager run is another rule's own yardstick. */
+ * for a fault, changed some bit. The eager run is left out, since one rule measures by it. */
 static bool is_scored(const matrix *m, guint index, const ac_verdict *verdict,
                       const ac_tensors *outputs, const ac_verdict *plain) {
     const bool finished = verdict->status == AC_PASSED || verdict->cause == AC_CAUSE_NUMERICS;

@@ -155,8 +155,8 @@ static json_t *signature(const ac_verdict *verdict) {
             json_array_append_new(words, json_string(ac_tensor_name(tensor)));
     if (ac_verdict_is_nonfinite(verdict))
         json_array_append_new(words, json_string(ac_gate_name(AC_GATE_NONFINITE)));
-    if (verdict->misconduct)
-        json_array_append_new(words, json_string(ac_cause_name(verdict->misconduct)));
+    if (verdict->other_failure)
+        json_array_append_new(words, json_string(ac_cause_name(verdict->other_failure)));
     return words;
 }
 

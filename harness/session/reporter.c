@@ -10,14 +10,7 @@ void ac_reporter_clear(ac_reporter *r) {
     json_decref(r->known);
     json_decref(r->errors);
     ac_baseline_clear(&r->baseline);
-
     ac_results_clear(&r->results);
-}
-
-bool ac_reporter_prepare(ac_reporter *r, GError **error) {
-    return ac_baseline_load(&r->baseline, r->out, error) &&
-
-           (!r->known_path || (r->known = ac_known_load(r->known_path, error)));
 }
 
 bool ac_reporter_begin(ac_reporter *r, json_t *run, size_t total, GError **error) {
@@ -30,7 +23,7 @@ static size_t done(const ac_reporter *r) {
 }
 
 bool ac_reporter_next(const ac_reporter *r, const char *name, GError **error) {
-    if (r->progress)
+    if (!r->streaming)
         r->progress(done(r), r->total, name);
     return !*r->interrupted || ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
 }
@@ -55,7 +48,7 @@ bool ac_reporter_report(ac_reporter *r, json_t *record, GError **error) {
                           ? ac_qualification_objection(r->qualification, record)
                           : NULL;
     if (objection)
-        ac_record_rule(record, "failed", "profile", objection);
+        ac_record_rule(record, "failed", ac_cause_name(AC_CAUSE_PROFILE), objection);
     r->show(r, record);
     return ac_results_add(&r->results, record, *error ? NULL : error);
 }

@@ -15,18 +15,19 @@ enum { AC_CLASSIFIED_FAILURES = 20 };
 typedef struct ac_reporter {
     char *out, *known_path;
     gboolean verbose, classify;
+    bool streaming; /* only records are shown, with no progress and no summary */
     ac_cache cache;
+    json_t *known; /* the failures that `known_path` lists */
     ac_baseline baseline;
     const ac_qualification *qualification; /* if set, `out` becomes a package */
 
-    /* How it reaches the user. `progress` may be NULL. */
+    /* How it reaches the user.  */
     ac_progress *progress;
     void (*notice)(const char *message);
     void (*show)(const struct ac_reporter *r, json_t *record);
     const volatile sig_atomic_t *interrupted;
 
     /* The reporter's own. */
-    json_t *known;
     ac_results results;
     size_t total;
     int classified_failures;
@@ -36,9 +37,6 @@ typedef struct ac_reporter {
 
 void ac_reporter_clear(ac_reporter *r);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_reporter, ac_reporter_clear)
-
-/* Reads the baseline and the known failures. */
-bool ac_reporter_prepare(ac_reporter *r, GError **error);
 
 /* Takes over the run's record. */
 bool ac_reporter_begin(ac_reporter *r, json_t *run, size_t total, GError **error);

@@ -1,5 +1,5 @@
 /* Run by the build. Prints the tables of dtypes, features, habits and tensors as JSON, which is
- * installed as tables.json, so that the Python package has no lists of its own. */
+ * installed as tables.json, so that the Python package needs no copy of them. */
 #include "reference/budget/accuracy.h"
 
 #include <jansson.h>

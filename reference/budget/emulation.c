@@ -22,7 +22,7 @@ static void alter(const ac_f64 *f, ac_tensor_id tensor, double *x, int64_t count
         round_scaled(emulation, factors, x, count);
     for (int64_t at = 0; emulation->habit && at < count; at++)
         x[at] = emulation->truncates ? ac_from_bits(ac_to_bits((float)x[at]) & 0xFFFFE000U)
-                                     : ac_operands_round(&emulation->precision->operands, x[at]);
+                                     : ac_matmul_round(&emulation->precision->matmul, x[at]);
 }
 
 /* A scale that is a power of two changes nothing, unless it makes a subnormal. */
@@ -91,9 +91,9 @@ void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_a
                                .k_factors = {recipes[n].k},
                                .counts = {forward, backward}});
     }
-    if (m->precision.operands.narrowed || m->precision.operands.flush_below)
+    if (m->precision.matmul.narrowed || m->precision.matmul.flush_below)
         add_emulation(emulations, (ac_emulation){.habit = true, .counts = {true, true}});
-    if (m->precision.operands.may_truncate)
+    if (m->precision.matmul.may_truncate)
         add_emulation(emulations,
                       (ac_emulation){.habit = true, .truncates = true, .counts = {true, true}});
 }
@@ -135,13 +135,13 @@ void ac_emulation_block_clear(ac_emulation_block *eb) {
 /* The error of rounding x after multiplying it by `factor`, in x's own units. Returns their sum. */
 AC_VECTORISED static double rounding_errors(const ac_emulations *emulations, const double *x,
                                             int64_t count, double factor, double *errors) {
-    const ac_operands operands = emulations->m->precision.operands;
+    const ac_matmul_format matmul = emulations->m->precision.matmul;
     const double inverse = factor ? 1 / factor : 0;
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (int64_t at = 0; at < count; at++) {
         const double scaled = x[at] * factor;
-        errors[at] = (ac_operands_round(&operands, scaled) - scaled) * inverse;
+        errors[at] = (ac_matmul_round(&matmul, scaled) - scaled) * inverse;
         sum += errors[at];
     }
     return sum;
@@ -154,7 +154,7 @@ static void drop_errors(const ac_tile *t, double *errors) {
 
 static bool rounds_operands(const ac_emulations *emulations, ac_pass pass) {
     return emulations->accuracy.level[pass] >= AC_CLASS_FLASH ||
-           emulations->m->precision.operands.narrowed;
+           emulations->m->precision.matmul.narrowed;
 }
 
 static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
@@ -164,7 +164,7 @@ static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
         const bool normalised = second && !m->precision.p_unnormalised;
         for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
             const double factor =
-                m->precision.operands.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
+                m->precision.matmul.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
             const double sum = rounding_errors(eb->emulations, (normalised ? t->pd : t->p) + at,
                                                t->cols, normalised ? 1 : factor, errors + at);
             eb->shared_pass[AC_LSE][0].total[r] += second ? 0 : sum;
@@ -292,9 +292,9 @@ AC_VECTORISED void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tens
     const ac_dtype dtype = m->precision.stored[tensor];
     /* Each partial sum is flushed by itself, so a larger total can be lost too. */
     const int parts = 1 + eb->emulations->accuracy.partials[ac_tensor_pass(tensor)];
-    const ac_operands stored = {
+    const ac_matmul_format stored = {
         .format = *ac_dtype_format(dtype),
-        .flush_below = dtype == AC_FP16 ? m->precision.operands.flush_below * parts : 0};
+        .flush_below = dtype == AC_FP16 ? m->precision.matmul.flush_below * parts : 0};
     g_autofree double *weight = ac_doubles(count);
     double xx = 0;
 #pragma omp simd reduction(+ : xx)
@@ -308,7 +308,7 @@ AC_VECTORISED void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tens
         double zx = 0;
 #pragma omp simd reduction(+ : zx)
         for (int64_t at = 0; at < count; at++)
-            zx += weight[at] * (ac_operands_round(&stored, truth[at] + errors[at]) - truth[at]);
+            zx += weight[at] * (ac_matmul_round(&stored, truth[at] + errors[at]) - truth[at]);
         sums->zx[n] += zx;
     }
 }

@@ -12,8 +12,8 @@ static double relative_variance(ac_dtype dtype) {
 
 /* Of a subnormal, which is rounded or flushed. */
 static double underflow_variance(const ac_model *m, ac_dtype dtype) {
-    if (dtype == AC_FP16 && m->precision.operands.flush_below)
-        return ac_square(m->precision.operands.flush_below) / 3;
+    if (dtype == AC_FP16 && m->precision.matmul.flush_below)
+        return ac_square(m->precision.matmul.flush_below) / 3;
     return ac_square(2 * ac_dtype_unit(dtype) * ac_dtype_min_normal(dtype)) / 12;
 }
 
@@ -24,12 +24,12 @@ static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, a
     const ac_class scores = MAX(level, accuracy->level[AC_FORWARD]);
     const double r = relative_variance(dtype);
     const double narrow =
-        m->precision.operands.narrowed ? 2 * ac_square(m->precision.operands.unit) / 3 : 0;
+        m->precision.matmul.narrowed ? 2 * ac_square(m->precision.matmul.unit) / 3 : 0;
 
     return (ac_rounding){
         .rp = (level >= AC_CLASS_FLASH ? r : 0) + narrow,
         .tp = level >= AC_CLASS_FLASH
-                  ? underflow_variance(m, dtype) / ac_square(m->precision.operands.p_scale)
+                  ? underflow_variance(m, dtype) / ac_square(m->precision.matmul.p_scale)
                   : 0,
         .prescale = scores >= AC_CLASS_PRESCALED ? 2 * r : 0,
         .eager = scores >= AC_CLASS_EAGER ? r : 0,
@@ -132,7 +132,7 @@ static void survey_inputs(ac_model *m) {
 
     const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
     const bool plain =
-        !backward->prescale && !backward->narrow && m->precision.operands.sum_step == 0x1p-24;
+        !backward->prescale && !backward->narrow && m->precision.matmul.sum_step == 0x1p-24;
     const double terms = ac_square(c->scale) * largest_norm(m, AC_Q) * largest_norm(m, AC_K);
     m->bounded_scores =
         plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
@@ -153,7 +153,7 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
                    const ac_precision *precision) {
     const ac_case *c = &f->inputs->c;
     *m = (ac_model){.f = f, .c = c, .precision = *precision};
-    m->bias = m->precision.operands.may_truncate ? 2 * m->precision.operands.unit : 0;
+    m->bias = m->precision.matmul.may_truncate ? 2 * m->precision.matmul.unit : 0;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
         m->rounding[pass] = rounding_of(m, accuracy, pass);
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
@@ -164,9 +164,9 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
     m->queries = g_new0(ac_model_query, ac_tensor_elements(c, AC_LSE));
     survey_inputs(m);
     for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
-        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->precision.operands.unit);
+        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->precision.matmul.unit);
         if (c->grad)
-            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->precision.operands.unit);
+            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->precision.matmul.unit);
     }
 }
 

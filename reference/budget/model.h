@@ -167,8 +167,8 @@ static inline double ac_cluster_others(double size, double terms) {
 /* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
 static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double terms) {
     /* A short sum truncates by far more than fp32 rounds. */
-    const double truncation = m->precision.operands.sum_step > 0x1p-24
-                                  ? m->precision.operands.sum_step * (1 + terms / 16)
+    const double truncation = m->precision.matmul.sum_step > 0x1p-24
+                                  ? m->precision.matmul.sum_step * (1 + terms / 16)
                                   : 0;
     return AC_R32 * terms / 2 + truncation * truncation +
            m->rounding[pass].held * MIN(m->rounding[pass].partials, terms) / 2;
@@ -177,7 +177,7 @@ static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double ter
 /* Relative bias of an fp32 sum: matrix units truncate every 16 products, and a plain loop rounds
  * equal terms the same way again and again. */
 static inline double ac_sum_bias(const ac_model *m, double terms, double clustered_terms) {
-    return m->precision.operands.sum_step * terms / 16 + 0x1p-26 * clustered_terms + m->bias;
+    return m->precision.matmul.sum_step * terms / 16 + 0x1p-26 * clustered_terms + m->bias;
 }
 
 /* Adds, to the variances of one row of a block's output, what they get from their running sums,

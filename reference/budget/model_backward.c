@@ -146,11 +146,11 @@ static void add_to_dq(const ac_model_block *mb, const ac_tile *t, const double *
         ac_backward_noise v;
         noise_of(&v, m, t, r, dp_terms);
         weigh_query(m, t, r, &v, &w);
-        AC_FOR_THESE (tensor, AC_DBIAS, AC_DPREBIAS)
+        AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
             if (m->variance[tensor])
                 ac_model_bias_row(m, t, r, tensor, &v);
     }
-    AC_FOR_THESE (tensor, AC_DBIAS, AC_DPREBIAS)
+    AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
         if (m->parts[tensor])
             ac_model_bias_parts(m, t, tensor);
     const double scale2 = ac_square(m->c->scale);

@@ -127,7 +127,7 @@ static void add_to_dsink(ac_model *m, int64_t row) {
 
 void ac_model_finish(ac_model *m) {
     const ac_case *c = m->c;
-    AC_FOR_THESE (tensor, AC_DBIAS, AC_DPREBIAS)
+    AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
         if (m->variance[tensor])
             finish_bias(m, tensor);
     if (!m->variance[AC_DSINK])

@@ -73,7 +73,7 @@ static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
     }
     if (!(weight > 0))
         return;
-    const double step = 2 * m->precision.operands.unit * sqrt(square / weight);
+    const double step = 2 * m->precision.matmul.unit * sqrt(square / weight);
     const double spread = sqrt(MAX(square / weight - ac_square(mean / weight), 0));
     m->queries[block->first + r].grid_step = step;
     m->queries[block->first + r].same_point = step / MAX(2 * sqrt(M_PI) * spread, step + AC_T32);
@@ -268,7 +268,7 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
 
     const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias(m, (double)c->dv, 0));
     const double relative = dotting + m->rounding[AC_BACKWARD].narrow + query->merged;
-    const double flush_below = m->precision.operands.flush_below;
+    const double flush_below = m->precision.matmul.flush_below;
     double variance = sums->var_delta, shift = 0, mean_delta = 0, spans = 0;
 #pragma omp simd reduction(+ : variance, shift, mean_delta, spans)
     for (int64_t e = 0; e < c->dv; e++) {

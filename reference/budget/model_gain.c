@@ -61,7 +61,7 @@ static void add_query(means *sums, const ac_model *m, ac_tensor_id tensor, int64
 static double dropout_factor_error(const ac_model *m, ac_pass pass) {
     const double factor = 1 / (1 - m->c->dropout);
     return m->rounding[pass].eager
-               ? fabs(ac_format_quantise(&m->precision.operands.format, factor) / factor - 1)
+               ? fabs(ac_format_quantise(&m->precision.matmul.format, factor) / factor - 1)
                : 0;
 }
 
@@ -93,7 +93,7 @@ static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters
 void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *slack) {
     /* A coarse grouping here would excuse truncation wherever scores are small. */
     ac_clusters close;
-    ac_clusters_find(&close, m->f->inputs, AC_PER_QUERY, false, m->precision.operands.unit / 4);
+    ac_clusters_find(&close, m->f->inputs, AC_PER_QUERY, false, m->precision.matmul.unit / 4);
     slack[AC_O] += slack_of(m, AC_O, &close, &sums[AC_O]);
     if (m->c->grad)
         slack[AC_DV] += slack_of(m, AC_DV, &close, &sums[AC_DV]);

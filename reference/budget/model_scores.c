@@ -71,8 +71,7 @@ AC_VECTORISED static void score_variances(ac_score_noise *noise, const ac_model 
         t->products ? 1 : ac_square(m->c->scale) * m->squared_norm[AC_Q][t->query + r];
     const double *raw = t->raw2 ? t->raw2 + r * cols : s,
                  *times = t->raw2 ? ac_tile_factors(t, NULL, r) : s;
-    const double d = (double)m->c->d, step = m->precision.operands.sum_step,
-                 dotting = AC_R32 * d / 2;
+    const double d = (double)m->c->d, step = m->precision.matmul.sum_step, dotting = AC_R32 * d / 2;
     const double truncation = m->bias + (step > 0x1p-24 ? step * (1 + d / 16) : 0);
     const double of_terms = rounding->prescale + rounding->narrow + truncation * truncation,
                  of_score = 2 * rounding->eager + truncation * truncation;

@@ -1,11 +1,11 @@
 #include "reference/budget/precision.h"
 
-static ac_operands operands_of(ac_dtype compute, uint32_t declared) {
+static ac_matmul_format matmul_format_of(ac_dtype compute, uint32_t declared) {
     uint32_t habits = 0;
     for (const ac_habit *habit = ac_habits; habit->name; habit++)
         habits |= habit->applies(compute) ? declared & habit->bit : 0;
 
-    ac_operands o = {.format = *ac_dtype_format(compute), .p_scale = 1, .sum_step = 0x1p-24};
+    ac_matmul_format o = {.format = *ac_dtype_format(compute), .p_scale = 1, .sum_step = 0x1p-24};
     if (habits & (AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS)) {
         o.narrowed = true;
         o.may_truncate = !(habits & AC_HABIT_BF16_PRODUCTS);
@@ -30,7 +30,7 @@ ac_precision ac_precision_of(const ac_case *c, const ac_accuracy *accuracy) {
     ac_precision precision = {.compute = compute,
                               .partial_sums = fp8 ? AC_BF16 : compute,
                               .p_unnormalised = fp8,
-                              .operands = operands_of(compute, accuracy->habits)};
+                              .matmul = matmul_format_of(compute, accuracy->habits)};
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
         precision.stored[tensor] = ac_tensor_dtype(c, tensor);
     return precision;

@@ -13,7 +13,7 @@ typedef struct {
     double flush_below; /* magnitudes under this become zero */
     double p_scale;     /* the least that P is multiplied by before it is rounded */
     double sum_step;    /* the mean relative loss of one step of a matrix unit's sum */
-} ac_operands;
+} ac_matmul_format;
 
 typedef struct {
     ac_dtype stored[AC_TENSOR_COUNT]; /* in memory, by tensor id */
@@ -21,12 +21,12 @@ typedef struct {
     ac_dtype compute;
     ac_dtype partial_sums;
     bool p_unnormalised; /* P is only ever rounded before it is divided by its sum */
-    ac_operands operands;
+    ac_matmul_format matmul;
 } ac_precision;
 
 ac_precision ac_precision_of(const ac_case *c, const ac_accuracy *accuracy);
 
-static inline double ac_operands_round(const ac_operands *operands, double x) {
-    const double rounded = ac_format_quantise(&operands->format, x);
-    return fabs(x) < operands->flush_below ? 0 : rounded;
+static inline double ac_matmul_round(const ac_matmul_format *matmul, double x) {
+    const double rounded = ac_format_quantise(&matmul->format, x);
+    return fabs(x) < matmul->flush_below ? 0 : rounded;
 }

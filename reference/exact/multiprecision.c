@@ -388,7 +388,7 @@ void ac_mpfr_attend(const ac_inputs *inputs, double *const *values) {
     const problem pr = {&inputs->c, &inputs->tensors, .inputs = inputs};
     const ac_case *c = pr.c;
     mpfr_ptr all[AC_TENSOR_COUNT] = {0};
-    AC_FOR_THESE (tensor, AC_DK, AC_DV, AC_DBIAS, AC_DPREBIAS, AC_DSINK)
+    AC_FOR_LISTED (tensor, AC_DK, AC_DV, AC_DBIAS, AC_DPREBIAS, AC_DSINK)
         all[tensor] = zeros(count_of(c, tensor));
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
         query y = query_at(&pr, row);
@@ -400,7 +400,7 @@ void ac_mpfr_attend(const ac_inputs *inputs, double *const *values) {
                                all[AC_DPREBIAS], all[AC_DSINK]});
         finish(&y, values[AC_O] + row * c->dv, values[AC_LSE] + row);
     }
-    AC_FOR_THESE (tensor, AC_DK, AC_DV, AC_DBIAS, AC_DPREBIAS, AC_DSINK)
+    AC_FOR_LISTED (tensor, AC_DK, AC_DV, AC_DBIAS, AC_DPREBIAS, AC_DSINK)
         release(all[tensor], count_of(c, tensor), values[tensor]);
     mpfr_free_cache2(MPFR_FREE_LOCAL_CACHE);
 }

@@ -84,7 +84,7 @@ def test_jobs_and_ranks_end_with_their_run(tool, more, how):
     assert not strays(tool)
 
 
-def test_what_a_rank_forked_ends_when_its_keeper_is_killed(tool):
+def test_what_a_rank_forked_ends_when_its_supervisor_is_killed(tool):
     """A launcher does that to the other ranks as soon as one has ended."""
     kernel = ("--kernel", UNRULY, "--opt=do=hang-with-child")
     with start(tool, "run", *kernel, "--case=dtype=bf16,sq=26,d=8,ring=2") as judge:

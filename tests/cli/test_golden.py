@@ -142,7 +142,9 @@ def test_no_cache_writes_nothing(tool):
 def test_the_cache_key_follows_every_source_of_the_reference(tool):
     """The digest is of a list in meson.build, which a new file could miss."""
     listed = (ROOT / "meson.build").read_text().split("golden_sources = ")[1].split(")")[0]
-    assert all(f"'reference/{path.name}'" in listed for path in (ROOT / "reference").glob("*.c"))
+    assert all(
+        f"'{path.relative_to(ROOT)}'" in listed for path in (ROOT / "reference").rglob("*.c")
+    )
 
     def digest(text):
         (tool.folder / "a.c").write_text(text)

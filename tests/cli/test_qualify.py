@@ -153,6 +153,8 @@ def test_returned_files_are_held_to_the_profile(tool):
     assert "its inputs are not the profile's" in reasons[0] and "of another case" in reasons[1]
     assert "No such file" in reasons[2] and f"{bare.name}" in reasons[3]
     assert outcome.results["summary"]["passed"] == 0
+    unread = [case for case in outcome.cases if "No such file" in case["reason"]]
+    assert [case["fails"] for case in unread] == [["profile"]]
     assert "BY FILES" in outcome.out and "BY FILES" in (tool.folder / "out/summary.md").read_text()
     other = ("--profile=context-parallel", "--outputs=files", "--out=other")
     assert "none of the files" in tool("qualify", *other, status=2).err

@@ -189,7 +189,7 @@ def test_one_ranks_trouble_costs_one_case_and_leaves_no_process(tool, what, caus
 def test_ranks_end_with_the_judge(tool, how):
     argv = tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE)
     with subprocess.Popen(argv, cwd=tool.folder, env=tool.env, stderr=subprocess.PIPE) as judge:
-        # The judge and mpirun; and for each rank a keeper, a worker and a watcher.
+        # The judge and mpirun; and for each rank a supervisor, a worker and a reaper.
         assert b"hanging" in judge.stderr.readline() and len(ranks_of(tool)) == 11
         judge.send_signal(how)
     for _ in range(1000):

@@ -21,6 +21,16 @@ def test_the_tables_have_all_that_kernel_h_has():
     problem = re.search(r"struct \{([^}]*)\} ac_problem;", text)[1]
     pointers = re.findall(r"\w+", " ".join(re.findall(r"const ac_tensor (.*?);", problem)))
     assert sorted(pointers) == sorted(tensor.field for tensor in _abi.TENSORS.values())
+    for kind, prefix, words in (
+        ("ac_order", "ORDER", _abi.ORDERS),
+        (
+            "ac_lse_base",
+            "LSE",
+            [{None: "none", "e": "natural", "2": "base2"}[b] for b in _abi.LSE_BASES],
+        ),
+    ):
+        members = re.search(rf"enum \{{([^}}]*)\}} {kind};", text)[1]
+        assert re.findall(rf"AC_{prefix}_(\w+)", members) == [macro(word) for word in words]
     source = ""
     for prefix, bits in (("FEATURE", _abi.FEATURES), ("HABIT", _abi.HABITS)):
         assert re.findall(rf"#define AC_{prefix}_(\w+)", text) == [macro(name) for name in bits]

@@ -42,6 +42,9 @@ Test(library, a_mistake_is_reported_and_is_no_verdict) {
     g_autoptr(attncheck_call) empty = mean_of_two("dtype=fp32", 2);
     attncheck_call_set_output(empty, "lse", NULL, 3, one_row);
     expect(empty, ATTNCHECK_BAD_INPUT, "/outputs/lse needs values");
+    g_autoptr(attncheck_call) unset = mean_of_two("dtype=fp32", 2);
+    attncheck_call_declare(unset, "accuracy", NULL);
+    expect(unset, ATTNCHECK_BAD_INPUT, "accuracy: '' is not one of");
     g_autoptr(attncheck_call) inexact = mean_of_two("dtype=bf16", 2.001F);
     expect(inexact, ATTNCHECK_BAD_INPUT, "which bf16 cannot hold");
 }

@@ -37,12 +37,12 @@ Test(normalise, comparing_leaves_the_outputs_as_they_are) {
     g_auto(ac_inputs) inputs;
     generate(&inputs, "dtype=fp32,sq=9,skv=4,d=2,causal=1,align=br,qlens=7");
     g_auto(ac_tensors) outputs = {0};
-    AC_FOR_THESE (tensor, AC_O, AC_LSE)
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE)
         outputs.at[tensor] = filled(&inputs.c, tensor, 2);
     g_autofree ac_measure *measures = g_new0(ac_measure, AC_TENSOR_COUNT);
     cr_assert(ac_compare_outputs(measures, &(ac_cache){0}, &inputs, &outputs, &AC_DEFAULT_ACCURACY,
                                  2, NULL));
-    AC_FOR_THESE (tensor, AC_O, AC_LSE) {
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE) {
         g_autofree float *given = filled(&inputs.c, tensor, 2);
         cr_expect_arr_eq(outputs.at[tensor], given,
                          ac_tensor_elements(&inputs.c, tensor) * sizeof *given);

@@ -55,7 +55,7 @@ static void attend_part(ac_truth *truth, const ac_inputs *whole, int64_t first, 
     ac_inputs_generate(&part, &c);
     memcpy(part.tensors.at[AC_Q], whole->tensors.at[AC_Q],
            ac_tensor_elements(&c, AC_Q) * sizeof(float));
-    AC_FOR_THESE (tensor, AC_K, AC_V)
+    AC_FOR_LISTED (tensor, AC_K, AC_V)
         for (int64_t head = 0; head < c.b * c.hkv; head++)
             memcpy(part.tensors.at[tensor] + head * count * c.d,
                    whole->tensors.at[tensor] + (head * whole->c.skv + first) * c.d,

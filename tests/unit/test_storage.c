@@ -23,6 +23,15 @@ Test(storage, layouts_have_the_strides_of_their_names) {
                  (ac_placement){{40, 0, 8, 1}, AC_K, 0});
 }
 
+Test(storage, a_layout_applies_to_every_padded_tensor_with_four_axes) {
+    const ac_case c = parsed(SHAPE "layout=sbhd");
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
+        const ac_placement p = ac_storage_place(&c, tensor, true);
+        if (ac_tensor_tokens(tensor) && ac_tensor_rank(tensor) == 4)
+            cr_expect_gt(p.strides[2], p.strides[0], "%s", ac_tensor_name(tensor));
+    }
+}
+
 Test(storage, far_offsets_pass_32_bits) {
     const ac_case c = parsed(SHAPE "layout=far");
     cr_expect_gt(ac_storage_place(&c, AC_DK, true).strides[2] * (c.skv - 1), INT64_C(1) << 32);

@@ -27,7 +27,7 @@ Test(tables, no_two_tensors_share_a_name_a_field_or_a_random_stream) {
             const ac_tensor_info *a = ac_tensor_info_of(one), *b = ac_tensor_info_of(other);
             const bool drawn = ac_tensor_is(one, AC_INPUTS) && ac_tensor_is(other, AC_INPUTS);
             cr_expect(strcmp(a->name, b->name) != 0 && a->offset != b->offset &&
-                          !(drawn && a->stream == b->stream),
+                          !(drawn && a->random_stream == b->random_stream),
                       "%s and %s", a->name, b->name);
         }
     }

@@ -1,4 +1,4 @@
-#include "harness/session/saved.h"
+#include "harness/session/saved_outputs.h"
 
 #include "base/text.h"
 
@@ -20,8 +20,8 @@ static const char *note(const ac_inputs *inputs, const ac_verdict *verdict) {
     return NULL;
 }
 
-bool ac_saved_judge(const char *program, ac_reporter *reporter, const ac_declaration *declared,
-                    const char *path, GError **error) {
+bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
+                            const ac_declaration *declared, const char *path, GError **error) {
     g_auto(ac_capture) capture;
     if (!ac_capture_read(&capture, path, true, error))
         return false;

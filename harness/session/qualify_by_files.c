@@ -1,11 +1,11 @@
-#include "harness/session/offline.h"
+#include "harness/session/qualify_by_files.h"
 
 #include "cases/suite.h"
 #include "golden/layout.h"
 
 #include <errno.h>
 
-bool ac_offline_export(const GArray *cases, const char *folder, GError **error) {
+bool ac_by_files_export(const GArray *cases, const char *folder, GError **error) {
     if (g_mkdir_with_parents(folder, 0777))
         return ac_fail(error, AC_EXIT_USAGE, "%s: %s", folder, g_strerror(errno));
     for (guint i = 0; i < cases->len; i++) {
@@ -57,8 +57,8 @@ static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *p
                : NULL;
 }
 
-void ac_offline_judge(ac_reporter *reporter, const GArray *cases, const char *folder,
-                      GError **error) {
+void ac_by_files_judge(ac_reporter *reporter, const GArray *cases, const char *folder,
+                       GError **error) {
     for (guint i = 0; i < cases->len && !*error; i++) {
         const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
         g_autofree char *path = ac_layout_case_file(folder, &entry->c, "");
@@ -70,7 +70,7 @@ void ac_offline_judge(ac_reporter *reporter, const GArray *cases, const char *fo
     }
 }
 
-bool ac_offline_has_any(const char *folder, const GArray *cases, GError **error) {
+bool ac_by_files_has_any(const char *folder, const GArray *cases, GError **error) {
     for (guint i = 0; i < cases->len; i++) {
         g_autofree char *path =
             ac_layout_case_file(folder, &g_array_index(cases, ac_suite_entry, i).c, "");
@@ -81,7 +81,7 @@ bool ac_offline_has_any(const char *folder, const GArray *cases, GError **error)
                    folder);
 }
 
-json_t *ac_offline_device(const char *folder, GError **error) {
+json_t *ac_by_files_device(const char *folder, GError **error) {
     g_autofree char *path = g_build_filename(folder, "device.txt", NULL), *text = NULL;
     if (!g_file_get_contents(path, &text, NULL, NULL) || !*g_strstrip(text)) {
         ac_fail(error, AC_EXIT_USAGE,

@@ -5,5 +5,5 @@
 #include "harness/session/reporter.h"
 
 /* Reports the file's verdict. `program` begins the line that reproduces it. */
-bool ac_saved_judge(const char *program, ac_reporter *reporter, const ac_declaration *declared,
-                    const char *path, GError **error);
+bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
+                            const ac_declaration *declared, const char *path, GError **error);
