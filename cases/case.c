@@ -190,11 +190,9 @@ static void derive_scale(ac_case *c) {
     c->scale = ac_default_scale(c->d);
 }
 
-#define COUNT(low, high) .kind = &count_kind, .min = (low), .max = (high)
-#define WORD(function) .kind = &word_kind, .word = (function)
-#define NUMBER .kind = &number_kind
-#define WINDOW .kind = &window_kind
-#define LENGTHS .kind = &lengths_kind
+#define KIND(name) .kind = (&name##_kind)
+#define COUNT(low, high) KIND(count), .min = (low), .max = (high)
+#define WORD(function) KIND(word), .word = (function)
 
 static const key table[] = {
 #define KEY(type, field, ...) {#field, offsetof(ac_case, field), sizeof(type), __VA_ARGS__},

@@ -6,10 +6,10 @@ import sys
 import pytest
 from conftest import QUICK_BUILD, ROOT
 
-pytestmark = pytest.mark.heavy
+pytestmark = pytest.mark.nightly
 
 
-@pytest.mark.parametrize("source", [pytest.param("git", marks=pytest.mark.nightly), "wheel"])
+@pytest.mark.parametrize("source", ["git", "wheel"])
 def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     def run(*argv):
         done = subprocess.run(argv, cwd=tool.folder, env=env, capture_output=True, text=True)
