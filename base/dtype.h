@@ -19,10 +19,10 @@ typedef struct {
     const char *name, *framework_name;
     ac_dtype_kind kind;
     int bytes, exponent_bits, fraction_bits, bias; /* an integer has no exponent bits */
-    double max;
     /* A NaN, signalling if it can be. Arithmetic makes it quiet, so even a stray `+=` changes its
      * bits. */
     uint32_t poison;
+    double max;
 } ac_format;
 
 const ac_format *ac_dtype_format(ac_dtype dtype);

@@ -224,7 +224,7 @@ static bool collect_pass(exchange *x, ac_pass pass) {
 bool ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs *inputs,
                      double seconds, ac_execution *execution, ac_verdict *verdict) {
     const int count = workers->process.count;
-    g_autofree ac_problem_spec *specs = g_new(ac_problem_spec, (size_t)count);
+    g_autofree ac_problem_spec *specs = g_new0(ac_problem_spec, (size_t)count);
     g_autofree int *awaited = g_new(int, (size_t)count);
     exchange x = {workers, c,     inputs,  execution,         verdict,
                   count,   specs, awaited, .seconds = seconds};
