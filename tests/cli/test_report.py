@@ -97,6 +97,7 @@ def test_a_heat_map_marks_the_shard_edges(tool):
 
 
 @pytest.mark.heavy
+@pytest.mark.nightly
 def test_five_thousand_cases_are_drawn_a_page_at_a_time(tool):
     tool(
         "run", "--kernel", FAULT, "--case", "dtype=bf16,sq=2,skv=257,d=8", "--out", "one", status=1
