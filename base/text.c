@@ -45,6 +45,26 @@ void ac_append_shell_word(GString *line, const char *word) {
     g_string_append_printf(line, " %s", quoted);
 }
 
+char *ac_printable(const char *text) {
+    g_autofree char *valid = g_utf8_make_valid(text, -1);
+    GString *clean = g_string_new(NULL);
+    bool line_is_blank = true;
+    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
+        const gunichar c = g_utf8_get_char(at);
+        /* The joiners are part of ordinary words in some scripts, and of emoji. */
+        const bool kept = g_unichar_isprint(c) || c == '\n' || c == 0x200C || c == 0x200D;
+        /* GitHub Actions obeys a line that begins with ::, even after spaces. */
+        if (line_is_blank && g_str_has_prefix(at, "::"))
+            g_string_append_c(clean, '\\');
+        line_is_blank = c == '\n' || (line_is_blank && g_unichar_isspace(c));
+        g_string_append_unichar(clean, kept ? c : 0xFFFD);
+    }
+    /* It obeys the first of these anywhere in a line, and Azure Pipelines the second. */
+    g_string_replace(clean, "##[", "##\\[", 0);
+    g_string_replace(clean, "##vso[", "##vso\\[", 0);
+    return g_string_free(clean, FALSE);
+}
+
 const char *ac_setting(const char *option, const char *variable) {
     const char *value = option ? option : g_getenv(variable);
     return value && *value ? value : NULL;

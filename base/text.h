@@ -19,5 +19,9 @@ void ac_append_real(GString *text, double x);
 /* Appends a space and the word, quoted if a shell would otherwise change it. */
 void ac_append_shell_word(GString *line, const char *word);
 
+/* Any bytes, as a new string that is safe to show in a terminal or a CI log. What is not printable
+ * UTF-8 is replaced, and a backslash breaks up whatever a CI runner would take for a command. */
+char *ac_printable(const char *text);
+
 /* The option's value, or else the environment variable's; NULL if neither says anything. */
 const char *ac_setting(const char *option, const char *variable);

@@ -57,6 +57,8 @@ typedef struct {
     int depth, documents;
     struct {
         extent start, *anchored;
+        bool is_mapping;
+        int children;
     } open[MAX_DEPTH + 2];
     GHashTable *anchors; /* of extent, which is infinite until the node ends */
 } outline;
@@ -68,7 +70,10 @@ static void begin_node(outline *o, const yaml_char_t *anchor) {
         g_clear_pointer(&anchored, g_free);
     if (anchored)
         g_hash_table_insert(o->anchors, g_strdup((const char *)anchor), anchored);
-    o->open[++o->depth].start = o->total;
+    o->open[o->depth++].children++;
+    o->open[o->depth].start = o->total;
+    o->open[o->depth].is_mapping = false;
+    o->open[o->depth].children = 0;
     o->open[o->depth].anchored = anchored;
     o->total.nodes++;
 }
@@ -86,6 +91,7 @@ static void add_event(outline *o, const yaml_event_t *event) {
                                 : NULL;
     if (aliased)
         o->total = (extent){o->total.nodes + aliased->nodes, o->total.bytes + aliased->bytes};
+    o->open[o->depth].children += event->type == YAML_ALIAS_EVENT;
     o->documents += event->type == YAML_DOCUMENT_START_EVENT;
     if (event->type == YAML_SCALAR_EVENT) {
         begin_node(o, event->data.scalar.anchor);
@@ -95,6 +101,7 @@ static void add_event(outline *o, const yaml_event_t *event) {
         begin_node(o, event->data.sequence_start.anchor);
     } else if (event->type == YAML_MAPPING_START_EVENT) {
         begin_node(o, event->data.mapping_start.anchor);
+        o->open[o->depth].is_mapping = true;
     } else if (event->type == YAML_SEQUENCE_END_EVENT || event->type == YAML_MAPPING_END_EVENT) {
         end_node(o);
     }
@@ -103,6 +110,8 @@ static void add_event(outline *o, const yaml_event_t *event) {
 static bool within_limits(const outline *o, GError **error) {
     if (o->depth > MAX_DEPTH)
         return ac_fail(error, AC_EXIT_USAGE, "nested over %d deep", MAX_DEPTH);
+    if (o->open[o->depth].is_mapping && o->open[o->depth].children > 2 * MAX_PAIRS)
+        return ac_fail(error, AC_EXIT_USAGE, "over %d keys in one mapping", MAX_PAIRS);
     if (o->documents > 1)
         return ac_fail(error, AC_EXIT_USAGE, "a second document begins");
     if (g_hash_table_size(o->anchors) > MAX_ANCHORS)
@@ -212,7 +221,7 @@ static bool add_pairs(ac_yaml *file, const yaml_node_t *node, GArray *pairs, GPt
             g_ptr_array_extend_and_steal(queue, ac_yaml_items(file, pair.value));
         else if (!has_key(pairs, 0, pair.key))
             g_array_append_val(pairs, pair);
-        if (pairs->len + queue->len > MAX_PAIRS)
+        if (pairs->len + queue->len - 1 > MAX_PAIRS)
             return ac_yaml_fail(node, error, "over %d keys and merges", MAX_PAIRS);
     }
     return true;

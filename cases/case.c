@@ -282,7 +282,11 @@ bool ac_keys_has(const ac_keys *keys, const char *name) {
     return find_key(name, &index, NULL) && is_given(keys, index);
 }
 
-static bool matches(const ac_keys *keys, const ac_case *c) {
+bool ac_case_has_key(const char *name) {
+    return find_key(name, &(int){0}, NULL);
+}
+
+bool ac_keys_match(const ac_keys *keys, const ac_case *c) {
     for (int i = 0; i < KEY_COUNT; i++)
         if (is_given(keys, i) && !same_value(&keys->values, c, &table[i]))
             return false;
@@ -291,7 +295,7 @@ static bool matches(const ac_keys *keys, const ac_case *c) {
 
 bool ac_keys_match_any(const GArray *patterns, const ac_case *c) {
     for (guint i = 0; i < patterns->len; i++)
-        if (matches(&g_array_index(patterns, ac_keys, i), c))
+        if (ac_keys_match(&g_array_index(patterns, ac_keys, i), c))
             return true;
     return false;
 }

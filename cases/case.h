@@ -69,7 +69,12 @@ bool ac_keys_supplement(ac_keys *keys, const ac_keys *more);
 
 bool ac_keys_has(const ac_keys *keys, const char *name);
 
-/* Whether, for some ac_keys in the array, the case has each given value, be it by default. */
+/* Whether any case has a key of this name. */
+bool ac_case_has_key(const char *name);
+
+/* Whether the case has each given value, be it by default; and whether that is so for some ac_keys
+ * in the array. */
+bool ac_keys_match(const ac_keys *keys, const ac_case *c);
 bool ac_keys_match_any(const GArray *patterns, const ac_case *c);
 
 /* Applies the defaults, and checks that the keys make a problem. */

@@ -141,8 +141,9 @@ bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *a
     }
     if (!g_error_matches(trouble, G_FILE_ERROR, G_FILE_ERROR_NOENT) &&
         !g_error_matches(trouble, G_FILE_ERROR, G_FILE_ERROR_NOTDIR))
-        notify(cache, g_strdup_printf("rebuilding the damaged cache entry %s: %s", path,
-                                      trouble->message));
+        notify(cache, g_strdup_printf("rebuilding the %s cache entry %s: %s",
+                                      trouble->domain == G_FILE_ERROR ? "unreadable" : "damaged",
+                                      path, trouble->message));
     g_clear_error(&trouble);
     ac_golden_clear(golden);
     if (!ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, error))

@@ -5,6 +5,7 @@
 #include "cases/rows.h"
 #include "golden/golden.h"
 #include "golden/layout.h"
+#include "golden/strays.h"
 
 #include <inttypes.h>
 
@@ -152,12 +153,35 @@ static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outpu
     return true;
 }
 
+/* Masks and biases, whose shapes their keys spell, as in mask=11qk. */
+static bool check_broadcast(const reader *r, const ac_case *c, ac_tensor_id tensor,
+                            GError **error) {
+    const char *const *implies = ac_tensor_info_of(tensor)->implies;
+    const ac_h5_info *info = &r->info[tensor];
+    if (!implies[0] || implies[1] || ac_shape_count(info->shape) == 1)
+        return true;
+    const ac_shape scores = {{c->b, c->hq, c->sq, c->skv}};
+    g_autofree char *found = shape_text(info->shape, info->rank), *whole = shape_text(scores, 4);
+    if (info->rank != 4)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "%s is %s, but must have four axes, [b, hq, sq, skv], of which any may be 1",
+                       title_of(r, tensor).text, found);
+    for (int axis = 0; axis < 4; axis++)
+        if (info->shape.n[axis] != 1 && info->shape.n[axis] != scores.n[axis])
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "%s is %s, but must be [b, hq, sq, skv] = %s, where any axis may be 1",
+                           title_of(r, tensor).text, found, whole);
+    return true;
+}
+
 static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor, GError **error) {
     const ac_dataset_path title = title_of(r, tensor);
     if (!ac_tensor_present(c, tensor))
         return tensor == AC_DO ||
                ac_fail(error, AC_EXIT_USAGE, "it has %s, but the case has no %s%s", title.text,
                        ac_tensor_name(tensor), tensor == AC_KEEP ? "; add dropout=RATE to it" : "");
+    if (!check_broadcast(r, c, tensor, error))
+        return false;
     const ac_h5_info *info = &r->info[tensor];
     const ac_shape shape = ac_tensor_file_shape(c, tensor);
     const bool scalar = ac_shape_count(shape) == 1;
@@ -179,6 +203,8 @@ static bool check_dataset(const reader *r, const ac_case *c, ac_tensor_id tensor
 
 /* NULL if the value is fine. */
 static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, double rounded) {
+    if (dtype == AC_BOOL && x != 0 && x != 1)
+        return "it must be true or false, or 1 or 0. Give an additive mask as bias";
     if (!isfinite(x))
         return ac_tensor_is(tensor, AC_OUTPUTS) || (tensor == AC_BIAS && x == -INFINITY)
                    ? NULL
@@ -187,8 +213,7 @@ static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, doub
     if (rounded == x ||
         (isfinite(rounded) && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK)))
         return NULL;
-    if (dtype == AC_BOOL)
-        return "it must be true or false. Save an additive mask as bias";
+
     if (tensor == AC_Q_SEGMENTS || tensor == AC_KV_SEGMENTS)
         return "number the segments with integers of up to 2^24";
     if (dtype == AC_INT32)
@@ -226,23 +251,10 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
     return g_steal_pointer(&values);
 }
 
-/* Without /inputs the case makes them, which is wrong if the user only put them elsewhere. */
-static bool check_root(const reader *r, GError **error) {
-    static const char *const known[] = {"outputs", "expected", "budget", "index", NULL};
-    g_auto(GStrv) names = NULL;
-    if (!ac_source_list(r->source, "/", &names, error))
-        return false;
-    for (char **name = names; name && *name; name++)
-        if (!g_strv_contains(known, *name))
-            return ac_fail(error, AC_EXIT_USAGE,
-                           "it has /%s but no /inputs, where q, k and v belong", *name);
-    return true;
-}
-
 static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **error) {
     g_auto(GStrv) input_names = NULL, output_names = NULL;
     ac_keys keys;
-    if (!ac_layout_get_keys(r->source, &keys, error) ||
+    if (!ac_layout_get_keys(r->source, &keys, error) || !ac_strays_check_root(r->source, error) ||
         !ac_source_list(r->source, "/inputs", &input_names, error) ||
         (outputs && !ac_source_list(r->source, "/outputs", &output_names, error)))
         return false;
@@ -251,7 +263,6 @@ static bool read_case(reader *r, ac_capture *capture, bool outputs, GError **err
     if (!survey(r, input_names, false, error) || !survey(r, output_names, true, error) ||
         !ac_layout_get_accuracy(r->source, "/", &capture->accuracy, error) ||
         !ac_layout_get_accuracy(r->source, "/outputs", &capture->accuracy, error) ||
-        (!input_names && !check_root(r, error)) ||
         (input_names && !keys_from_inputs(r, &keys, error)))
         return false;
     if (input_names)
@@ -290,6 +301,19 @@ static bool check_sampled_do(const reader *r, const ac_inputs *inputs, GError **
     return true;
 }
 
+/* Added to the scores, zeros hide nothing; as a mask they would hide everything. */
+static bool check_mask(const reader *r, const ac_inputs *inputs, GError **error) {
+    if (!r->group[AC_MASK] || !r->info[AC_MASK].exponent_bits)
+        return true;
+    for (size_t at = 0, count = ac_tensor_elements(&inputs->c, AC_MASK); at < count; at++)
+        if (inputs->tensors.at[AC_MASK][at])
+            return true;
+    return ac_fail(error, AC_EXIT_USAGE,
+                   "%s holds floats that are all zero, which as a mask would hide every key. Give "
+                   "an additive mask as bias",
+                   title_of(r, AC_MASK).text);
+}
+
 static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
@@ -298,7 +322,8 @@ static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **erro
                         1, error))
         return false;
     settle_biasdtype(r, &inputs->c);
-    if (!check_datasets(r, inputs, error))
+    if (!check_datasets(r, inputs, error) ||
+        !ac_strays_check_attributes(r->source, inputs, outputs, &capture->unread, error))
         return false;
     const ac_case c = inputs->c;
     if (inputs->generated)
@@ -313,7 +338,8 @@ static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **erro
         if (!(into->at[tensor] = read_tensor(r, &c, tensor, error)))
             return false;
     }
-    return inputs->generated || check_sampled_do(r, inputs, error);
+    return inputs->generated ||
+           (check_mask(r, inputs, error) && check_sampled_do(r, inputs, error));
 }
 
 bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,
@@ -342,6 +368,7 @@ void ac_capture_clear(ac_capture *capture) {
     ac_tensors_clear(&capture->outputs);
     g_clear_pointer(&capture->note, g_free);
     g_clear_pointer(&capture->order, g_free);
+    g_clear_pointer(&capture->unread, g_free);
 }
 
 bool ac_capture_write(const ac_capture *capture, const char *path, GError **error) {

@@ -12,6 +12,7 @@ typedef struct {
     ac_accuracy accuracy;
     ac_lse_style lse;
     char *note, *order; /* where it came from, and its place among recorded calls; or NULL */
+    char *unread;       /* the names of the attributes that mean nothing to attncheck; or NULL */
 } ac_capture;
 
 /* Inputs come from the file, or from its case if it has none. With `outputs`, the file must have

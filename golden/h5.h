@@ -29,7 +29,9 @@ typedef struct {
 void ac_h5_begin(ac_h5_writer *w);
 GBytes *ac_h5_finish(ac_h5_writer *w, GError **error);
 
-/* The same, on disk. A reader of `path` finds the old file or the new one, whole. */
+/* The same, on disk. A reader of `path` finds the old file or the new one, whole. Until then, the
+ * new one's name ends in this and six random characters. */
+#define AC_H5_DRAFT ".draft-"
 bool ac_h5_begin_file(ac_h5_writer *w, const char *path, GError **error);
 bool ac_h5_finish_file(ac_h5_writer *w, const char *path, GError **error);
 
@@ -53,6 +55,9 @@ ac_h5 ac_h5_open_image(const void *image, size_t bytes, GError **error);
 
 /* The names in a top-level group. They are left NULL if the file has nothing of that name. */
 bool ac_h5_list(ac_h5 file, const char *group, GStrv *names, GError **error);
+
+/* The names of an object's attributes; none if there is no such object. */
+GStrv ac_h5_list_attributes(ac_h5 file, const char *path);
 
 typedef struct {
     int rank;

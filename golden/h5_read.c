@@ -83,6 +83,19 @@ bool ac_h5_list(ac_h5 file, const char *group, GStrv *names, GError **error) {
     return true;
 }
 
+static herr_t add_attribute(hid_t object G_GNUC_UNUSED, const char *name,
+                            const H5A_info_t *info G_GNUC_UNUSED, void *names) {
+    g_strv_builder_add(names, name);
+    return 0;
+}
+
+GStrv ac_h5_list_attributes(ac_h5 file, const char *path) {
+    g_auto(ac_h5) object = open_object(file, path);
+    g_autoptr(GStrvBuilder) found = g_strv_builder_new();
+    H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, NULL, add_attribute, found);
+    return g_strv_builder_end(found);
+}
+
 static ac_h5 open_dataset(ac_h5 file, const char *path, GError **error) {
     const ac_h5 set = open_object(file, path);
     g_auto(ac_h5) creation = H5Dget_create_plist(set);

@@ -79,7 +79,7 @@ GBytes *ac_h5_finish(ac_h5_writer *w, GError **error) {
 
 bool ac_h5_begin_file(ac_h5_writer *w, const char *path, GError **error) {
     H5Eset_auto2(H5E_DEFAULT, NULL, NULL);
-    g_autofree char *draft = g_strconcat(path, ".XXXXXX", NULL);
+    g_autofree char *draft = g_strconcat(path, AC_H5_DRAFT "XXXXXX", NULL);
     const int descriptor = g_mkstemp_full(draft, O_RDWR | O_CLOEXEC, 0666);
     if (descriptor < 0)
         return ac_fail(error, AC_EXIT_USAGE, "cannot write %s: %s", path, g_strerror(errno));

@@ -35,6 +35,11 @@ void ac_source_take_array(ac_source *source, const char *path, ac_shape shape, i
     g_hash_table_insert(source->arrays, g_strdup(path), g_memdup2(&a, sizeof a));
 }
 
+void ac_source_mark_whole(ac_source *source, const char *path) {
+    array *a = g_hash_table_lookup(source->arrays, path);
+    a->info.exponent_bits = a->info.fraction_bits = 0;
+}
+
 char *ac_source_get_text(const ac_source *source, const char *group, const char *name) {
     if (!source->arrays)
         return ac_h5_get_text(source->file, group, name);

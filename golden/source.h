@@ -23,6 +23,9 @@ void ac_source_set_text(ac_source *source, const char *name, const char *text);
 void ac_source_take_array(ac_source *source, const char *path, ac_shape shape, int rank,
                           void *values, size_t element_bytes);
 
+/* Says that an array's values were booleans or integers before they were made floats. */
+void ac_source_mark_whole(ac_source *source, const char *path);
+
 /* These do as their namesakes in h5.h do. Elements are read as doubles. */
 char *ac_source_get_text(const ac_source *source, const char *group, const char *name);
 bool ac_source_list(const ac_source *source, const char *group, GStrv *names, GError **error);

@@ -19,10 +19,9 @@ static void add_block(GString *text, const char *content) {
 
 static void add_cell(const json_t *counts, GString *text) {
     const size_t failed = ac_summary_count(counts, "failed"),
-                 all = failed + ac_summary_count(counts, "passed") +
-                       ac_summary_count(counts, "skipped");
+                 judged = failed + ac_summary_count(counts, "passed");
     if (failed)
-        g_string_append_printf(text, " **%zu** of %zu", failed, all);
+        g_string_append_printf(text, " **%zu** of %zu", failed, judged);
     g_string_append(text, " |");
 }
 
@@ -30,7 +29,8 @@ static void add_grid(const json_t *records, GString *text) {
     g_autoptr(json_t) grid = ac_traits_grid(records);
     g_auto(GStrv) dtypes = ac_traits_dtypes(grid);
     g_autofree char *heading = g_strjoinv(" | ", dtypes);
-    g_string_append_printf(text, "\n| Failures | %s |\n|---|", heading);
+    g_string_append_printf(text, "\n| Failures, of the cases that were judged | %s |\n|---|",
+                           heading);
     for (char **dtype = dtypes; *dtype; dtype++)
         g_string_append(text, "---|");
     const char *feature = NULL;

@@ -1,20 +1,15 @@
 #include "reports/record.h"
 
+#include "base/text.h"
+
 #include <math.h>
 #include <string.h>
 
 json_t *ac_json_text(const char *text) {
     if (!text)
         return json_null();
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    g_autoptr(GString) clean = g_string_new(NULL);
-    for (const char *at = valid; *at; at = g_utf8_next_char(at)) {
-        const gunichar c = g_utf8_get_char(at);
-        /* The joiners are part of ordinary words in some scripts, and of emoji. */
-        const bool kept = g_unichar_isprint(c) || c == '\n' || c == 0x200C || c == 0x200D;
-        g_string_append_unichar(clean, kept ? c : 0xFFFD);
-    }
-    return json_string(clean->str);
+    g_autofree char *printable = ac_printable(text);
+    return json_string(printable);
 }
 
 json_t *ac_json_real(double x) {
@@ -95,6 +90,15 @@ void ac_record_rule(json_t *record, const char *status, const char *cause, char 
     g_free(reason);
 }
 
+void ac_record_note(json_t *record, const char *format, ...) {
+    g_autoptr(GString) note = g_string_new(ac_record_text(record, "note"));
+    va_list args;
+    va_start(args, format);
+    g_string_append_vprintf(g_string_append(note, note->len ? "; " : ""), format, args);
+    va_end(args);
+    json_object_set_new(record, "note", ac_json_text(note->str));
+}
+
 bool ac_record_is(const json_t *record, const char *status) {
     return !strcmp(ac_record_text(record, "status"), status);
 }
@@ -152,10 +156,13 @@ static void describe_figures(const char *name, const json_t *tensor, GString *te
     g_string_append_printf(text, "%-5s max |z| %-8.3g (limit %g)  rms %-8.3g (limit %.3g)", name,
                            ac_record_real(tensor, "max_z"), ac_record_real(tensor, "max_z_limit"),
                            ac_record_real(tensor, "rms"), ac_record_real(tensor, "rms_limit"));
-    if (json_object_get(tensor, "gain"))
-        g_string_append_printf(text, "  gain %+.2f u (limit %.2f), t %.1f",
-                               ac_record_real(tensor, "gain"), ac_record_real(tensor, "gain_limit"),
-                               ac_record_real(tensor, "gain_t"));
+    if (json_object_get(tensor, "gain")) {
+        const double gain = ac_record_real(tensor, "gain"), t = ac_record_real(tensor, "gain_t");
+        g_string_append_printf(text, fabs(gain) < 1000 ? "  gain %+.2f u" : "  gain %+.3g u", gain);
+        g_string_append_printf(text, " (limit %.2f),  ", ac_record_real(tensor, "gain_limit"));
+        /* Past that, t says only that the gain is certain. */
+        g_string_append_printf(text, fabs(t) < 1000 ? "t %.1f" : "|t| over 1000", t);
+    }
     if (*ac_record_text(tensor, "failed_gate"))
         g_string_append_printf(text, "  FAILS %s", ac_record_text(tensor, "failed_gate"));
     if (json_is_true(json_object_get(tensor, "inconclusive")))

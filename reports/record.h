@@ -13,8 +13,7 @@ enum { AC_RESULTS_VERSION = 1 };
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
-/* Any bytes, made fit for JSON, XML and a terminal: what is not printable UTF-8 is replaced.
- * NULL becomes null. */
+/* Any bytes, made fit for JSON and XML by ac_printable. NULL becomes null. */
 json_t *ac_json_text(const char *text);
 
 /* JSON has no infinity or NaN, so they become the strings "inf", "-inf" and "nan". */
@@ -49,6 +48,9 @@ bool ac_record_is(const json_t *record, const char *status);
 
 /* Whether a tensor or a cause is among its `fails`. */
 bool ac_record_fails(const json_t *record, const char *word);
+
+/* Adds to the record's note, which is for what may help a reader but decides nothing. */
+void ac_record_note(json_t *record, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* PASS, FAIL or SKIP. */
 const char *ac_record_label(const json_t *record);

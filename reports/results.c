@@ -5,6 +5,8 @@
 
 #include <errno.h>
 #include <glib/gstdio.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 static void format_json(const json_t *results, GString *text) {
     char *dump = json_dumps(results, JSON_INDENT(1));
@@ -33,22 +35,43 @@ static bool append(const ac_results *results, const json_t *record, GError **err
            cannot_write(results, error);
 }
 
-bool ac_results_begin(ac_results *results, json_t *run, const char *folder, GError **error) {
-    *results = (ac_results){.all = run, .folder = folder};
-    if (folder) {
-        g_autofree char *path = g_build_filename(folder, "results.jsonl", NULL);
-        if (g_mkdir_with_parents(folder, 0777) || !(results->log = fopen(path, "we")))
+static bool open_log(ac_results *results, bool create, GError **error) {
+    g_autofree char *path = g_build_filename(results->folder, "results.jsonl", NULL);
+    if (results->log || (!create && !g_file_test(path, G_FILE_TEST_EXISTS)))
+        return true;
+    if (g_mkdir_with_parents(results->folder, 0777) || !(results->log = fopen(path, "a+e")))
+        return cannot_write(results, error);
+    /* Some cluster file systems have no locks, which is no reason to refuse. */
+    return !flock(fileno(results->log), LOCK_EX | LOCK_NB) || errno != EWOULDBLOCK ||
+           ac_fail(error, AC_EXIT_USAGE,
+                   "another run is writing its results in %s; give this one a folder of its own",
+                   results->folder);
+}
+
+bool ac_results_open(ac_results *results, const char *folder, GError **error) {
+    *results = (ac_results){.folder = folder};
+    return !folder || open_log(results, false, error);
+}
+
+bool ac_results_begin(ac_results *results, json_t *run, GError **error) {
+    if (results->folder) {
+        if (!open_log(results, true, error))
+            return false;
+        if (ftruncate(fileno(results->log), results->kept) || fseek(results->log, 0, SEEK_END))
             return cannot_write(results, error);
         /* If this run is killed, an earlier run's reports must not pass for its own. */
         for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
-            g_autofree char *stale = g_build_filename(folder, formats[i].file, NULL);
+            g_autofree char *stale = g_build_filename(results->folder, formats[i].file, NULL);
             g_unlink(stale);
         }
     }
-    const bool ok = append(results, run, error);
+    if (!results->kept && !append(results, run, error))
+        return false;
+    results->all = json_incref(run);
     json_object_del(run, "type");
-    json_object_update_new(run, json_pack("{sb sn s[]}", "complete", false, "summary", "cases"));
-    return ok;
+    json_object_update_missing_new(run,
+                                   json_pack("{sb sn s[]}", "complete", false, "summary", "cases"));
+    return true;
 }
 
 bool ac_results_add(ac_results *results, json_t *record, GError **error) {
@@ -77,19 +100,26 @@ void ac_results_clear(ac_results *results) {
     g_clear_pointer(&results->log, fclose);
 }
 
-static json_t *load_log(const char *path) {
-    FILE *log = fopen(path, "re");
-    json_t *results = log ? json_loadf(log, JSON_DISABLE_EOF_CHECK, NULL) : NULL;
-    json_t *cases = json_array();
+/* `*end` becomes the offset after the last whole record of a case. */
+static json_t *read_log(FILE *log, long *end) {
+    json_t *results = json_loadf(log, JSON_DISABLE_EOF_CHECK, NULL), *cases = json_array();
     for (json_t *record; results && (record = json_loadf(log, JSON_DISABLE_EOF_CHECK, NULL));) {
-        if (json_object_get(record, "case"))
+        if (json_object_get(record, "case") && fgetc(log) == '\n') {
             json_array_append(cases, record);
+            *end = ftell(log);
+        }
         json_decref(record);
     }
-    if (log)
-        fclose(log);
     json_object_set_new(results, "cases", cases);
     json_object_set_new(results, "complete", json_false());
+    return results;
+}
+
+static json_t *load_log(const char *path) {
+    FILE *log = fopen(path, "re");
+    json_t *results = log ? read_log(log, &(long){0}) : NULL;
+    if (log)
+        fclose(log);
     return results;
 }
 
@@ -107,6 +137,23 @@ static bool check_loaded(const json_t *results, GError **error) {
                 (ac_record_is(record, "passed") || ac_record_is(record, "failed") ||
                  ac_record_is(record, "skipped"));
     return ours || ac_fail(error, AC_EXIT_USAGE, "it does not hold attncheck's results");
+}
+
+bool ac_results_resume(ac_results *results, json_t **earlier, GError **error) {
+    g_autoptr(json_t) found = results->log ? read_log(results->log, &results->kept) : NULL;
+    if (!results->kept)
+        return true;
+
+    *earlier = g_steal_pointer(&found);
+    return check_loaded(*earlier, error) || ac_fail_in(error, "cannot resume %s", results->folder);
+}
+
+bool ac_results_are_in(const char *results, const char *folder) {
+    g_autofree char *own =
+        g_file_test(results, G_FILE_TEST_IS_DIR) ? g_strdup(results) : g_path_get_dirname(results);
+    GStatBuf a, b;
+    return folder && !g_stat(own, &a) && !g_stat(folder, &b) && a.st_dev == b.st_dev &&
+           a.st_ino == b.st_ino;
 }
 
 json_t *ac_results_load(const char *folder, GError **error) {

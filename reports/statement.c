@@ -43,6 +43,7 @@ static void add_what_was_tested(const json_t *results, bool by_files, GString *t
     add_row(text, "Its accelerators", accelerators_of(machine));
     add_row(text, "Command", g_strdup(ac_record_text(results, "command")));
     add_row(text, "Date", g_strdup(ac_record_text(results, "started")));
+    add_row(text, "Stopped, and last resumed", g_strdup(ac_record_text(results, "resumed")));
     add_row(text, "attncheck", g_strdup(ac_record_text(results, "attncheck")));
     g_string_append(text, "</table>\n");
 }

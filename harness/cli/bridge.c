@@ -5,7 +5,7 @@
  *
  *   {"action": "judge" | "capture" | "reference", "path": where a capture goes,
  *    "outputs": whether there are any, "attributes": {name: text},
- *    "datasets": [{"path", "shape", "bytes": 4 or 8}]}
+ *    "datasets": [{"path", "shape", "bytes": 4 or 8, "whole": whether a mask was not floats}]}
  *
  * Those make a capture, which is read as any other is. The answer is a line of JSON. For
  * `reference`, each tensor's float64 values and float32 sigmas follow it. */
@@ -15,6 +15,7 @@
 #include "harness/session/recording.h"
 
 #include <stdio.h>
+#include <sys/prctl.h>
 
 static bool malformed(GError **error) {
     return ac_fail(error, AC_EXIT_USAGE, "bridge is for the Python package of the same release");
@@ -33,6 +34,8 @@ static bool receive_dataset(ac_source *source, const json_t *dataset, GError **e
         return malformed(error);
     ac_source_take_array(source, ac_record_text(dataset, "path"), shape, rank, g_steal_pointer(&x),
                          width);
+    if (json_is_true(json_object_get(dataset, "whole")))
+        ac_source_mark_whole(source, ac_record_text(dataset, "path"));
     return true;
 }
 
@@ -100,6 +103,9 @@ ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {
         const char *name;
         bool (*act)(ac_capture *capture, const json_t *request, GError **error);
     } actions[] = {{"judge", judge}, {"capture", save}, {"reference", reference}};
+    /* No one else could read the answer. If Python has died already, the request is cut short, or
+     * small enough to have fitted in the pipe. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     g_autofree char *line = ac_terminal_read_line();
     g_autoptr(json_t) request = json_loads(line ? line : "", 0, NULL);
     const bool outputs = json_is_true(json_object_get(request, "outputs"));

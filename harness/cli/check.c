@@ -2,6 +2,24 @@
 #include "harness/cli/terminal.h"
 #include "harness/session/saved_outputs.h"
 
+typedef struct {
+    const char *program;
+    ac_reporter *reporter;
+    const ac_declaration *declared;
+    char **files;
+} request;
+
+static void judge_files(void *context, GError **error) {
+    const request *r = context;
+    ac_reporter_begin(r->reporter, NULL, NULL, g_strv_length(r->files));
+    /* One bad file does not cost the others their verdicts. */
+    for (char **path = r->files; *path; path++) {
+        ac_reporter_next(r->reporter, *path);
+        if (!ac_saved_outputs_judge(r->program, r->reporter, r->declared, *path, error))
+            ac_reporter_trouble(r->reporter, error);
+    }
+}
+
 ac_exit ac_command_check(ac_cli *cli, GError **error) {
     g_auto(ac_reporter) reporter = ac_terminal_reporter();
     reporter.verbose = TRUE;
@@ -18,15 +36,8 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
         ac_fail(error, AC_EXIT_USAGE, "give at least one HDF5 file to check");
         return AC_EXIT_USAGE;
     }
-    if (!ac_reporter_apply_options(&reporter, &goldens, error) ||
-        !ac_terminal_begin(&reporter, ac_recording_run("check", cli->command_line, NULL),
-                           g_strv_length(files), error))
+    if (!ac_reporter_apply_options(&reporter, &goldens, error))
         return AC_EXIT_USAGE;
-
-    /* One bad file does not cost the others their verdicts. */
-    for (char **path = files; *path && reporter.trouble != AC_EXIT_INTERRUPTED; path++)
-        if (!ac_reporter_next(&reporter, *path, error) ||
-            !ac_saved_outputs_judge(cli->program, &reporter, &declared, *path, error))
-            ac_reporter_trouble(&reporter, error);
-    return ac_terminal_finish(&reporter);
+    return ac_terminal_report(&reporter, ac_recording_run("check", cli->command_line), judge_files,
+                              &(request){cli->program, &reporter, &declared, files}, error);
 }

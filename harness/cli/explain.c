@@ -7,17 +7,15 @@
 enum { MOST_SHOWN = 5 };
 
 static void print_passes(const ac_verdict *verdict) {
-    bool fails[AC_PASS_COUNT] = {0}, judged[AC_PASS_COUNT] = {0};
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
-        fails[ac_tensor_pass(tensor)] |= verdict->measures[tensor].failed != AC_GATE_NONE;
-        judged[ac_tensor_pass(tensor)] |= verdict->judged[tensor];
-    }
-    if (fails[AC_FORWARD])
+    if (ac_verdict_pass_fails(verdict, AC_FORWARD))
         printf("  the forward pass is wrong%s\n",
-               fails[AC_BACKWARD] ? ", and the backward pass may only inherit that" : "");
+               ac_verdict_pass_fails(verdict, AC_BACKWARD)
+                   ? ", and the backward pass may only inherit that"
+                   : "");
     else
-        printf("  the backward pass is wrong%s\n",
-               judged[AC_FORWARD] ? ", and the forward pass is right" : "");
+        printf("  the backward pass is wrong%s\n", verdict->judged[AC_O] || verdict->judged[AC_LSE]
+                                                       ? ", and the forward pass is right"
+                                                       : "");
 }
 
 static void print_tensor(const char *name, const json_t *tensor) {
@@ -32,7 +30,7 @@ static void print_tensor(const char *name, const json_t *tensor) {
     else if (!strcmp(gate, "rms"))
         printf("  %s: everywhere, with an rms z of %.3g", name, ac_record_real(tensor, "rms"));
     else if (*gate)
-        printf("  %s: everywhere, with a gain of %+.2f u", name, ac_record_real(tensor, "gain"));
+        printf("  %s: everywhere, with a gain of %+.3g u", name, ac_record_real(tensor, "gain"));
     if (*gate)
         printf("%s%s\n", *ranks ? "; on rank " : "", ranks);
 }

@@ -1,3 +1,4 @@
+#include "base/text.h"
 #include "harness/cli/options.h"
 #include "harness/exec/bundle.h"
 #include "harness/exec/problem.h"
@@ -12,10 +13,13 @@ static bool describe(const ac_launch *launch, GError **error) {
     const ac_wire_hello *k = &runner.kernel;
     g_auto(GStrv) names = ac_feature_names(k->features);
     g_autofree char *features = g_strjoinv(" ", names);
-    printf("    %s %s on %s: %s, %s%s%s\n    features: %s\n", k->name, k->version, k->device,
-           k->has_backward ? "forward and backward" : "forward only", lse[k->lse_base],
-           k->deterministic ? ", deterministic" : "", k->batch_invariant ? ", batch-invariant" : "",
-           *features ? features : "none");
+    g_autofree char *text = g_strdup_printf(
+        "    %s %s on %s: %s, %s%s%s\n    features: %s\n", k->name, k->version, k->device,
+        k->has_backward ? "forward and backward" : "forward only", lse[k->lse_base],
+        k->deterministic ? ", deterministic" : "", k->batch_invariant ? ", batch-invariant" : "",
+        *features ? features : "none");
+    g_autofree char *printable = ac_printable(text);
+    fputs(printable, stdout);
     return true;
 }
 

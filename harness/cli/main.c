@@ -6,31 +6,44 @@
 #include <malloc.h>
 #include <stdio.h>
 
+/* How a command is stopped by a signal. */
+typedef enum {
+    DIES,         /* it is brief or has one process, and leaves nothing behind */
+    IS_SPLIT,     /* all of it runs in a judge */
+    SPLITS_ITSELF /* it has something to report even then */
+} stopping;
+
 static const struct {
     const char *name, *usage, *summary; /* one with no summary is not for users */
     ac_exit (*function)(ac_cli *cli, GError **error);
+    stopping stops;
 } commands[] = {
     {"run", "--kernel K (--suite S | --case ID | --inputs FILE.h5...)",
-     "Run a kernel on cases, and judge its outputs.", ac_command_run},
-    {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check},
+     "Run a kernel on cases, and judge its outputs.", ac_command_run, SPLITS_ITSELF},
+    {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check,
+     SPLITS_ITSELF},
     {"explain", "(--kernel K (--case ID | --inputs FILE.h5) | FILE.h5)",
-     "Say where a failure's errors lie, and what would account for them.", ac_command_explain},
+     "Say where a failure's errors lie, and what would account for them.", ac_command_explain,
+     IS_SPLIT},
     {"shrink", "--kernel K --case ID", "Find a small case that fails in the same way.",
-     ac_command_shrink},
-    {"diff", "A B", "Say what changed between two result folders.", ac_command_diff},
+     ac_command_shrink, SPLITS_ITSELF},
+    {"diff", "A B", "Say what changed between two result folders.", ac_command_diff, DIES},
     {"merge", "DIR... [--out DIR]", "Make one report from the results of a suite's parts.",
-     ac_command_merge},
+     ac_command_merge, SPLITS_ITSELF},
     {"qualify", "--profile P (--kernel K | --outputs DIR | --export DIR) [--out DIR]",
-     "Run a frozen list of cases, and make a self-attested package.", ac_command_qualify},
+     "Run a frozen list of cases, and make a self-attested package.", ac_command_qualify,
+     SPLITS_ITSELF},
     {"verify", "DIR", "Check that such a package is whole, and meets its claims.",
-     ac_command_verify},
-    {"list", "(--suite S | --case ID)", "Print the id of each case.", ac_command_list},
+     ac_command_verify, DIES},
+    {"list", "(--suite S | --case ID)", "Print the id of each case.", ac_command_list, DIES},
     {"golden", "(--suite S | --case ID)",
-     "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden},
-    {"kernels", "", "List the bundled kernels, and what each declares.", ac_command_kernels},
+     "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden,
+     IS_SPLIT},
+    {"kernels", "", "List the bundled kernels, and what each declares.", ac_command_kernels,
+     IS_SPLIT},
     {"selftest", "", "Show that the suite catches every planted fault, and passes correct kernels.",
-     ac_command_selftest},
-    {"bridge", "", NULL, ac_command_bridge},
+     ac_command_selftest, IS_SPLIT},
+    {"bridge", "", NULL, ac_command_bridge, DIES},
 };
 
 static void print_help(FILE *stream) {
@@ -46,6 +59,18 @@ static void print_help(FILE *stream) {
           stream);
 }
 
+static ac_exit perform(size_t index, ac_cli *cli, GError **error) {
+    g_auto(ac_split) split = {0};
+    if (commands[index].stops != DIES)
+        split.interrupted = ac_terminal_catch_interrupts();
+    if (commands[index].stops == IS_SPLIT && !ac_split_begin(&split, error))
+        return AC_EXIT_INTERNAL;
+    return split.judge ? ac_split_await(&split, error) : commands[index].function(cli, error);
+}
+
+static void do_nothing(int number G_GNUC_UNUSED) {
+}
+
 static ac_exit dispatch(char **argv, GError **error) {
     g_autoptr(GString) line = g_string_new(NULL);
     ac_append_shell_word(line, argv[0]);
@@ -58,7 +83,7 @@ static ac_exit dispatch(char **argv, GError **error) {
         g_autofree char *name = g_strconcat("attncheck ", argv[1], NULL);
         g_set_prgname(name);
         ac_cli cli = {argv[0], line->str + 1, commands[i].usage, commands[i].summary, argv + 1};
-        return commands[i].function(&cli, error);
+        return perform(i, &cli, error);
     }
     if (!strcmp(argv[1], "--version"))
         puts("attncheck " AC_VERSION);
@@ -77,6 +102,8 @@ int main(int argc, char **argv) {
     setlocale(LC_CTYPE, "");
     /* HDF5 would crash as it tidied up after a file that a full disk kept it from closing. */
     H5dont_atexit();
+    /* A write past `ulimit -f` then fails as one to a full disk does. */
+    signal(SIGXFSZ, do_nothing);
     /* Tiles are allocated and freed all the time. Left to itself, glibc would map each afresh. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);

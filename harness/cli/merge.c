@@ -2,6 +2,29 @@
 #include "harness/cli/cli.h"
 #include "harness/cli/terminal.h"
 #include "harness/session/parts.h"
+#include "reports/results.h"
+
+typedef struct {
+    ac_reporter *reporter;
+    char **folders;
+} request;
+
+static void merge(void *context, GError **error) {
+    const request *r = context;
+    size_t cases = 0;
+    g_autoptr(json_t) runs = ac_parts_load(r->folders, &cases, error);
+    if (!runs)
+        return;
+    const json_t *first = json_array_get(runs, 0);
+    ac_reporter_begin(r->reporter, json_object_get(first, "kernel"),
+                      json_pack("{sO* sO* sO* sO?}", "title", json_object_get(first, "title"),
+                                "machine", json_object_get(first, "machine"), "settings",
+                                json_object_get(first, "settings"), "source_digest",
+                                json_object_get(first, "source_digest")),
+                      cases);
+    ac_parts_note_gaps(r->reporter, runs, r->folders);
+    ac_parts_report(r->reporter, runs);
+}
 
 ac_exit ac_command_merge(ac_cli *cli, GError **error) {
     g_auto(ac_reporter) reporter = ac_terminal_reporter();
@@ -15,19 +38,13 @@ ac_exit ac_command_merge(ac_cli *cli, GError **error) {
         ac_fail(error, AC_EXIT_USAGE, "give the result folders to merge");
         return AC_EXIT_USAGE;
     }
-    size_t cases = 0;
-    g_autoptr(json_t) runs = ac_parts_load(folders, &cases, error);
-    if (!runs)
-        return AC_EXIT_USAGE;
-
-    const json_t *first = json_array_get(runs, 0);
-    json_t *run = ac_recording_run(ac_record_text(first, "title"), cli->command_line,
-                                   json_object_get(first, "kernel"));
-    json_object_set(run, "machine", json_object_get(first, "machine"));
-    json_object_set(run, "settings", json_object_get(first, "settings"));
-    ac_parts_note_gaps(&reporter, runs, folders);
-    if (!ac_terminal_begin(&reporter, run, cases, error) ||
-        !ac_parts_report(&reporter, runs, error))
-        return AC_EXIT_USAGE;
-    return ac_terminal_finish(&reporter);
+    for (char **folder = folders; *folder; folder++) {
+        if (ac_results_are_in(*folder, reporter.out)) {
+            ac_fail(error, AC_EXIT_USAGE, "--out would replace the part %s; give another folder",
+                    *folder);
+            return AC_EXIT_USAGE;
+        }
+    }
+    return ac_terminal_report(&reporter, ac_recording_run("merge", cli->command_line), merge,
+                              &(request){&reporter, folders}, error);
 }

@@ -27,6 +27,10 @@ bool ac_cache_options_apply(ac_cache_options *o, GError **error);
 void ac_cache_options_clear(ac_cache_options *o);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
 
+/* For `run` and `qualify`. */
+#define AC_RESUME_OPTION(reporter) \
+    AC_OPTION("resume", NONE, &(reporter)->resume, NULL, "Carry on from the results in --out")
+
 /* --out, --known-failures and the like, with the cache's. `goldens` must outlast the reporter's
  * run. */
 void ac_reporter_add_options(ac_reporter *r, ac_cache_options *goldens, GOptionContext *options);

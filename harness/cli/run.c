@@ -1,11 +1,13 @@
 #include "harness/cli/options.h"
 #include "harness/cli/terminal.h"
+#include "harness/session/identity.h"
 
-/* Where the cases come from, and where their goldens are kept. */
+/* The session, where its cases come from, and where their goldens are kept. */
 typedef struct {
+    ac_session *session;
     ac_selection selection;
     GStrv files;
-    gboolean stream;
+
     ac_cache_options goldens;
 } request;
 
@@ -25,8 +27,9 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         AC_OPTION("reruns", INT, &s->reruns, "N",
                   "How often to test each claim of determinism or batch invariance (1)"),
         AC_OPTION("time", INT, &s->timings, "N", "Give each passing case's median time of N runs"),
-        AC_OPTION("stream", NONE, &r->stream, NULL,
+        AC_OPTION("stream", NONE, &s->reporter.streaming, NULL,
                   "Answer each id on standard input with a line of JSON"),
+        AC_RESUME_OPTION(&s->reporter),
         AC_OPTION("bisect", NONE, &bisect, NULL, "Exit as `git bisect run` expects"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
@@ -40,9 +43,11 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
     if (from_files && (!r->files || !ac_selection_is_empty(&r->selection) || s->jobs != 1))
         return ac_fail(error, AC_EXIT_USAGE,
                        "--inputs takes files, and no suites, cases, filters or jobs");
-    if (r->stream && (from_files || !ac_selection_is_empty(&r->selection)))
-        return ac_fail(error, AC_EXIT_USAGE, "--stream takes no files, suites, cases or filters");
-    s->reporter.streaming = r->stream;
+    if (s->reporter.streaming &&
+        (from_files || !ac_selection_is_empty(&r->selection) || s->reporter.resume))
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "--stream takes no files, suites, cases or filters, and cannot resume");
+
     return ac_reporter_apply_options(&s->reporter, &r->goldens, error);
 }
 
@@ -50,58 +55,63 @@ static void run_stream(ac_session *s, GError **error) {
     while (!*error) {
         g_autofree char *id = ac_terminal_read_line();
         ac_suite_entry entry = {0};
-        if (!ac_reporter_next(&s->reporter, id, error) || !id)
-            break;
-        s->reporter.total++;
-        if (!ac_case_parse(&entry.c, id, error))
+        if (!id || !ac_case_parse(&entry.c, id, error))
             break;
         g_autoptr(json_t) record = ac_session_case(s, &entry, error);
-        ac_reporter_report(&s->reporter, record, error);
+        ac_reporter_report(&s->reporter, record);
     }
 }
 
 static void run_files(ac_session *s, char **files, GError **error) {
-    for (char **path = files; *path && !*error && ac_reporter_next(&s->reporter, *path, error);
-         path++) {
+    for (char **path = files; *path && !*error; path++) {
+        if (ac_reporter_has(&s->reporter, *path))
+            continue;
+        ac_reporter_next(&s->reporter, *path);
         g_autoptr(json_t) record = ac_session_file(s, *path, error);
-        ac_reporter_report(&s->reporter, record, error);
+        ac_reporter_report(&s->reporter, record);
         /* One bad file does not cost the others their verdicts. */
         if (*error && ac_error_status(*error) == AC_EXIT_USAGE)
             ac_reporter_trouble(&s->reporter, error);
     }
 }
 
+static void run(void *context, GError **error) {
+    request *r = context;
+    ac_session *s = r->session;
+    /* A kernel that will not load still gets a report in place of an earlier run's, unless that is
+     * the run to resume. */
+    if (!ac_session_start(s, error) &&
+        (ac_error_status(*error) == AC_EXIT_USAGE || json_object_size(s->reporter.finished)))
+        return;
+    g_autoptr(GArray) cases = NULL;
+    g_autoptr(GError) trouble = g_steal_pointer(error);
+    if (!r->files && !s->reporter.streaming &&
+        !(cases = ac_selection_resolve(&r->selection, s->kernel ? &s->runner : NULL, error)))
+        return;
+    json_t *selection = cases      ? ac_identity_of_cases(cases)
+                        : r->files ? ac_identity_of_files(r->files)
+                                   : NULL;
+    ac_reporter_begin(&s->reporter, s->kernel,
+                      json_pack("{so so so?}", "settings", ac_session_settings(s), "part",
+                                ac_selection_part(&r->selection), "selection", selection),
+                      cases      ? cases->len
+                      : r->files ? g_strv_length(r->files)
+                                 : 0);
+    if (trouble)
+        g_propagate_error(error, g_steal_pointer(&trouble));
+    else if (cases)
+        ac_session_all(s, cases, error);
+    else if (r->files)
+        run_files(s, r->files, error);
+    else
+        run_stream(s, error);
+}
+
 ac_exit ac_command_run(ac_cli *cli, GError **error) {
     g_auto(ac_session) s = ac_terminal_session(cli->program);
-    g_auto(request) r = {0};
+    g_auto(request) r = {.session = &s};
     if (!parse(cli, &s, &r, error))
         return AC_EXIT_USAGE;
-    g_autoptr(GError) trouble = NULL;
-    if (!ac_session_start(&s, &trouble) && ac_error_status(trouble) == AC_EXIT_USAGE) {
-        g_propagate_error(error, g_steal_pointer(&trouble));
-        return AC_EXIT_USAGE;
-    }
-    g_autoptr(GArray) cases = NULL;
-    if (!r.files && !r.stream &&
-        !(cases = ac_selection_resolve(&r.selection, s.kernel ? &s.runner : NULL, error)))
-        return AC_EXIT_USAGE;
-    const size_t total = cases ? cases->len : r.files ? g_strv_length(r.files) : 0;
-    /* A kernel that will not load still gets a report, in place of an earlier run's. */
-    json_t *run = ac_recording_run(s.launch.spec, cli->command_line, s.kernel);
-    json_object_set_new(run, "settings", ac_session_settings(&s));
-    json_object_set_new(run, "part", ac_selection_part(&r.selection));
-    if (!ac_terminal_begin(&s.reporter, run, total, error))
-        return AC_EXIT_USAGE;
-    s.runner.workers.process.interrupted = s.reporter.interrupted;
-
-    if (r.stream)
-        run_stream(&s, &trouble);
-    if (r.files)
-        run_files(&s, r.files, &trouble);
-    if (cases && !trouble)
-        ac_session_all(&s, cases, &trouble);
-    if (trouble)
-        ac_reporter_trouble(&s.reporter, &trouble);
-    ac_runner_clear(&s.runner);
-    return ac_terminal_finish(&s.reporter);
+    return ac_terminal_report(&s.reporter, ac_recording_run(s.launch.spec, cli->command_line), run,
+                              &r, error);
 }

@@ -6,7 +6,7 @@
 
 typedef struct {
     ac_cache *cache;
-    int passed, failed;
+    ac_selftest_tally tally;
 } selftest;
 
 static bool examine(selftest *t, ac_candidate *candidate, const GArray *cases, GError **error) {
@@ -14,13 +14,12 @@ static bool examine(selftest *t, ac_candidate *candidate, const GArray *cases, G
     if (!ac_candidate_examine(candidate, t->cache, cases, ac_terminal_progress, &result, error))
         return false;
     g_autofree char *failure = result.failure;
+    const char *outcome = ac_selftest_count(&t->tally, candidate, result.passes, failure != NULL);
     if (failure)
-        printf("%-9s %s: %s\n", candidate->hint ? "caught" : "REJECTED", candidate->name, failure);
+        printf("%-9s %s: %s\n", outcome, candidate->name, failure);
     else
-        printf("%-9s %s: %d cases\n", candidate->hint ? "SURVIVED" : "passed", candidate->name,
-               result.passes);
+        printf("%-9s %s: %d cases\n", outcome, candidate->name, result.passes);
     fflush(stdout);
-    ++*(!failure == !candidate->hint ? &t->passed : &t->failed);
     return true;
 }
 
@@ -77,7 +76,9 @@ ac_exit ac_command_selftest(ac_cli *cli, GError **error) {
         ok = examine(&t, faulty->pdata[i], cases, error);
     for (guint i = 0; ok && !names && i < correct->len; i++)
         ok = examine(&t, correct->pdata[i], gentle, error);
+    g_autoptr(GString) closing = g_string_new(NULL);
+    const ac_exit status = ac_selftest_conclude(&t.tally, closing);
     if (ok)
-        printf("%d passed, %d failed\n", t.passed, t.failed);
-    return t.failed ? AC_EXIT_FAILED : AC_EXIT_PASSED;
+        fputs(closing->str, stdout);
+    return status;
 }

@@ -1,5 +1,8 @@
 #include "harness/cli/terminal.h"
 
+#include "base/text.h"
+#include "harness/session/collector.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -13,7 +16,8 @@ char *ac_terminal_read_line(void) {
 
 void ac_terminal_notice(const char *message) {
     ac_terminal_progress(0, 0, NULL);
-    fprintf(stderr, "attncheck: %s\n", message);
+    g_autofree char *printable = ac_printable(message);
+    fprintf(stderr, "attncheck: %s\n", printable);
 }
 
 void ac_terminal_progress(size_t done, size_t total, const char *current) {
@@ -28,25 +32,28 @@ void ac_terminal_progress(size_t done, size_t total, const char *current) {
 /* A signal handler has nowhere else to leave word. */
 static volatile sig_atomic_t interrupted;
 
-static void on_interrupt(int number G_GNUC_UNUSED) {
+static void on_interrupt(int number) {
     interrupted = 1;
+    /* A stream of further signals would keep any sleep from ending. */
+    signal(number, SIG_IGN);
 }
 
 const volatile sig_atomic_t *ac_terminal_catch_interrupts(void) {
-    const struct sigaction action = {.sa_handler = on_interrupt,
-                                     .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
+    const struct sigaction action = {.sa_handler = on_interrupt, .sa_flags = SA_RESTART};
     sigaction(SIGINT, &action, NULL);
     sigaction(SIGTERM, &action, NULL);
-    sigaction(SIGHUP, &action, NULL);
-    /* Every later write to a closed pipe raises it again. */
-    sigaction(SIGPIPE, &(struct sigaction){.sa_handler = on_interrupt, .sa_flags = SA_RESTART},
-              NULL);
+    sigaction(SIGPIPE, &action, NULL);
+    /* A run under nohup is meant to outlive its terminal. */
+    struct sigaction hangup;
+    if (!sigaction(SIGHUP, NULL, &hangup) && hangup.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &action, NULL);
     return &interrupted;
 }
 
 static void print(const GString *text) {
     ac_terminal_progress(0, 0, NULL);
-    fputs(text->str, stdout);
+    g_autofree char *printable = ac_printable(text->str);
+    fputs(printable, stdout);
     fflush(stdout);
 }
 
@@ -86,14 +93,23 @@ ac_session ac_terminal_session(const char *program) {
         .program = program, .reruns = 1, .jobs = 1, .reporter = ac_terminal_reporter()};
 }
 
-bool ac_terminal_begin(ac_reporter *r, json_t *run, size_t total, GError **error) {
-    r->interrupted = ac_terminal_catch_interrupts();
-    return ac_reporter_begin(r, run, total, error);
-}
-
-ac_exit ac_terminal_finish(ac_reporter *r) {
+ac_exit ac_terminal_report(ac_reporter *r, json_t *run, ac_terminal_work *work, void *context,
+                           GError **error) {
+    g_auto(ac_collector) collector;
+    r->split.interrupted = &interrupted;
+    r->split.needs_reader = r->streaming;
+    if (!ac_collector_open(&collector, r, run, error) || !ac_split_begin(&r->split, error))
+        return AC_EXIT_USAGE;
+    if (r->split.is_judge) {
+        /* The lock on the folder must end with the listener. */
+        ac_results_clear(&collector.results);
+        work(context, error);
+        if (*error)
+            ac_reporter_trouble(r, error);
+        return AC_EXIT_PASSED;
+    }
     g_autoptr(GString) summary = g_string_new(NULL);
-    const ac_exit status = ac_reporter_finish(r, summary);
+    const ac_exit status = ac_collector_run(&collector, summary, error);
     if (!r->streaming)
         print(summary);
     return status;

@@ -12,15 +12,16 @@ void ac_terminal_notice(const char *message);
 /* A status line on standard error, if that is a terminal. NULL erases it. */
 void ac_terminal_progress(size_t done, size_t total, const char *current);
 
-/* From now on the first Ctrl-C, SIGTERM or SIGHUP, or a closed pipe, only sets the flag. */
+/* From now on Ctrl-C, SIGTERM, SIGHUP or a closed pipe, however often it comes, only sets the flag.
+ * It is for a command that is about to split. */
 const volatile sig_atomic_t *ac_terminal_catch_interrupts(void);
 
 /* A reporter, and a session, that print as they go. */
 ac_reporter ac_terminal_reporter(void);
 ac_session ac_terminal_session(const char *program);
 
-/* As ac_reporter_begin, after which Ctrl-C ends the run in good order. */
-bool ac_terminal_begin(ac_reporter *r, json_t *run, size_t total, GError **error);
-
-/* Finishes the run, prints its summary and returns its exit status. */
-ac_exit ac_terminal_finish(ac_reporter *r);
+/* Splits the command. The judge does the work, which begins the reporter and gives it records; the
+ * listener collects them, and prints their summary. Both return. It takes over the run's record. */
+typedef void ac_terminal_work(void *context, GError **error);
+ac_exit ac_terminal_report(ac_reporter *r, json_t *run, ac_terminal_work *work, void *context,
+                           GError **error);

@@ -1,8 +1,12 @@
 #include "harness/exec/process.h"
 
+#include "harness/exec/procfs.h"
+
 #include <errno.h>
 #include <fcntl.h>
+#include <math.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -12,6 +16,12 @@
 static void isolate(gpointer when_orphaned) {
     setsid();
     prctl(PR_SET_PDEATHSIG, GPOINTER_TO_INT(when_orphaned));
+}
+
+/* The cache holds the right answers, so a kernel is not told where it is. */
+static GStrv environment_for_kernels(char **environment) {
+    return g_environ_unsetenv(environment ? g_strdupv(environment) : g_get_environ(),
+                              "ATTNCHECK_CACHE");
 }
 
 static int *unconnected(int count) {
@@ -41,8 +51,9 @@ bool ac_process_start(ac_process *p, char **argv, GError **error) {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
         return ac_fail(error, AC_EXIT_INTERNAL, "cannot start a worker: %s", g_strerror(errno));
     g_autoptr(GError) trouble = NULL;
+    g_auto(GStrv) environment = environment_for_kernels(NULL);
     const bool started =
-        g_spawn_async_with_fds(NULL, argv, NULL, G_SPAWN_DO_NOT_REAP_CHILD, isolate,
+        g_spawn_async_with_fds(NULL, argv, environment, G_SPAWN_DO_NOT_REAP_CHILD, isolate,
                                GINT_TO_POINTER(SIGKILL), &p->pid, ends[1], ends[1], -1, &trouble);
     close(ends[1]);
     if (!started) {
@@ -62,8 +73,9 @@ bool ac_process_launch(ac_process *p, char **argv, char **environment, int count
     g_autoptr(GError) trouble = NULL;
     /* GLib closes the descriptor that it is given, so that cannot be standard error itself. */
     const int output = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3);
+    g_auto(GStrv) theirs = environment_for_kernels(environment);
     const bool started = g_spawn_async_with_fds(
-        NULL, argv, environment, G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate,
+        NULL, argv, theirs, G_SPAWN_DO_NOT_REAP_CHILD | G_SPAWN_SEARCH_PATH, isolate,
         GINT_TO_POINTER(SIGTERM), &p->pid, -1, output, -1, &trouble);
     if (output >= 0)
         close(output);
@@ -79,6 +91,21 @@ bool ac_process_launch(ac_process *p, char **argv, char **environment, int count
 
 void ac_process_allow(ac_process *p, double seconds) {
     p->deadline = g_get_monotonic_time() + (gint64)(MIN(seconds, 1e9) * G_USEC_PER_SEC);
+    p->overtime = 0;
+}
+
+/* Moves the deadline on by a step, unless the workers were idle for the last one. Ranks may be on
+ * other hosts, and spin as they wait in any case, so they always count as busy. */
+static bool extend(ac_process *p) {
+    const double step = MIN(p->patience / 4, 5), before = p->used;
+    if (p->overtime >= p->patience)
+        return false;
+    p->used = ac_procfs_session_seconds(p->pid);
+    if (p->overtime && !p->supervisors && fabs(p->used - before) < step / 50)
+        return false;
+    p->overtime += step;
+    p->deadline = g_get_monotonic_time() + (gint64)(step * G_USEC_PER_SEC);
+    return true;
 }
 
 /* Leaves it unreaped, so that its process group's number cannot be given to another. */
@@ -87,9 +114,9 @@ static bool has_ended(const ac_process *p) {
     return waitid(P_PID, (id_t)p->pid, &info, WEXITED | WNOHANG | WNOWAIT) || info.si_pid;
 }
 
-static bool ends_within(ac_process *p, double seconds) {
-    ac_process_allow(p, seconds);
-    while (!has_ended(p) && g_get_monotonic_time() < p->deadline)
+static bool ends_within(const ac_process *p, double seconds) {
+    const gint64 deadline = g_get_monotonic_time() + (gint64)(seconds * G_USEC_PER_SEC);
+    while (!has_ended(p) && g_get_monotonic_time() < deadline)
         g_usleep(500);
     return has_ended(p);
 }
@@ -170,8 +197,7 @@ static ac_io await(ac_process *p, struct pollfd *wanted, int count) {
     for (int n = 0; n < lines; n++)
         all[n] = n < count ? wanted[n] : (struct pollfd){p->supervisors[n - count], POLLIN, 0};
     for (bool ended = false;; ended = has_ended(p)) {
-        if (p->interrupted && *p->interrupted)
-            return give_up(p, AC_IO_INTERRUPTED);
+
         const int ready = poll(all, (nfds_t)lines, ended ? 0 : 20);
         memcpy(wanted, all, (size_t)count * sizeof *all);
         for (int n = 0; ready > 0 && n < count; n++)
@@ -179,7 +205,7 @@ static ac_io await(ac_process *p, struct pollfd *wanted, int count) {
                 return AC_IO_OK;
         if (ready > 0 || ended)
             return give_up(p, AC_IO_DIED);
-        if (g_get_monotonic_time() > p->deadline)
+        if (g_get_monotonic_time() > p->deadline && !extend(p))
             return give_up(p, AC_IO_TIMED_OUT);
     }
 }

@@ -4,8 +4,6 @@
 
 #include "base/error.h"
 
-#include <signal.h>
-
 /* How an exchange ended. After any but the first, the group is gone, with all that it started. */
 typedef enum { AC_IO_OK, AC_IO_DIED, AC_IO_TIMED_OUT, AC_IO_INTERRUPTED } ac_io;
 
@@ -19,7 +17,10 @@ typedef struct {
     GPid reaper;
     int lifeline;
     gint64 deadline;
-    const volatile sig_atomic_t *interrupted; /* optional */
+    /* Workers that are busy, as a compiler is, get up to `patience` seconds past each deadline.
+     * `overtime` is how much of that they have had, and `used` their processor time when last seen.
+     */
+    double patience, overtime, used;
     /* After AC_IO_DIED: which worker, and how. */
     int culprit;
     char ending[96];

@@ -2,6 +2,9 @@
 
 #include "harness/exec/problem.h"
 
+/* No processor can address more, so a larger request is a mistake and not a lack of memory. */
+#define MOST_WORKSPACE ((size_t)1 << 56)
+
 typedef struct {
     ac_worker_group *workers;
     const ac_case *c;
@@ -13,7 +16,7 @@ typedef struct {
     int *awaited; /* each worker's stream until it has answered, and then -1 */
     const char *stage;
     double seconds;
-    ac_io io;
+    size_t workspace; /* the largest that a worker has asked for */
     char who[256];
 } exchange;
 
@@ -43,12 +46,12 @@ static void begin_stage(exchange *x, const char *stage) {
 
 static bool carry_on(exchange *x, ac_io io) {
     const ac_process *p = &x->workers->process;
-    x->io = io;
+
     if (io == AC_IO_DIED)
         ac_verdict_set(x->verdict, AC_CAUSE_CRASH, "%s %s", who(x, p->culprit), p->ending);
     else if (io == AC_IO_TIMED_OUT)
         ac_verdict_set(x->verdict, AC_CAUSE_HANG, "%s did not return in %g s; see --timeout",
-                       who_is_awaited(x), x->seconds);
+                       who_is_awaited(x), x->seconds + p->overtime);
     return io == AC_IO_OK;
 }
 
@@ -100,6 +103,14 @@ static bool take_plan(exchange *x, int worker, const ac_plan *plan) {
     if (!ac_accuracy_is_valid(&own))
         return misbehaved(x, worker, AC_CAUSE_ERROR,
                           "declared a class, partials or habits that are out of range");
+    if (plan->workspace_bytes > MOST_WORKSPACE) {
+        g_autofree char *what =
+            g_strdup_printf("asked for a workspace of %zu bytes, which no machine has; as a signed "
+                            "number that is %td",
+                            plan->workspace_bytes, (ptrdiff_t)plan->workspace_bytes);
+        return misbehaved(x, worker, AC_CAUSE_ERROR, what);
+    }
+    x->workspace = MAX(x->workspace, plan->workspace_bytes);
     ac_accuracy *all = &x->verdict->accuracy;
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
         all->level[pass] = MAX(all->level[pass], own.level[pass]);
@@ -154,7 +165,9 @@ static bool negotiate(exchange *x) {
 static bool check_reply(exchange *x, int worker, ac_wire_pass *reply) {
     reply->message[AC_WIRE_REPORT - 1] = '\0';
     if (reply->status == AC_PASS_NO_MEMORY) {
-        ac_verdict_set(x->verdict, AC_CAUSE_MEMORY, "no memory for the tensors and workspace");
+        ac_verdict_set(x->verdict, AC_CAUSE_MEMORY,
+                       "there is no memory for the tensors and a workspace of %zu bytes",
+                       x->workspace);
         if (x->workers->ranks)
             ac_process_stop(&x->workers->process, 0);
         return false;
@@ -221,7 +234,7 @@ static bool collect_pass(exchange *x, ac_pass pass) {
     return ok;
 }
 
-bool ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs *inputs,
+void ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs *inputs,
                      double seconds, ac_execution *execution, ac_verdict *verdict) {
     const int count = workers->process.count;
     g_autofree ac_problem_spec *specs = g_new0(ac_problem_spec, (size_t)count);
@@ -235,5 +248,4 @@ bool ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs
         (ac_lse_style){workers->kernel.lse_base == AC_LSE_BASE2, workers->kernel.empty_lse};
     if (negotiate(&x) && collect_pass(&x, AC_FORWARD) && specs->wire.problem.grad)
         verdict->in_backward = !collect_pass(&x, AC_BACKWARD);
-    return x.io != AC_IO_INTERRUPTED;
 }

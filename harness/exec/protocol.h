@@ -9,6 +9,7 @@ typedef struct {
     ac_process process;
     int ranks; /* 0 for one worker that takes whole tensors */
     ac_wire_hello kernel;
+    bool warm; /* these workers have run a case */
 } ac_worker_group;
 
 /* What a kernel did with a case. */
@@ -19,7 +20,6 @@ typedef struct {
     double median[AC_PASS_COUNT];  /* of further runs, if it was timed */
 } ac_execution;
 
-/* With no inputs, it ends after the query. If the kernel misbehaves, the workers are stopped.
- * Returns false if the user interrupted it. */
-bool ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs *inputs,
+/* With no inputs, it ends after the query. If the kernel misbehaves, the workers are stopped. */
+void ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs *inputs,
                      double seconds, ac_execution *execution, ac_verdict *verdict);

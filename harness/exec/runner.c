@@ -4,12 +4,10 @@
 #include "harness/exec/problem.h"
 #include "harness/judge/compare.h"
 
-/* For loading; and more for the first case, before which a compiler may have to warm up. */
-enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240 };
-
-static bool interrupted(GError **error) {
-    return ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
-}
+/* For loading; more for each new worker's first case, before which a compiler may have to warm up;
+ * and more again for any call while the worker is busy, since a new shape may have to be compiled.
+ */
+enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240, BUSY_SECONDS = 540 };
 
 static bool check_hello(const ac_wire_hello *hello, GError **error) {
     if (hello->magic != AC_WIRE_MAGIC)
@@ -28,12 +26,12 @@ static bool greet(ac_worker_group *workers, double seconds, GError **error) {
     for (int left = p->count, worker = 0; left > 0; left--) {
         ac_io io = ac_process_wait(p, silent, p->count, &worker);
         io = io ? io : ac_process_receive(p, worker, &workers->kernel, sizeof workers->kernel);
-        if (io == AC_IO_INTERRUPTED)
-            return interrupted(error);
+
         if (io == AC_IO_DIED)
             return ac_fail(error, AC_EXIT_UNTESTED, "the kernel %s while loading", p->ending);
         if (io == AC_IO_TIMED_OUT)
-            return ac_fail(error, AC_EXIT_UNTESTED, "the kernel did not load in %g s", seconds);
+            return ac_fail(error, AC_EXIT_UNTESTED, "the kernel did not load in %g s",
+                           seconds + p->overtime);
         if (!check_hello(&workers->kernel, error)) {
             ac_process_stop(p, 0);
             return false;
@@ -50,6 +48,8 @@ static bool ensure_workers(ac_runner *runner, int ranks, GError **error) {
         return true;
     ac_process_stop(&workers->process, 10);
     workers->ranks = ranks;
+    workers->warm = false;
+    workers->process.patience = runner->timeout ? 0 : BUSY_SECONDS;
     const double seconds = MAX(runner->timeout, START_SECONDS);
     if (!ranks)
         return ac_process_start(&workers->process, runner->argv, error) &&
@@ -89,11 +89,15 @@ static double default_timeout(const ac_case *c) {
                       (double)(c->d + c->dv) / 2e7);
 }
 
+static uint64_t undeclared_of(const ac_wire_hello *kernel, const ac_case *c, bool as_rank) {
+    ac_problem_spec spec;
+    ac_problem_spec_init(&spec, c, as_rank ? 0 : AC_WHOLE, kernel);
+    return spec.wire.problem.features & ~kernel->features;
+}
+
 static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
                      ac_verdict *verdict) {
-    ac_problem_spec spec;
-    ac_problem_spec_init(&spec, c, ranks ? 0 : AC_WHOLE, kernel);
-    const uint64_t undeclared = spec.wire.problem.features & ~kernel->features;
+    const uint64_t undeclared = undeclared_of(kernel, c, ranks);
     if (undeclared) {
         g_auto(GStrv) names = ac_feature_names(undeclared);
         g_autofree char *list = g_strjoinv(", ", names);
@@ -102,13 +106,24 @@ static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
     return !undeclared;
 }
 
+/* Whether a strategy must shard the case, round a local kernel. */
+static bool is_wrapped(const ac_runner *runner, const ac_case *c) {
+    return ac_mesh_ranks(c) > 1 &&
+           !(runner->kernel.features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING));
+}
+
+uint64_t ac_runner_undeclared(const ac_runner *runner, const ac_case *c) {
+    return is_wrapped(runner, c)
+               ? 0
+               : undeclared_of(&runner->kernel, c, runner->kernel.features & AC_FEATURE_PER_RANK);
+}
+
 /* With no inputs, only asks the kernel. */
 static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *inputs,
                      ac_execution *execution, ac_verdict *verdict, GError **error) {
-    const uint64_t features = runner->kernel.features;
-    const bool wrapped =
-        ac_mesh_ranks(c) > 1 && !(features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING));
-    const int ranks = wrapped || features & AC_FEATURE_PER_RANK ? ac_mesh_ranks(c) : 0;
+    const bool wrapped = is_wrapped(runner, c);
+    const int ranks =
+        wrapped || runner->kernel.features & AC_FEATURE_PER_RANK ? ac_mesh_ranks(c) : 0;
     if (wrapped && !runner->strategy) {
         ac_verdict_set(verdict, AC_CAUSE_NO_MPI,
                        "sharding a local kernel needs MPI: install libopenmpi-dev and openmpi-bin, "
@@ -120,12 +135,13 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
         return true;
     if (!ensure_workers(runner, ranks, error))
         return false;
-    const double seconds = runner->timeout
-                               ? runner->timeout
-                               : default_timeout(c) + (runner->warm ? 0 : FIRST_CASE_SECONDS);
-    return !declares(&runner->workers.kernel, c, ranks, verdict) ||
-           ac_protocol_run(&runner->workers, c, inputs, seconds, execution, verdict) ||
-           interrupted(error);
+    const double seconds =
+        runner->timeout ? runner->timeout
+                        : default_timeout(c) + (runner->workers.warm ? 0 : FIRST_CASE_SECONDS);
+    if (declares(&runner->workers.kernel, c, ranks, verdict))
+        ac_protocol_run(&runner->workers, c, inputs, seconds, execution, verdict);
+    runner->workers.warm |= inputs && verdict->status != AC_SKIPPED;
+    return true;
 }
 
 bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
@@ -147,7 +163,5 @@ bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
 
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
                        ac_verdict *verdict, GError **error) {
-    const bool ok = try_case(runner, &inputs->c, inputs, execution, verdict, error);
-    runner->warm |= verdict->status != AC_SKIPPED;
-    return ok;
+    return try_case(runner, &inputs->c, inputs, execution, verdict, error);
 }

@@ -14,8 +14,8 @@ typedef struct {
     ac_ranks_setup setup;
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
-    ac_wire_hello kernel;    /* what it says of itself, alone */
-    bool warm;               /* it has run a case */
+    ac_wire_hello kernel; /* what it says of itself, alone */
+
     ac_worker_group workers; /* the workers that are running now, if any */
 } ac_runner;
 
@@ -26,6 +26,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
 
 /* Fails, with the amount, if running and judging the case would not fit in a share of memory. */
 bool ac_runner_fits(const ac_case *c, int sharers, GError **error);
+
+/* The features that the case needs and the kernel does not declare. It is 0 for a case that a
+ * strategy shards, since only the running strategy can say. */
+uint64_t ac_runner_undeclared(const ac_runner *runner, const ac_case *c);
 
 /* Whether the kernel would take the case. */
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c);

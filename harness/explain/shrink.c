@@ -31,6 +31,11 @@ typedef struct {
     GHashTable *tried;
 } search;
 
+static void tell(const search *s) {
+    ac_split_say(&s->session->reporter.split, json_pack("{sO si}", "smallest", s->record, "tried",
+                                                        g_hash_table_size(s->tried) + 1));
+}
+
 /* Takes the first step that still fails. Returns false if there is none, or on an error. */
 static bool take_step(search *s, GError **error) {
     g_autoptr(GArray) steps = ac_case_simplifications(&s->smallest);
@@ -53,7 +58,7 @@ static bool take_step(search *s, GError **error) {
     return false;
 }
 
-json_t *ac_shrink(ac_session *session, const ac_case *c, unsigned *runs, GError **error) {
+void ac_shrink(ac_session *session, const ac_case *c, GError **error) {
     /* Finding the class that each failure meets would take most of the time. */
     session->reporter.classified_failures = AC_CLASSIFIED_FAILURES;
     g_auto(ac_verdict) original = {0};
@@ -64,11 +69,12 @@ json_t *ac_shrink(ac_session *session, const ac_case *c, unsigned *runs, GError 
                 original.status == AC_PASSED ? "passes" : "is skipped: ",
                 ac_record_text(record, "reason"));
     if (*error)
-        return NULL;
+        return;
     g_autoptr(GHashTable) tried = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     search s = {session, &original, *c, g_steal_pointer(&record), tried};
-    while (take_step(&s, error))
-        continue;
-    *runs = g_hash_table_size(tried) + 1;
-    return s.record;
+    do
+        tell(&s);
+    while (take_step(&s, error));
+    tell(&s);
+    json_decref(s.record);
 }

@@ -3,7 +3,7 @@
 
 #include "harness/session/session.h"
 
-/* Returns the record of the smallest such case, and sets how many were run. An error that ends the
- * search early, such as Ctrl-C, comes with the smallest so far. If the case does not fail, there is
+/* Runs in a judge. After each step it tells the listener the record of the `smallest` such case,
+ * and how many it has `tried`, so that Ctrl-C loses nothing. If the case does not fail, there is
  * only an error. */
-json_t *ac_shrink(ac_session *session, const ac_case *c, unsigned *runs, GError **error);
+void ac_shrink(ac_session *session, const ac_case *c, GError **error);

@@ -31,14 +31,15 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
                             verdict->lse.empty, error))
         return false;
     g_autoptr(GString) wrong = g_string_new(NULL);
-    bool conclusive = false;
+    bool conclusive = false, live = false;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         if (!outputs->at[tensor])
             continue;
         verdict->judged[tensor] = true;
         verdict->digests[tensor] = ac_digest_of(
             outputs->at[tensor], ac_tensor_elements(&inputs->c, tensor) * sizeof(float));
-        conclusive |= !verdict->measures[tensor].inconclusive;
+        conclusive |= verdict->measures[tensor].conclusive;
+        live |= verdict->measures[tensor].live > 0;
         if (verdict->measures[tensor].failed)
             g_string_append_printf(wrong, "%s%s", wrong->len ? ", " : "", ac_tensor_name(tensor));
     }
@@ -49,7 +50,9 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
                        also ? "; also, " : "", also ? also : "");
     } else if (!conclusive && verdict->status == AC_PASSED) {
         ac_verdict_set(verdict, AC_CAUSE_INCONCLUSIVE,
-                       "rounding could explain any output here, even all zeros");
+                       live ? "rounding could explain any output here, even all zeros"
+                            : "every output is zero or padding, as when no query sees any key, so "
+                              "no arithmetic was tested");
     }
     return true;
 }

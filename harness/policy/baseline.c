@@ -4,16 +4,6 @@
 #include "reports/changes.h"
 #include "reports/results.h"
 
-#include <sys/stat.h>
-
-static bool is_in(const char *results, const char *folder) {
-    g_autofree char *own =
-        g_file_test(results, G_FILE_TEST_IS_DIR) ? g_strdup(results) : g_path_get_dirname(results);
-    struct stat a, b;
-    return folder && !stat(own, &a) && !stat(folder, &b) && a.st_dev == b.st_dev &&
-           a.st_ino == b.st_ino;
-}
-
 bool ac_baseline_load(ac_baseline *b, const char *out, GError **error) {
     if (!b->folder)
         return !b->bits || ac_fail(error, AC_EXIT_USAGE, "--bits goes with --baseline");
@@ -21,7 +11,7 @@ bool ac_baseline_load(ac_baseline *b, const char *out, GError **error) {
     if (!earlier)
         return false;
     b->index = ac_changes_index(earlier);
-    return !is_in(b->folder, out) ||
+    return !ac_results_are_in(b->folder, out) ||
            ac_fail(error, AC_EXIT_USAGE, "--out would replace the baseline; give another folder");
 }
 
@@ -37,13 +27,15 @@ static void extend_repro(const ac_baseline *b, json_t *record) {
     json_object_set_new(record, "repro", ac_json_text(line->str));
 }
 
-void ac_baseline_apply(ac_baseline *b, json_t *record) {
+bool ac_baseline_covers(const ac_baseline *b, const json_t *record) {
+    return ac_record_is(ac_changes_find(b->index, record), "passed");
+}
+
+void ac_baseline_apply(const ac_baseline *b, json_t *record) {
     static const ac_change changes[] = {AC_NEW_SKIP, AC_NOT_JUDGED, AC_ERROR_GREW, AC_OTHER_BITS};
     const json_t *before = ac_changes_find(b->index, record);
-    if (!ac_record_is(before, "passed"))
-        return;
-    b->compared++;
-    if (ac_record_is(record, "failed") || json_object_get(record, "known"))
+    if (!ac_baseline_covers(b, record) || ac_record_is(record, "failed") ||
+        json_object_get(record, "known"))
         return;
     for (size_t i = 0; i < G_N_ELEMENTS(changes); i++) {
         const bool bits = changes[i] == AC_OTHER_BITS;

@@ -145,9 +145,8 @@ void ac_known_apply(const json_t *known, json_t *record) {
             record, "failed", "unexpected-skip",
             g_strdup_printf("it is listed as a known failure, but is now skipped: %s", now));
     else if (mismatch(entry, record))
-        json_object_set_new(record, "note",
-                            json_sprintf("this does not fit `%s` of its known failure: %s",
-                                         mismatch(entry, record), why));
+        ac_record_note(record, "this does not fit `%s` of its known failure: %s",
+                       mismatch(entry, record), why);
     else
         ac_record_rule(record, "skipped", AC_KNOWN_FAILURE,
                        g_strdup_printf("known failure: %s", why));

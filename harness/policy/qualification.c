@@ -98,11 +98,16 @@ static char *past_the_limits(const ac_profile *profile, const char *name, const 
         profile->classes, profile->partials, profile->habits);
 }
 
-static const char *lacking(const place *where, const json_t *tensors) {
+bool ac_qualification_needs(const ac_qualification *q, const char *id, ac_tensor_id tensor) {
+    const place *where = g_hash_table_lookup(q->ids, id);
+    return ac_tensor_present(&where->listed->c, tensor) &&
+           g_strv_contains((const char *const *)where->claim->tensors, ac_tensor_name(tensor));
+}
+
+static const char *lacking(const ac_qualification *q, const json_t *record) {
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
-        if (ac_tensor_present(&where->listed->c, tensor) &&
-            g_strv_contains((const char *const *)where->claim->tensors, ac_tensor_name(tensor)) &&
-            !json_object_get(tensors, ac_tensor_name(tensor)))
+        if (ac_qualification_needs(q, ac_record_text(record, "case"), tensor) &&
+            !json_object_get(json_object_get(record, "tensors"), ac_tensor_name(tensor)))
             return ac_tensor_name(tensor);
     return NULL;
 }
@@ -116,7 +121,7 @@ char *ac_qualification_objection(const ac_qualification *q, const json_t *record
                            ac_record_text(record, "reason"), NULL);
     if (strcmp(ac_record_text(record, "input_digest"), where->listed->inputs.hex) != 0)
         return g_strdup("its inputs are not the profile's");
-    const char *missing = lacking(where, json_object_get(record, "tensors"));
+    const char *missing = lacking(q, record);
     if (missing)
         return g_strdup_printf("the claim needs %s, which was not returned", missing);
     if (!(ac_record_used(record) <= 1))

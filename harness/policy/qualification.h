@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cases/profile.h"
+#include "cases/tensors.h"
 #include "reports/record.h"
 
 typedef struct {
@@ -22,6 +23,9 @@ GArray *ac_qualification_cases(const ac_qualification *q);
 
 /* For the run's record: the profile, its limits and what is claimed. */
 json_t *ac_qualification_record(const ac_qualification *q, bool by_files);
+
+/* Whether a claimed case must return this output. */
+bool ac_qualification_needs(const ac_qualification *q, const char *id, ac_tensor_id tensor);
 
 /* Why the record does not meet its claim, which the caller frees; NULL if it does. */
 char *ac_qualification_objection(const ac_qualification *q, const json_t *record);

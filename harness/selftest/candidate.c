@@ -137,3 +137,28 @@ bool ac_candidate_examine(ac_candidate *candidate, ac_cache *cache, const GArray
     progress(0, 0, NULL);
     return true;
 }
+
+const char *ac_selftest_count(ac_selftest_tally *tally, const ac_candidate *candidate, int passes,
+                              int failures) {
+    const bool faulty = candidate->hint;
+    if (!passes && !failures) {
+        tally->untested++;
+        tally->untested_faults += faulty;
+        return "UNTESTED";
+    }
+    ++*(faulty == (failures > 0) ? &tally->passed : &tally->failed);
+    if (faulty)
+        return failures ? "caught" : "SURVIVED";
+    return failures ? "REJECTED" : "passed";
+}
+
+ac_exit ac_selftest_conclude(const ac_selftest_tally *tally, GString *report) {
+    g_string_append_printf(report, "%d passed, %d failed", tally->passed, tally->failed);
+    if (tally->untested)
+        g_string_append_printf(report, ", %d untested", tally->untested);
+    g_string_append_c(report, '\n');
+    if (tally->failed)
+        return AC_EXIT_FAILED;
+    /* A correct kernel may lack a case's features, but every fault must be shown to be caught. */
+    return tally->passed && !tally->untested_faults ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
+}

@@ -28,6 +28,19 @@ typedef struct {
     char *failure; /* the first case that it failed, and why; the caller frees it */
 } ac_examination;
 
+/* What selftest concludes about a candidate. A correct one should pass, and a fault be caught. */
+typedef struct {
+    int passed, failed, untested, untested_faults;
+} ac_selftest_tally;
+
+/* Counts the candidate, and returns the word for its outcome. It is untested if it neither passed
+ * nor failed any case. */
+const char *ac_selftest_count(ac_selftest_tally *tally, const ac_candidate *candidate, int passes,
+                              int failures);
+
+/* Appends the closing line, and returns the exit status. */
+ac_exit ac_selftest_conclude(const ac_selftest_tally *tally, GString *report);
+
 /* Runs the cases, those that fit the hint first, until one fails. Then stops the candidate. */
 bool ac_candidate_examine(ac_candidate *candidate, ac_cache *cache, const GArray *cases,
                           ac_progress *progress, ac_examination *result, GError **error);

@@ -7,8 +7,8 @@
 enum { RULE_COUNT = 1 + AC_OTHER_RULE_COUNT, PLAIN = 0, EAGER = 1 };
 
 typedef struct {
-    int failures; /* cases failed, of any dtype and for any cause */
-    int runs;     /* that the rules are scored on */
+    int passes, failures; /* of cases, of any dtype and for any cause */
+    int runs;             /* that the rules are scored on */
     int rejected[RULE_COUNT];
 } score;
 
@@ -65,6 +65,7 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
         if (i != EAGER &&
             !ac_candidate_try(m->candidates->pdata[i], m->cache, &inputs, &outputs, verdict, error))
             return false;
+        m->scores[i].passes += verdict->status == AC_PASSED;
         m->scores[i].failures += verdict->status == AC_FAILED;
         g_string_append_printf(
             m->csv, ",%s", verdict->status == AC_PASSED ? "passed" : ac_cause_name(verdict->cause));
@@ -89,16 +90,13 @@ static void describe_rule(const matrix *m, int rule) {
 }
 
 static ac_exit describe_scores(const matrix *m, guint case_count) {
-    int failed = 0;
+    ac_selftest_tally tally = {0};
     for (guint i = 0; i < m->candidates->len; i++) {
-        const bool correct = i < m->correct_count, wrong = correct == (m->scores[i].failures > 0);
-        failed += wrong;
+        const ac_candidate *candidate = m->candidates->pdata[i];
+        const score *s = &m->scores[i];
         g_string_append_printf(m->report, "%-9s %s: fails %d of %u cases\n",
-                               correct ? wrong ? "REJECTED" : "passed"
-                               : wrong ? "SURVIVED"
-                                       : "caught",
-                               ((ac_candidate *)m->candidates->pdata[i])->name,
-                               m->scores[i].failures, case_count);
+                               ac_selftest_count(&tally, candidate, s->passes, s->failures),
+                               candidate->name, s->failures, case_count);
     }
     g_string_append(
         m->report,
@@ -106,9 +104,7 @@ static ac_exit describe_scores(const matrix *m, guint case_count) {
         "|\n|---|---|---|---|\n");
     for (int rule = 0; rule < RULE_COUNT; rule++)
         describe_rule(m, rule);
-    g_string_append_printf(m->report, "\n%d passed, %d failed\n", (int)m->candidates->len - failed,
-                           failed);
-    return failed ? AC_EXIT_FAILED : AC_EXIT_PASSED;
+    return ac_selftest_conclude(&tally, g_string_append_c(m->report, '\n'));
 }
 
 ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *cases,

@@ -1,11 +1,10 @@
 /* Runs many cases, side by side if asked. Each job is a fork of this process with a kernel of its
- * own. It is sent the number of a case, and answers with a line of JSON: a record, an error or
- * both.
- */
+ * own. It is sent the number of a case, and answers with a line of JSON: a record or an error. */
 #include "harness/session/session.h"
 
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -46,7 +45,9 @@ static bool start_job(ac_session *s, const GArray *cases, job *jobs, int number,
     for (int other = 0; other < number; other++)
         close(fileno(jobs[other].answers));
     g_autofree char *text = g_strdup_printf("%d", number);
+    g_autofree char *count = g_strdup_printf("%d", s->jobs);
     g_setenv("ATTNCHECK_JOB", text, TRUE);
+    g_setenv("ATTNCHECK_JOBS", count, TRUE);
     serve(s, cases, ends[0]);
 }
 
@@ -59,7 +60,7 @@ static void hear(ac_session *s, job *j, GError **error) {
     json_t *record = json_object_get(answer, "record");
     j->busy = false;
     json_object_update(s->kernel, json_object_get(record, "kernel"));
-    ac_reporter_report(&s->reporter, record, error);
+    ac_reporter_report(&s->reporter, record);
     if (!*error && !answer)
         ac_fail(error, AC_EXIT_INTERNAL, "a job was killed, perhaps for want of memory");
     if (!*error && *ac_record_text(answer, "error"))
@@ -67,19 +68,20 @@ static void hear(ac_session *s, job *j, GError **error) {
                 ac_record_text(answer, "error"));
 }
 
-static bool announce(const ac_session *s, const GArray *cases, guint index, GError **error) {
+static void announce(const ac_session *s, const GArray *cases, guint index) {
     g_autofree char *id = ac_case_id(&g_array_index(cases, ac_suite_entry, index).c);
-    return ac_reporter_next(&s->reporter, id, error);
+    ac_reporter_next(&s->reporter, id);
 }
 
 /* After an error no case is begun, and those that are running are heard out. */
 static void deal(ac_session *s, const GArray *cases, job *jobs, int count, GError **error) {
     g_autofree struct pollfd *lines = g_new(struct pollfd, (size_t)count);
-    bool told = false;
+
     for (guint next = 0, busy = 1; busy;) {
         busy = 0;
         for (int n = 0; n < count; n++) {
-            if (!jobs[n].busy && !*error && next < cases->len && announce(s, cases, next, error)) {
+            if (!jobs[n].busy && !*error && next < cases->len) {
+                announce(s, cases, next);
                 send(fileno(jobs[n].answers), &next, sizeof next, MSG_NOSIGNAL);
                 jobs[n].busy = true;
                 next++;
@@ -87,11 +89,7 @@ static void deal(ac_session *s, const GArray *cases, job *jobs, int count, GErro
             busy += jobs[n].busy;
             lines[n] = (struct pollfd){jobs[n].busy ? fileno(jobs[n].answers) : -1, POLLIN, 0};
         }
-        const bool interrupted = *s->reporter.interrupted;
-        for (int n = 0; interrupted && !told && n < count; n++)
-            kill(jobs[n].pid, SIGHUP);
-        told = interrupted;
-        poll(lines, (nfds_t)count, busy ? 100 : 0);
+        poll(lines, (nfds_t)count, busy ? -1 : 0);
         for (int n = 0; n < count; n++)
             if (lines[n].revents)
                 hear(s, &jobs[n], error);
@@ -114,10 +112,11 @@ static void side_by_side(ac_session *s, const GArray *cases, GError **error) {
 }
 
 static void one_by_one(ac_session *s, const GArray *cases, GError **error) {
-    for (guint i = 0; i < cases->len && !*error && announce(s, cases, i, error); i++) {
+    for (guint i = 0; i < cases->len && !*error; i++) {
+        announce(s, cases, i);
         g_autoptr(json_t) record =
             ac_session_case(s, &g_array_index(cases, ac_suite_entry, i), error);
-        ac_reporter_report(&s->reporter, record, error);
+        ac_reporter_report(&s->reporter, record);
     }
 }
 
@@ -128,6 +127,9 @@ bool ac_session_all(ac_session *s, const GArray *cases, GError **error) {
     /* A case that needs more than a job's share of memory waits for all of it. */
     for (guint i = 0; i < cases->len; i++) {
         const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
+        g_autofree char *id = ac_case_id(&entry->c);
+        if (ac_reporter_has(&s->reporter, id))
+            continue;
         const bool fits = s->jobs > 1 && ac_runner_fits(&entry->c, s->jobs, NULL);
         g_array_append_vals(fits ? shared : alone, entry, 1);
     }

@@ -1,36 +1,14 @@
 #include "harness/session/parts.h"
 
-static const json_t *field_of(const json_t *results, const char *const *path) {
-    return json_object_get(path[0] ? json_object_get(results, path[0]) : results, path[1]);
-}
-
-/* Parts may run on different hosts and devices, but must have tested the same thing. */
-static const char *difference(const json_t *first, const json_t *other) {
-    static const char *const fields[][3] = {{"kernel", "name", "kernel"},
-                                            {"kernel", "version", "kernel version"},
-                                            {"kernel", "sha256", "build of the kernel"},
-                                            {"kernel", "options", "set of options"},
-                                            {"kernel", "emulated", "kind of device"},
-                                            {NULL, "attncheck", "version of attncheck"},
-                                            {"settings", "strategy", "--strategy"},
-                                            {"settings", "merge", "--merge"},
-                                            {"settings", "reruns", "--reruns"},
-                                            {"part", "selection", "selection of cases"},
-                                            {"part", "of", "number of parts"}};
-    for (size_t i = 0; i < G_N_ELEMENTS(fields); i++) {
-        const json_t *a = field_of(first, fields[i]), *b = field_of(other, fields[i]);
-        if (a != b && !json_equal(a, b))
-            return fields[i][2];
-    }
-    return NULL;
-}
+#include "harness/session/identity.h"
+#include "reports/results.h"
 
 /* `seen` has each case so far, with its folder. */
 static bool add_folder(json_t *runs, json_t *seen, const char *folder, GError **error) {
     json_t *results = ac_results_load(folder, error);
     if (json_array_append_new(runs, results))
         return false;
-    const char *what = difference(json_array_get(runs, 0), results);
+    const char *what = ac_identity_difference(json_array_get(runs, 0), results, AC_SAME_SUITE);
     if (what)
         return ac_fail(error, AC_EXIT_USAGE, "%s is of another %s than the first folder", folder,
                        what);
@@ -77,13 +55,11 @@ json_t *ac_parts_load(char **folders, size_t *cases, GError **error) {
     return g_steal_pointer(&runs);
 }
 
-bool ac_parts_report(ac_reporter *reporter, const json_t *runs, GError **error) {
+void ac_parts_report(ac_reporter *reporter, const json_t *runs) {
     for (size_t i = 0; i < json_array_size(runs); i++) {
         size_t index = 0;
         json_t *record = NULL;
         json_array_foreach (json_object_get(json_array_get(runs, i), "cases"), index, record)
-            if (!ac_reporter_report(reporter, record, error))
-                return false;
+            ac_reporter_report(reporter, record);
     }
-    return true;
 }

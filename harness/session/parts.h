@@ -10,4 +10,4 @@ json_t *ac_parts_load(char **folders, size_t *cases, GError **error);
 /* Makes trouble of each part that is missing, or that did not finish. */
 void ac_parts_note_gaps(ac_reporter *reporter, const json_t *runs, char **folders);
 
-bool ac_parts_report(ac_reporter *reporter, const json_t *runs, GError **error);
+void ac_parts_report(ac_reporter *reporter, const json_t *runs);

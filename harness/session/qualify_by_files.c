@@ -2,6 +2,7 @@
 
 #include "cases/suite.h"
 #include "golden/layout.h"
+#include "harness/session/identity.h"
 
 #include <errno.h>
 
@@ -61,24 +62,27 @@ void ac_by_files_judge(ac_reporter *reporter, const GArray *cases, const char *f
                        GError **error) {
     for (guint i = 0; i < cases->len && !*error; i++) {
         const ac_suite_entry *entry = &g_array_index(cases, ac_suite_entry, i);
+        g_autofree char *id = ac_case_id(&entry->c);
+        if (ac_reporter_has(reporter, id))
+            continue;
         g_autofree char *path = ac_layout_case_file(folder, &entry->c, "");
-        g_autoptr(json_t) record = ac_reporter_next(reporter, path, error)
-                                       ? judge_file(reporter, &entry->c, path, error)
-                                       : NULL;
+        ac_reporter_next(reporter, path);
+        g_autoptr(json_t) record = judge_file(reporter, &entry->c, path, error);
         json_object_set_new(record, "group", json_string(entry->group));
-        ac_reporter_report(reporter, record, error);
+        ac_reporter_report(reporter, record);
     }
 }
 
-bool ac_by_files_has_any(const char *folder, const GArray *cases, GError **error) {
+json_t *ac_by_files_selection(const char *folder, const GArray *cases, GError **error) {
+    g_auto(GStrv) paths = g_new0(char *, cases->len + 1);
+    bool any = false;
     for (guint i = 0; i < cases->len; i++) {
-        g_autofree char *path =
-            ac_layout_case_file(folder, &g_array_index(cases, ac_suite_entry, i).c, "");
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return true;
+        paths[i] = ac_layout_case_file(folder, &g_array_index(cases, ac_suite_entry, i).c, "");
+        any |= g_file_test(paths[i], G_FILE_TEST_EXISTS);
     }
-    return ac_fail(error, AC_EXIT_USAGE, "%s has none of the files that this profile exports",
-                   folder);
+    if (!any)
+        ac_fail(error, AC_EXIT_USAGE, "%s has none of the files that this profile exports", folder);
+    return any ? ac_identity_of_files(paths) : NULL;
 }
 
 json_t *ac_by_files_device(const char *folder, GError **error) {

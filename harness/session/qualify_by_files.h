@@ -9,8 +9,9 @@ bool ac_by_files_export(const GArray *cases, const char *folder, GError **error)
 /* In place of a kernel's record: what the folder's device.txt says. NULL if it says nothing. */
 json_t *ac_by_files_device(const char *folder, GError **error);
 
-/* Fails if the folder has the file of no case, and so is probably the wrong one. */
-bool ac_by_files_has_any(const char *folder, const GArray *cases, GError **error);
+/* For the run's record, the identity of the files. It is NULL if the folder has the file of no
+ * case, and so is probably the wrong one. */
+json_t *ac_by_files_selection(const char *folder, const GArray *cases, GError **error);
 
 /* Reports each case from its file. */
 void ac_by_files_judge(ac_reporter *reporter, const GArray *cases, const char *folder,

@@ -2,8 +2,9 @@
 
 #include "harness/exec/problem.h"
 #include "harness/session/machine.h"
+#include "source_digest.h"
 
-static json_t *timestamp(void) {
+json_t *ac_recording_time(void) {
     g_autoptr(GDateTime) now = g_date_time_new_now_utc();
     g_autofree char *text = g_date_time_format(now, "%FT%TZ");
     return json_string(text);
@@ -16,11 +17,11 @@ static json_t *text_list(char **texts) {
     return list;
 }
 
-json_t *ac_recording_run(const char *title, const char *command, json_t *kernel) {
-    return json_pack("{ss si ss so so so so sO?}", "type", "run", "format_version",
-                     AC_RESULTS_VERSION, "attncheck", AC_VERSION, "title", ac_json_text(title),
-                     "command", ac_json_text(command), "started", timestamp(), "machine",
-                     ac_machine_record(), "kernel", kernel);
+json_t *ac_recording_run(const char *title, const char *command) {
+    return json_pack("{ss si ss ss so so so so sn}", "type", "run", "format_version",
+                     AC_RESULTS_VERSION, "attncheck", AC_VERSION, "source_digest", AC_SOURCE_DIGEST,
+                     "title", ac_json_text(title), "command", ac_json_text(command), "started",
+                     ac_recording_time(), "machine", ac_machine_record(), "kernel");
 }
 
 json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
@@ -185,15 +186,25 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                      statuses[verdict->status], "cause", ac_cause_name(verdict->cause), "reason",
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
-                     "input_digest", *digest.hex ? digest.hex : NULL, "time", timestamp(), "passes",
-                     passes, "tensors", tensors, "absent", absent);
+                     "input_digest", *digest.hex ? digest.hex : NULL, "time", ac_recording_time(),
+                     "passes", passes, "tensors", tensors, "absent", absent);
 }
 
 void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture) {
     json_object_set_new(record, "file", ac_json_text(path));
+    if (capture->unread)
+        ac_record_note(record, "these attributes were not read: %s", capture->unread);
     if (capture->order)
         json_object_set_new(record, "order",
                             json_integer(g_ascii_strtoll(capture->order, NULL, 10)));
+}
+
+void ac_recording_note_axes(json_t *record, const ac_inputs *inputs) {
+    const int layout = inputs->c.layout;
+    if (ac_record_is(record, "failed") && layout != AC_LAYOUT_ANY && layout != AC_LAYOUT_BHSD)
+        ac_record_note(
+            record, "whatever `layout` says of the kernel's storage, tensors are read as [batch, "
+                    "head, sequence, dim]; transpose any that were given in another order");
 }
 
 json_t *ac_recording_judge(ac_capture *capture, GError **error) {
@@ -203,5 +214,7 @@ json_t *ac_recording_judge(ac_capture *capture, GError **error) {
         ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error) &&
         (verdict.status != AC_FAILED ||
          ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error));
-    return ok ? ac_recording_case(&capture->inputs, &verdict, NULL) : NULL;
+    json_t *record = ok ? ac_recording_case(&capture->inputs, &verdict, NULL) : NULL;
+    ac_recording_note_axes(record, &capture->inputs);
+    return record;
 }

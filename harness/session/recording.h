@@ -5,8 +5,9 @@
 #include "harness/exec/runner.h"
 #include "reports/record.h"
 
-/* `kernel` may be NULL. */
-json_t *ac_recording_run(const char *title, const char *command, json_t *kernel);
+/* The run's record, with no kernel yet; and the time, as records give it. */
+json_t *ac_recording_run(const char *title, const char *command);
+json_t *ac_recording_time(void);
 
 json_t *ac_recording_kernel(const ac_runner *runner, const char *spec);
 
@@ -14,8 +15,12 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec);
 json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                           const ac_execution *execution);
 
-/* Says which file the case came from, and where that is among a model's calls. */
+/* Says which file the case came from, where that is among a model's calls, and what in it was not
+ * read. */
 void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture);
+
+/* Of a failure on the user's own tensors: warns if its case suggests that they had other axes. */
+void ac_recording_note_axes(json_t *record, const ac_inputs *inputs);
 
 /* Judges a capture as it declares itself, with no cache, and so normalises its outputs. Returns its
  * record, or NULL. */

@@ -2,8 +2,8 @@
 
 #include "base/text.h"
 #include "golden/capture.h"
-#include "golden/layout.h"
 #include "harness/exec/reruns.h"
+#include "harness/session/kept_outputs.h"
 
 void ac_session_clear(ac_session *s) {
     ac_runner_clear(&s->runner);
@@ -34,8 +34,11 @@ json_t *ac_session_settings(const ac_session *s) {
     const ac_launch *launch = &s->launch;
     g_autofree char *strategy = g_ascii_strdown(launch->strategy ? launch->strategy : "ring", -1);
     g_autofree char *merge = g_ascii_strdown(launch->merge ? launch->merge : "fp32", -1);
-    return json_pack("{so so si}", "strategy", ac_json_text(strategy), "merge", ac_json_text(merge),
-                     "reruns", s->reruns);
+    const bool python =
+        s->runner.source && g_str_has_suffix(s->runner.source, ".py") && s->runner.argv;
+    return json_pack("{so so si si so}", "strategy", ac_json_text(strategy), "merge",
+                     ac_json_text(merge), "reruns", s->reruns, "time", s->timings, "python",
+                     ac_json_text(python ? *s->runner.argv : NULL));
 }
 
 static json_t *repro(const ac_session *s, const char *flag, const char *what) {
@@ -49,23 +52,6 @@ static json_t *repro(const ac_session *s, const char *flag, const char *what) {
     ac_append_shell_word(line, flag);
     ac_append_shell_word(line, what);
     return ac_json_text(line->str + 1);
-}
-
-static bool keep_outputs(const ac_session *s, const ac_inputs *inputs, const ac_tensors *outputs,
-                         const ac_verdict *verdict, json_t *record, GError **error) {
-    g_autofree char *folder = g_build_filename(s->reporter.out, "failures", NULL);
-    /* Several files of inputs can have the same case. */
-    g_autofree char *suffix = g_strdup_printf("-%.8s", ac_record_text(record, "input_digest"));
-    g_autofree char *path =
-        ac_layout_case_file(folder, &inputs->c, inputs->generated ? "" : suffix);
-    g_mkdir_with_parents(folder, 0777);
-    /* Judging has brought LSE to base e. */
-    const ac_capture capture = {*inputs, *outputs, verdict->accuracy,
-                                .lse = {.empty = inputs->c.rows ? verdict->lse.empty : -INFINITY}};
-    if (!ac_capture_write(&capture, path, error))
-        return false;
-    json_object_set_new(record, "kept", ac_json_text(path));
-    return true;
 }
 
 /* A verdict that is already set stands. */
@@ -89,7 +75,7 @@ static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *ve
     }
     json_object_set(record, "kernel", s->kernel);
     if (s->reporter.out && verdict->cause == AC_CAUSE_NUMERICS)
-        keep_outputs(s, inputs, &outputs, verdict, record, error);
+        ac_kept_outputs_write(s->reporter.out, inputs, &outputs, verdict, record);
     return record;
 }
 

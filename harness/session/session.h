@@ -27,8 +27,7 @@ bool ac_session_start(ac_session *s, GError **error);
 /* For the run's record: what else decides its verdicts. */
 json_t *ac_session_settings(const ac_session *s);
 
-/* Each returns a new record, or NULL. If only keeping the outputs failed, there is both a record
- * and an error. */
+/* Each returns a new record, or NULL. */
 json_t *ac_session_case(ac_session *s, const ac_suite_entry *entry, GError **error);
 json_t *ac_session_file(ac_session *s, const char *path, GError **error);
 
@@ -36,5 +35,5 @@ json_t *ac_session_file(ac_session *s, const char *path, GError **error);
 json_t *ac_session_verdict(ac_session *s, const ac_suite_entry *entry, ac_verdict *verdict,
                            GError **error);
 
-/* Runs and reports each ac_suite_entry, `jobs` at a time. */
+/* Runs and reports each ac_suite_entry that has no record yet, `jobs` at a time. */
 bool ac_session_all(ac_session *s, const GArray *cases, GError **error);

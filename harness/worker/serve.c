@@ -193,11 +193,15 @@ static void serve(const worker *w, task *t) {
     free(t->dense);
 }
 
+/* A high number, unless `ulimit -n` allows only low ones. */
+static int move_aside(int descriptor) {
+    const long limit = sysconf(_SC_OPEN_MAX);
+    return fcntl(descriptor, F_DUPFD_CLOEXEC, limit > 65 ? 64 : (int)limit - 2);
+}
+
 int ac_worker_serve(ac_loader *load, const char *source, char **options) {
     /* The stream moves out of the kernel's way: what it prints goes to standard error. */
-    worker w = {.in = fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 64),
-                .out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 64),
-                .pid = getpid()};
+    worker w = {.in = move_aside(STDIN_FILENO), .out = move_aside(STDOUT_FILENO), .pid = getpid()};
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     setvbuf(stdout, NULL, _IOLBF, 0);

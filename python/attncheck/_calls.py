@@ -46,6 +46,11 @@ def to_numpy(x: Array) -> Any:
     )
 
 
+def is_whole(x: Array) -> bool:
+    """Whether it holds booleans or integers."""
+    return not x.is_floating_point() if hasattr(x, "detach") else np.asarray(x).dtype.kind in "biu"
+
+
 def text_of(value: Any) -> str:
     """A key's value as an id has it. None in a window is no bound."""
     value = value.tolist() if hasattr(value, "tolist") else value
@@ -82,6 +87,8 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
             raise ValueError(f"{name} is added to the scores; give a boolean one as mask")
         if biasdtype in ("fp16", "bf16"):
             given.setdefault("biasdtype", biasdtype)
+    # A mask of floats is held to more than one of booleans, since it may be an additive one.
+    whole = "mask" in given and is_whole(given["mask"])
     tensors = tensors_of(given, axes)
     attributes = {name: given.pop(name) for name in ATTRIBUTES if name in given}
     for name, value in attributes.items():
@@ -93,7 +100,7 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
     attributes["case"] = ",".join(f"{key}={text_of(value)}" for key, value in given.items())
     datasets = [
         {"path": f"/{'in' if name in INPUTS else 'out'}puts/{name}", "shape": x.shape}
-        | {"bytes": x.itemsize}
+        | {"bytes": x.itemsize, "whole": whole and name == "mask"}
         for name, x in tensors.items()
     ]
     outputs = any(name in OUTPUTS for name in tensors)

@@ -28,6 +28,7 @@ SUITES = {
         )
     ),
     "over 256 keys": lambda: GROUP + f"    matrix: {dict.fromkeys(range(257), 1)}\n",
+    "line 1: over 256 keys": lambda: f"define: {dict.fromkeys(range(257), 1)}\n" + GROUP,
     "over 200000 items": lambda: GROUP + f"    rotate: {{seed: {[1] * 200001}}}\n",
     "over 1000 exclusions": lambda: GROUP + f"    exclude: {[f'seed={n}' for n in range(1001)]}\n",
 }
@@ -45,6 +46,11 @@ def test_a_suite_at_the_limits_is_read(tool):
     matrix = f"    matrix: {{seed: {list(range(1000))}, skv: {list(range(1, 101))}}}\n"
     (tool.folder / "my.yaml").write_text(laughs(5).replace(GROUP, GROUP + matrix))
     assert len(tool("list", "--suite", "my.yaml").out.split()) == 100000
+
+
+def test_a_mapping_may_have_256_keys(tool):
+    (tool.folder / "my.yaml").write_text(f"define: {dict.fromkeys(range(256), 1)}\n" + GROUP)
+    assert tool("list", "--suite", "my.yaml").out == CASE + "\n"
 
 
 def test_a_stream_without_end_is_refused(tool):

@@ -4,6 +4,7 @@ import json
 import os
 
 import pytest
+from conftest import UNRULY
 
 SOME = ("--suite", "smoke", "--group", "tails", "--group", "basics")
 FAULT = "fault:tail-dropped"
@@ -87,3 +88,20 @@ def test_more_jobs_never_skip_a_case_for_memory(tool):
 def test_a_group_narrows_the_suite_and_keeps_a_named_case(tool):
     assert "dtype=bf16,sq=3,d=4" in tool("list", *SOME, "--case", "dtype=bf16,sq=3,d=4").out.split()
     assert "goes with --suite" in tool("list", "--random=3", "--group=a", status=2).err
+
+
+def test_a_merge_cannot_replace_one_of_its_parts(tool):
+    tool.run("cpu", "--case", "dtype=bf16,sq=8,d=8")
+    before = (tool.folder / "out/results.json").read_text()
+    for part in ("out", "./out/", "out/results.json"):
+        assert "would replace" in tool("merge", part, "--out", "out", status=2).err
+    assert (tool.folder / "out/results.json").read_text() == before
+
+
+def test_parts_that_declared_different_features_are_refused(tool):
+    args = ("run", "--kernel", UNRULY, "--opt", "do=hang-while-told", "--part")
+    cases = ("--case", "dtype=bf16,sq=8,d=8", "--case", "dtype=bf16,sq=8,d=8,window=2:0")
+    tool(*args, "1/2", *cases, "--out", "a")
+    (tool.folder / "no-window").touch()
+    tool(*args, "2/2", *cases, "--out", "b", status=3)
+    assert "another set of features" in tool("merge", "a", "b", status=2).err

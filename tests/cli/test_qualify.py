@@ -212,3 +212,17 @@ def test_every_extension_with_whole_goldens_can_be_met_by_files(tool, profile, w
     assert re.findall(r"(\S+): met, ", outcome.out) == list(parts)
     for large in ("files", "truth"):
         shutil.rmtree(tool.folder / large)
+
+
+@pytest.mark.parametrize(
+    ("what", "profile", "lack"),
+    [
+        ("no-features", "inference", "the kernel does not declare causal, so it will fail 2 of"),
+        ("forward-only", "training", "the kernel has no backward pass, so it will fail 4 of"),
+    ],
+)
+def test_what_a_kernel_lacks_is_said_once_before_running(short_tool, what, profile, lack):
+    args = ("--kernel", UNRULY, "--opt", f"do={what}", "--profile", profile, "--out", "out")
+    outcome = short_tool("qualify", *args, status=1)
+    assert outcome.err.count(lack) == 1 and "NOT MET" in outcome.out
+    assert outcome.out.count("FAIL ") <= 1 < outcome.results["summary"]["failed"]

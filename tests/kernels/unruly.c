@@ -20,6 +20,12 @@ static bool strikes(const ac_problem *p) {
     return p->sq == 13 && (!rank || !strcmp(rank, "1"));
 }
 
+static void hang(pid_t shown) {
+    printf("hanging as %d\n", shown);
+    for (;;)
+        pause();
+}
+
 static const char *configure(ac_kernel *self, const ac_option *option) {
     if (strcmp(option->key, "do") != 0)
         return cpu_configure(self, option);
@@ -30,6 +36,10 @@ static const char *configure(ac_kernel *self, const ac_option *option) {
     }
     if (does("no-features"))
         self->features = 0;
+    if (does("no-gqa"))
+        self->features &= ~AC_FEATURE_GQA;
+    if (does("hang-while-told") && !access("no-window", F_OK))
+        self->features &= ~AC_FEATURE_WINDOW;
     if (does("no-strides"))
         self->features &= ~AC_FEATURE_STRIDES;
     if (does("not-supplied"))
@@ -50,6 +60,12 @@ static const char *open_device(ac_kernel *self) {
     (void)self;
     if (does("crash-on-load"))
         abort();
+    if (does("hang-on-load"))
+        hang(getpid());
+    if (does("command-ci-on-load"))
+        return "no\n::error::one";
+    for (char **setting = environ; does("show-environment") && *setting; setting++)
+        puts(*setting);
     return does("no-device") ? "no device was found" : NULL;
 }
 
@@ -71,7 +87,11 @@ static const char *query(void *state, const ac_problem *p, ac_plan *plan) {
     if (does("bad-class"))
         plan->forward_class = (ac_class)9;
     if (does("huge-workspace"))
-        plan->workspace_bytes = SIZE_MAX / 4;
+        plan->workspace_bytes = (size_t)1 << 50;
+    if (does("negative-workspace"))
+        plan->workspace_bytes = (size_t)-4096;
+    if (does("command-ci"))
+        return "no\n::error::one\n \u00A0::stop-commands::x ##[error]two ##vso[task.complete]";
     return does("decline") ? "<b>13 is unlucky</b> & \x01\xff" : NULL;
 }
 
@@ -89,11 +109,13 @@ static void misbehave(void *state, const ac_problem *p) {
         raise(SIGSTOP);
     if (does("exit"))
         exit(0);
-    if (does("hang") || does("hang-with-child")) {
-        printf("hanging as %d\n", does("hang") ? getpid() : fork());
-        for (;;)
-            pause();
-    }
+    if (does("hang") || does("hang-with-child"))
+        hang(does("hang") ? getpid() : fork());
+    if (does("hang-with-daemon"))
+        hang(fork() ? getpid() : setsid());
+    /* Nothing that a run records changes when this file is taken away. */
+    if (does("hang-while-told") && !access("hang", F_OK))
+        hang(getpid());
     if (does("fork"))
         (void)!fork();
     for (int n = 0; does("print") && n < 100000; n++)
@@ -126,6 +148,8 @@ static void misbehave(void *state, const ac_problem *p) {
 static const char *forward(void *state, const ac_problem *p) {
     if (does("no-features") && p->q->strides[2] != p->d)
         return "it was given strides";
+    if (does("hang-while-told"))
+        printf("called with sq=%d\n", (int)p->sq);
     if (strikes(p) && does("error"))
         return "out of registers";
     if (strikes(p) && does("write-nothing"))

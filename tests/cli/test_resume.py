@@ -1,0 +1,138 @@
+"""`--resume` carries on from the results in `--out`."""
+
+import json
+import shutil
+import signal
+
+import pytest
+from conftest import UNRULY
+from test_interrupts import PATIENCE, await_hang, processes, started, wait_until
+
+CASES = [f"--case=dtype=bf16,sq={sq},d=16" for sq in (12, 13, 14)]
+KERNEL = ["--kernel", "./mine.so", "--opt", "do=hang-while-told"]
+RUN = ["run", *KERNEL, "--out", "out"]
+
+
+def stop(tool, *args, how=signal.SIGKILL):
+    """Leaves a run that has judged the cases before the one with 13 queries."""
+    shutil.copy(UNRULY, tool.folder / "mine.so")
+    (tool.folder / "hang").touch()
+    with started(tool, tool.argv(*args)) as process:
+        await_hang(process)
+        process.send_signal(how)
+        process.wait(PATIENCE)
+        wait_until(lambda: not processes(tool))
+    (tool.folder / "hang").unlink()
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def verdicts(outcome):
+    return sorted((c["case"], c["status"], json.dumps(c["tensors"])) for c in outcome.cases)
+
+
+@pytest.mark.parametrize(("how", "jobs"), [(signal.SIGKILL, 1), (signal.SIGTERM, 2)])
+def test_a_resumed_run_judges_only_the_rest(tool, how, jobs):
+    stop(tool, *RUN, *CASES, how=how)
+    resumed = tool(*RUN, *CASES, "--resume", "--jobs", jobs)
+    assert "sq=12" not in resumed.err and "sq=13" in resumed.err and "sq=14" in resumed.err
+    assert resumed.results["complete"] and "errors" not in resumed.results
+    log = [json.loads(line) for line in (tool.folder / "out/results.jsonl").open()]
+    assert [record["type"] for record in log] == ["run", "case", "case", "case", "end"]
+    assert "called" not in tool(*RUN, *CASES, "--resume").err
+    assert verdicts(resumed) == verdicts(tool(*RUN, *CASES))
+
+
+@pytest.mark.parametrize("cut", [1, 40])
+def test_a_torn_last_record_is_judged_again(tool, cut):
+    stop(tool, *RUN, *CASES)
+    log = tool.folder / "out/results.jsonl"
+    log.write_bytes(log.read_bytes()[:-cut])
+    assert "sq=12" in tool(*RUN, *CASES, "--resume").err
+    assert len([json.loads(line) for line in log.open()]) == 5
+
+
+def test_an_earlier_failure_still_fails_the_run(tool):
+    tool.unruly("one-wrong", *CASES, status=1)
+    log = tool.folder / "out/results.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))
+    out = tool.unruly("one-wrong", *CASES, "--resume", status=1).out
+    assert "FAIL dtype=bf16,sq=13" in out and out.endswith("2 passed, 1 failed, 0 skipped\n")
+
+
+@pytest.mark.parametrize(
+    ("change", "text"),
+    [
+        (["--opt", "splits=2"], "another set of options"),
+        (["--case=dtype=bf16,sq=15,d=16"], "another selection"),
+        (["--exclude", "sq=14"], "another selection"),
+        (["--reruns", "0"], "another --reruns"),
+        (["--known-failures", "known.yaml"], "known failures"),
+        ("rebuild", "another build of the kernel"),
+        ("no-window", "another set of features"),
+        ("remove", "No such file"),
+    ],
+)
+def test_a_run_that_has_changed_is_refused_and_nothing_is_lost(tool, change, text):
+    stop(tool, *RUN, *CASES)
+    before = contents(tool.folder / "out")
+    known = "- {reason: why, fails: [o], cases: ['dtype=bf16,sq=12,d=16']}"
+    (tool.folder / "known.yaml").write_text(known)
+    if change == "rebuild":
+        (tool.folder / "mine.so").write_bytes(UNRULY.read_bytes() + b"\0")
+    elif change == "remove":
+        (tool.folder / "mine.so").unlink()
+    elif change == "no-window":
+        (tool.folder / change).touch()
+    more = change if isinstance(change, list) else []
+    outcome = tool(*RUN, *CASES, *more, "--resume", status=3 if change == "remove" else 2)
+    assert text in outcome.err and contents(tool.folder / "out") == before
+
+
+def test_a_resumed_run_that_is_stopped_as_it_loads_loses_nothing(tool):
+    stop(tool, *RUN, *CASES)
+    stop(tool, *RUN, *CASES, "--opt", "do=hang-on-load", "--resume", how=signal.SIGTERM)
+    assert len(json.loads((tool.folder / "out/results.json").read_text())["cases"]) == 1
+    assert "sq=12" not in tool(*RUN, *CASES, "--resume").err
+
+
+def test_with_nothing_to_resume_it_starts_from_the_beginning(tool):
+    stop(tool, *RUN, *CASES, "--opt", "do=hang-on-load", how=signal.SIGTERM)
+    assert len(tool(*RUN, *CASES, "--resume").cases) == 3
+    shutil.rmtree(tool.folder / "out")
+    assert len(tool(*RUN, *CASES, "--resume").cases) == 3
+
+
+def test_resume_needs_a_folder_and_a_list_of_cases(tool):
+    assert "--out" in tool("run", "--kernel", "cpu", *CASES, "--resume", status=2).err
+    assert "--stream" in tool.run("cpu", "--stream", "--resume", status=2).err
+
+
+def test_files_are_resumed_unless_one_has_changed(tool):
+    files = [tool.save(case.removeprefix("--case="), f"{n}.h5") for n, case in enumerate(CASES)]
+    stop(tool, *RUN, "--inputs", *files, files[0])
+    outcome = tool(*RUN, "--resume", "--inputs", *files, files[0])
+    assert len(outcome.cases) == 4 and outcome.results["complete"]
+    assert outcome.err.count("sq=12") == 1
+    tool.save("dtype=fp16,sq=12,d=16", "0.h5")
+    assert "selection" in tool(*RUN, "--resume", "--inputs", *files, files[0], status=2).err
+
+
+def test_a_baseline_counts_the_cases_from_before(tool):
+    tool("run", "--kernel", "cpu", CASES[0], "--out", "base")
+    stop(tool, *RUN, *CASES, "--baseline", "base")
+    assert "baseline: 1 of 3" in tool(*RUN, *CASES, "--baseline", "base", "--resume").out
+
+
+def test_a_resumed_qualification_makes_a_package_that_verifies(short_tool):
+    tool, args = short_tool, ("qualify", "--profile", "inference", "--out", "out")
+    first = tool(*args, "--kernel", "cpu")
+    log = tool.folder / "out/results.jsonl"
+    log.write_text("".join(log.read_text().splitlines(keepends=True)[:3]))
+    assert "claims" in tool(*args, "--kernel", "cpu", "--claim", "lse", "--resume", status=2).err
+    resumed = tool(*args, "--kernel", "cpu", "--resume")
+    assert resumed.cases[:2] == first.cases[:2] and verdicts(resumed) == verdicts(first)
+    assert "verified" in tool("verify", "out").out
+    assert "resumed" in (tool.folder / "out/statement.html").read_text()
