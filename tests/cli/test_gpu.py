@@ -161,6 +161,82 @@ def test_a_kernel_that_was_not_built_says_what_to_install(tool):
     assert done.returncode == 3 and "install hipcc" in done.stderr
 
 
+# Stands in for the command. Kernels that match $ABSENT will not load, and those that match $REAL
+# go to the real command.
+STAND_IN = """#!/bin/bash
+shopt -s extglob
+echo "$*" >>calls
+case $3 in $REAL) exec "$COMMAND" "$@" ;; esac
+case "$3 $*" in $ABSENT) echo "attncheck: $3 is absent" >&2 && exit 3 ;; esac
+echo "1 passed, 0 failed, 0 skipped"
+"""
+WITHOUT_GPU = pytest.mark.skipif(
+    os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd"),
+    reason="gpu-check would see this host's own GPU",
+)
+
+
+def gpu_check(tool, *args, nvidia=True, absent="hip *", real=""):
+    (tool.folder / "scripts").mkdir()
+    shutil.copy(ROOT / "scripts/gpu-check", tool.folder / "scripts")
+    programs = {"attncheck": STAND_IN, "nvidia-smi": f"#!/bin/sh\nexit {int(not nvidia)}\n"}
+    for name, text in programs.items():
+        (tool.folder / name).write_text(text)
+        (tool.folder / name).chmod(0o755)
+    env = tool.env | {"ABSENT": absent, "REAL": real, "COMMAND": str(tool.program)}
+    env["PATH"] = f"{tool.folder}{os.pathsep}{env['PATH']}"
+    argv = ["scripts/gpu-check", *args]
+    return subprocess.run(argv, cwd=tool.folder, env=env, capture_output=True, text=True)
+
+
+def test_gpu_check_says_why_pytorch_was_not_tested_on_a_gpu_host(tool):
+    (tool.folder / "torch.py").write_text("raise ImportError('no CUDA PyTorch here')")
+    tool.env["PYTHONPATH"] = str(tool.folder)
+    done = gpu_check(tool, real="torch:flash")
+    assert done.returncode == 3
+    assert re.search("^  torch:flash device=cuda, smoke: .*no CUDA PyTorch here", done.stderr, re.M)
+    assert "ATTNCHECK_PYTHON" in done.stderr
+    assert done.stderr in (tool.folder / "gpu-check/summary.txt").read_text()
+
+
+@WITHOUT_GPU
+@pytest.mark.parametrize(
+    ("nvidia", "absent", "status"),
+    [
+        (True, "hip *", 0),
+        (True, "@(hip|cuda) *", 3),
+        (True, "@(hip|torch:cudnn) *", 3),
+        (True, "@(hip *|torch:math *core*)", 3),
+        # A host with an AMD GPU, and one whose NVIDIA GPU shows only by running a kernel.
+        (False, "@(cuda|torch:cudnn) *", 0),
+        (False, "@(cuda|torch:*) *", 3),
+        (False, "hip *", 0),
+        (False, "@(hip|torch:*) *", 3),
+        (False, "@(hip|cuda) *", 3),
+        (False, "*", 3),
+    ],
+)
+def test_gpu_check_excuses_only_the_other_makers_kernels(tool, nvidia, absent, status):
+    done = gpu_check(tool, nvidia=nvidia, absent=absent)
+    assert done.returncode == status and ("is absent" in done.stderr) == bool(status)
+
+
+def test_gpu_check_runs_an_adapter_on_the_gpu_unless_told_otherwise(tool):
+    gpu_check(tool, "-ssmoke", "-ktorch:flash", "-kjax:nn device=cpu", "-konnxruntime", "-kmine.so")
+    calls = (tool.folder / "calls").read_text().splitlines()
+    devices = [re.findall(r"device=(\w+) --suite", call) for call in calls]
+    assert devices == [["cuda"], ["cpu"], ["cuda"], []]
+
+
+def test_gpu_check_says_when_a_kernel_ran_on_the_cpu(tool):
+    (tool.folder / "one.yaml").write_text("groups: [{name: one, cases: ['dtype=fp32,sq=9,d=8']}]")
+    assert "0 skipped (on the CPU)" in gpu_check(tool, "-kcpu", "-sone.yaml", real="cpu").stdout
+
+
+def test_gpu_check_refuses_an_empty_kernel(tool):
+    assert gpu_check(tool, "-k", " ").returncode == 2
+
+
 @pytest.mark.nightly
 def test_gpu_check_runs_from_the_bundle_on_its_own_libraries(tool):
     def run(*argv):
