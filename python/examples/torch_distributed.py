@@ -14,6 +14,7 @@ import torch.distributed as dist
 from attncheck import Problem
 from torch import Tensor
 from torch.distributed.nn.functional import all_to_all_single
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 @cache
@@ -52,7 +53,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
     if p.causal:
         diagonal = p.diagonal if p.diagonals is None else p.diagonals.view(-1, 1, 1, 1)
         keep &= columns <= rows + diagonal
-    o = torch.nn.functional.scaled_dot_product_attention(q, k, v, keep, scale=p.scale)
+    # On a GPU, SDPA would choose a backend that multiplies fp32 as sums of tf32 products.
+    with sdpa_kernel(SDPBackend.MATH):
+        o = torch.nn.functional.scaled_dot_product_attention(q, k, v, keep, scale=p.scale)
     return trade(o, ulysses, 2, 1).where(i >= 0, 0).to(dtype)
 
 

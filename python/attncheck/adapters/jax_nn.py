@@ -36,8 +36,9 @@ def nn(q: Array, k: Array, v: Array, p: Problem) -> Array:
 
 @nn.query
 def query(p: Problem) -> Plan:
-    # On a GPU, XLA multiplies fp32 as tf32 unless it is told otherwise.
-    return Plan(habits=() if p.device.startswith("cpu") else "tf32", path="xla")
+    # Unless it is told otherwise, XLA multiplies fp32 as tf32 on a GPU, and as bf16 on a TPU.
+    habits = {"cpu": (), "tpu": "bf16-products"}.get(p.device.partition(":")[0], "tf32")
+    return Plan(habits=habits, path="xla")
 
 
 nn.name = "jax:nn"

@@ -7,6 +7,15 @@ from jax.experimental.pallas.ops.gpu.attention import BlockSizes, mha
 import attncheck
 from attncheck import Decline, Plan, Problem
 
+DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+# From JAX's messages for shapes that the kernel cannot take. Only some releases have the last.
+REFUSALS = {
+    "must be a multiple of": "each length must be a multiple of its block",
+    "power of 2": "a length that is shorter than a block must be a power of 2",
+    "same number of blocks": "the backward pass needs the same number of blocks in each length",
+    "must be >= 16": "this JAX cannot multiply blocks of fewer than 16 rows or channels",
+}
+
 
 def blocks_of(p: Problem) -> BlockSizes:
     if p.device.startswith("cpu"):
@@ -28,12 +37,32 @@ def pallas(q: Array, k: Array, v: Array, p: Problem) -> Array:
     return jax.jit(call)(q, k, v)
 
 
+def lower(p: Problem) -> None:
+    """Takes the case as far as JAX goes before it compiles, which is where it checks the shapes."""
+
+    def passes(q: Array, k: Array, v: Array) -> object:
+        if not p.grad:
+            return pallas(q, k, v, p)
+        o, pullback = jax.vjp(lambda q, k, v: pallas(q, k, v, p), q, k, v)
+        return pullback(o)
+
+    inputs = (jax.ShapeDtypeStruct(p.layouts[name].shape, DTYPES[p.dtype]) for name in "qkv")
+    platform = p.device.partition(":")[0]
+    platforms = None if platform == "gpu" else (platform,)
+    jax.jit(passes).trace(*inputs).lower(lowering_platforms=platforms)
+
+
 @pallas.query
 def query(p: Problem) -> Plan:
     if p.device.startswith("cpu"):
         return Plan(path="interpreted")
-    if p.sq % 128 or p.skv % 128 or (p.grad and p.sq != p.skv):
-        raise Decline("lengths must be multiples of 128, and equal for the backward pass")
+    try:
+        lower(p)
+    except ValueError as error:
+        for words, reason in REFUSALS.items():
+            if words in str(error):
+                raise Decline(reason) from None
+        raise
     return Plan(habits="tf32", path="compiled")
 
 

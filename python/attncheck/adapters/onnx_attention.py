@@ -1,5 +1,6 @@
 """ONNX Runtime's Attention operator, of opset 23. It has no backward pass."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,9 @@ def attention(q: Any, k: Any, v: Any, p: Problem) -> Any:
 def check_provider(kernel: Kernel) -> None:
     if PROVIDERS.get(kernel.options["device"]) not in onnxruntime.get_available_providers():
         raise Decline(f"this ONNX Runtime has no device '{kernel.options['device']}'")
+    if kernel.options["device"] == "cuda":
+        # Otherwise cuBLAS may hold parts of a sum in fp16, and it does not say how many.
+        os.environ["ORT_CUDA_GEMM_OPTIONS"] = "2"
 
 
 @attention.query
@@ -66,7 +70,9 @@ def query(p: Problem) -> Plan:
         raise Decline("the operator refuses a scale that is not positive")
     if "bias" in p.features and p.layouts["bias"].dtype != p.dtype:
         raise Decline("the operator's mask has the type of its inputs")
-    return Plan(path=PROVIDERS[p.options["device"]])
+    # The CUDA provider multiplies fp32 as tf32 by default.
+    device = p.options["device"]
+    return Plan(habits="tf32" if device == "cuda" else (), path=PROVIDERS[device])
 
 
 attention.name = "onnxruntime"

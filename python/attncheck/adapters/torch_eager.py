@@ -5,6 +5,7 @@ from torch import Tensor
 
 import attncheck
 from attncheck import Problem
+from attncheck.adapters import cublas
 
 
 @attncheck.kernel(
@@ -41,4 +42,5 @@ def query(p: Problem) -> attncheck.Plan:
     return attncheck.Plan(partials=(0, 0 if p.hq == p.hkv else p.hq // p.hkv))
 
 
+eager.open(lambda _: cublas.keep_to_fp32())
 eager.name = "torch:eager"

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn.attention.flex_attention import AuxRequest, create_block_mask, flex_attention
 
 import attncheck
-from attncheck import Kernel, Plan, Problem
+from attncheck import Decline, Kernel, Plan, Problem
+from attncheck.adapters import cublas
 
 POSITIONAL = {"causal", "window", "chunk", "segments", "mask"}
 
@@ -72,16 +73,33 @@ def flex(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
     return (result[0], result[1].lse) if flex.lse else result
 
 
+def differentiates_on_cpu() -> bool:
+    """PyTorch 2.11 refuses inputs that need a gradient there, which 2.10 takes."""
+    x = torch.zeros(1, 1, 1, 16, requires_grad=True)
+    try:
+        flex_attention(x, x.clone(), x.clone())
+    except NotImplementedError:
+        return False
+    return True
+
+
 @flex.open
 def settle(kernel: Kernel) -> None:
     warnings.filterwarnings("ignore", "flex_attention called without torch.compile")
-    if kernel.options["compile"] and kernel.device.startswith("cpu"):
+    cublas.keep_to_fp32()
+    if not kernel.device.startswith("cpu"):
+        return
+    if kernel.options["compile"]:
         kernel.grad, kernel.lse = False, None
+    else:
+        kernel.grad = differentiates_on_cpu()
 
 
 @flex.query
 def query(p: Problem) -> Plan:
     if p.options["compile"]:
+        if not p.device.startswith("cpu") and min(p.d, p.dv) < 16:
+            raise Decline("compiled for a GPU, it refuses a head of fewer than 16 channels")
         return Plan(path="compiled")
     # Unfused, it is matmuls in the input dtype, with K and V repeated for each query head.
     return Plan("eager", (0, 0 if p.hq == p.hkv else p.hq // p.hkv), path="unfused")

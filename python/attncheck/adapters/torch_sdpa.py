@@ -12,9 +12,12 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import attncheck
 from attncheck import Decline, Kernel, Layout, Plan, Problem
+from attncheck.adapters import cublas
+from attncheck.adapters.sdpa_lse import Tap
 
 FEATURES = "causal window diagonal positions chunk segments mask bias gqa dv strides inner-stride"
 EXPLICIT = {"window", "diagonal", "positions", "chunk", "segments", "mask", "bias"}
+MASKS = {"causal", "window", "chunk", "segments", "mask"}
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 NAMES = {
     "MATH": "math",
@@ -22,6 +25,8 @@ NAMES = {
     "EFFICIENT_ATTENTION": "efficient",
     "CUDNN_ATTENTION": "cudnn",
 }
+# What each fused backend writes on an NVIDIA GPU as the LSE of a row with no keys.
+EMPTY_LSE = {"flash": torch.inf, "efficient": 0, "cudnn": -torch.inf}
 
 
 def arguments(p: Problem, mask: Tensor | None) -> dict[str, Any]:
@@ -40,6 +45,14 @@ def mask_of(p: Problem) -> Tensor | None:
     return torch.where(visible, p.bias, -torch.inf)
 
 
+def mask_layout(p: Problem) -> Layout:
+    """What the choice of a backend depends on in `mask_of`, for a case that has no data yet."""
+    if "bias" in p.features and not p.features & MASKS:
+        return p.layouts["bias"]
+    dtype = p.layouts.get("bias", p.layouts["q"]).dtype
+    return Layout(dtype, (1, 1, p.sq, p.skv), (0, 0, p.skv, 1))
+
+
 def choose(p: Problem) -> str:
     """The backend that PyTorch picks from those that are enabled, given tensors like the case's."""
 
@@ -54,12 +67,7 @@ def choose(p: Problem) -> str:
     if p.hq != p.hkv and torch.__version__ < (2, 5):
         raise Decline("SDPA has no GQA before PyTorch 2.5")
     q, k, v = (like(p.layouts[name], p.grad) for name in "qkv")
-    mask = None
-    if p.features & EXPLICIT:
-        joined = Layout(
-            p.layouts.get("bias", p.layouts["q"]).dtype, (1, 1, p.sq, p.skv), (0, 0, p.skv, 1)
-        )
-        mask = like(joined, "dbias" in p.features)
+    mask = like(mask_layout(p), "dbias" in p.features) if p.features & EXPLICIT else None
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
         try:
@@ -80,34 +88,16 @@ def pinned(backend: Any) -> AbstractContextManager[None]:
 def plan_of(backend: Any, p: Problem) -> Plan:
     with pinned(backend):
         chosen = choose(p)
-    # The math backend has worked in fp32 since PyTorch 2.5.
-    math_class = "exact" if torch.__version__ >= (2, 5) else "eager"
-    return Plan(math_class if chosen == "math" else "flash", path=chosen)
-
-
-def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
-    @attncheck.kernel("torch", features=features, device=device)
-    def sdpa(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
-        with pinned(backend):
-            return scaled_dot_product_attention(q, k, v, **arguments(p, mask_of(p)))
-
-    sdpa.query(lambda p: plan_of(backend, p))
-
-    @sdpa.open
-    def check_device(kernel: Kernel) -> None:
-        if device != "cpu" and kernel.device.startswith("cpu"):
-            raise Decline("this backend runs only on a GPU")
-
-    sdpa.name = f"torch:{'auto' if backend is None else NAMES[backend.name]}"
-    return sdpa
-
-
-math = adapter(SDPBackend.MATH, f"{FEATURES} dbias")
-auto = adapter(None, f"{FEATURES} dbias")
-efficient = adapter(SDPBackend.EFFICIENT_ATTENTION, f"{FEATURES} dbias", "cuda")
-cudnn = adapter(SDPBackend.CUDNN_ATTENTION, FEATURES, "cuda")
-flash = adapter(SDPBackend.FLASH_ATTENTION, FEATURES)
-flash.options["blocks"] = False
+    if chosen == "math":
+        # It has worked in fp32 since PyTorch 2.5.
+        return Plan("exact" if torch.__version__ >= (2, 5) else "eager", path=chosen)
+    if chosen == "efficient" and mask_layout(p).dtype != p.dtype:
+        # PyTorch chooses this backend all the same, and its operator then raises.
+        raise Decline("PyTorch refuses: the efficient backend's bias must have the dtype of Q")
+    if chosen in ("flash", "cudnn") and p.hq != p.hkv and not p.device.startswith("cpu"):
+        # dK and dV are rounded for each query head, and then summed.
+        return Plan("flash", (0, p.hq // p.hkv), path=chosen)
+    return Plan("flash", path=chosen)
 
 
 def additive(p: Problem) -> Tensor | None:
@@ -136,21 +126,77 @@ def cpu_backward(
     )
 
 
+def tap_lse(kernel: Kernel) -> None:
+    """Makes a kernel that calls SDPA return LSE, and take O and LSE in its backward pass."""
+    sdpa = kernel.function
+
+    def forward(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
+        with Tap() as tap:
+            return sdpa(q, k, v, p), tap.lse
+
+    def backward(
+        q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, do: Tensor, p: Problem
+    ) -> Any:
+        leaves = {"dq": q, "dk": k, "dv": v} | ({"dbias": p.bias} if "dbias" in p.features else {})
+        with torch.enable_grad(), Tap((o, lse)):
+            inputs = [x.requires_grad_() for x in leaves.values()]
+            out = sdpa(q, k, v, p)
+        return dict(zip(leaves, torch.autograd.grad(out, inputs, do), strict=True))
+
+    kernel.function = forward
+    kernel.backward(backward)
+
+
+def expose_lse(kernel: Kernel, name: str) -> None:
+    if kernel.device.startswith("cpu"):
+        # Calling the two operators spares the backward pass the forward one that `Tap` needs.
+        kernel.function, kernel.empty_lse = cpu_forward, 0
+        kernel.backward(cpu_backward)
+    elif kernel.device.startswith(("cuda", "gpu")) and not torch.version.hip:
+        tap_lse(kernel)
+        kernel.empty_lse = EMPTY_LSE[name]
+    else:
+        return
+    kernel.lse, kernel.features = "e", [*kernel.features, "supplied"]
+
+
+def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
+    name = "auto" if backend is None else NAMES[backend.name]
+    options = {"lse": True} if name in EMPTY_LSE else {}
+
+    @attncheck.kernel("torch", features=features, device=device, options=options)
+    def sdpa(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
+        with pinned(backend):
+            return scaled_dot_product_attention(q, k, v, **arguments(p, mask_of(p)))
+
+    sdpa.query(lambda p: plan_of(backend, p))
+
+    @sdpa.open
+    def settle(kernel: Kernel) -> None:
+        if device != "cpu" and kernel.device.startswith("cpu"):
+            raise Decline("this backend runs only on a GPU")
+        cublas.keep_to_fp32()
+        if kernel.options.get("lse"):
+            expose_lse(kernel, name)
+
+    sdpa.name = f"torch:{name}"
+    return sdpa
+
+
+math = adapter(SDPBackend.MATH, f"{FEATURES} dbias")
+auto = adapter(None, f"{FEATURES} dbias")
+efficient = adapter(SDPBackend.EFFICIENT_ATTENTION, f"{FEATURES} dbias", "cuda")
+cudnn = adapter(SDPBackend.CUDNN_ATTENTION, FEATURES, "cuda")
+flash = adapter(SDPBackend.FLASH_ATTENTION, FEATURES)
+flash.options["blocks"] = False
+
+
 @flash.query
 def count_partials(p: Problem) -> Plan:
     """With `--opt blocks=1`, declares that the CPU backward adds up its blocks in 16 bits."""
     plan = plan_of(SDPBackend.FLASH_ATTENTION, p)
-    if not p.options["blocks"]:
+    if not (p.options["blocks"] and p.device.startswith("cpu")):
         return plan
     queries = 256 if p.sq >= 768 else 64 if p.sq >= 192 else 32
     blocks = max(-(-p.sq // queries) * (p.hq // p.hkv), -(-p.skv // 512))
     return replace(plan, partials=(0, blocks))
-
-
-@flash.open
-def expose_lse(kernel: Kernel) -> None:
-    """On a CPU, calls the two operators that SDPA would, since it does not return their LSE."""
-    if kernel.device.startswith("cpu"):
-        kernel.function, kernel.lse, kernel.empty_lse = cpu_forward, "e", 0
-        kernel.features = [*kernel.features, "supplied"]
-        kernel.backward(cpu_backward)
