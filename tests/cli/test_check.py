@@ -169,7 +169,7 @@ def test_the_line_to_paste_survives_an_awkward_name(tool, data):
 
 def test_inputs_in_the_wrong_group_are_not_replaced_by_made_ones(tool, data):
     outcome = tool.check(CASE, input=data["inputs"], outputs=data["outputs"], status=2)
-    assert "it has /input but no /inputs" in outcome.err
+    assert "/input would not be read; inputs such as q, k and v belong in /inputs" in outcome.err
 
 
 def test_a_failure_with_more_heads_than_keys_asks_about_the_axes(tool):
