@@ -8,6 +8,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* glibc names it from 2.35 on. Linux before 5.14 refuses it, which does no harm. */
+#ifndef MADV_POPULATE_WRITE
+#define MADV_POPULATE_WRITE 23
+#endif
+
 /* Poison at each end; no access beyond the ends. */
 enum { END_GUARD = AC_GUARD_BYTES, FENCE = 1 << 24 };
 
