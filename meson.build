@@ -13,7 +13,8 @@ add_project_arguments(
 libm = cc.find_library('m')
 glib = dependency('glib-2.0', version: '>=2.70', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
-libraries = [libm, glib, openblas,
+libdl = dependency('dl')
+libraries = [libm, libdl, glib, openblas,
   dependency('hdf5', method: 'pkg-config', include_type: 'system'),
   dependency('jansson'), dependency('liblzf', include_type: 'system'), dependency('libxxhash'),
   dependency('mpfr'), dependency('yaml-0.1')]
@@ -59,7 +60,7 @@ bundled = {'install': true, 'install_dir': bundle_folder}
 
 core = declare_dependency(include_directories: internal, dependencies: libraries, sources: features,
   link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
-    'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
+    'base/cgroup.c', 'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
     'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
     'golden/source.c', 'golden/strays.c',
@@ -97,7 +98,7 @@ executable('attncheck',
 
 worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/mirror.c',
   'harness/worker/plugin.c', 'harness/worker/serve.c')
-worker = bundled + {'include_directories': internal, 'dependencies': [libm, dependency('dl')]}
+worker = bundled + {'include_directories': internal, 'dependencies': [libm, libdl]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
 executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)
 # The worker again, for Python to load. A sanitizer's runtime cannot be loaded that late.

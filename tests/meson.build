@@ -3,7 +3,7 @@ unit_sources = files(
   'unit/test_gates.c', 'unit/test_library.c', 'unit/test_normalise.c', 'unit/test_process.c',
   'unit/test_properties.c',
   'unit/test_reference.c', 'unit/test_sample.c', 'unit/test_storage.c', 'unit/test_tables.c',
-  '../harness/worker/mirror.c')
+  'unit/test_machine.c', '../harness/worker/mirror.c')
 unit_dependencies = [core, criterion]
 if mpi.found()
   unit_sources += files('unit/test_strategy.c') + strategy_sources

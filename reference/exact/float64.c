@@ -19,7 +19,8 @@ static double sink_of(const ac_f64 *f, int64_t query) {
 
 void ac_f64_init(ac_f64 *f, const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
-    /* The blocks are what runs in parallel. */
+    /* The blocks are what runs in parallel. This holds OpenBLAS's own pool to one thread, and
+     * ac_parallel_for does the same for a build that uses OpenMP. */
     openblas_set_num_threads(1);
     *f = (ac_f64){.inputs = inputs, .checkpoints = 8, .reducing = g_new(GMutex, 1)};
     g_mutex_init(f->reducing);
