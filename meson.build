@@ -9,6 +9,8 @@ add_project_arguments(
   '-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math', '-fopenmp-simd',
   '-Wshadow', '-Wmissing-prototypes', '-Wvla', '-Wformat=2', '-Wno-format-nonliteral',
   language: 'c')
+# Clang warns of each `omp simd` loop that it leaves scalar, which changes only its speed.
+add_project_arguments(cc.get_supported_arguments('-Wno-pass-failed'), language: 'c')
 
 libm = cc.find_library('m')
 glib = dependency('glib-2.0', version: '>=2.70', include_type: 'system')
