@@ -10,7 +10,7 @@ cpu_core = static_library('cpu-core',
   'cpu/head.c', 'cpu/scores.c',
   include_directories: public, dependencies: [libm, openblas], gnu_symbol_visibility: 'hidden')
 cpu = declare_dependency(link_with: cpu_core, include_directories: 'cpu',
-  dependencies: [libm, openblas])
+  dependencies: [libm, libdl, openblas])
 shared_module('cpu', 'cpu/plugin.c', dependencies: cpu, kwargs: plugin)
 
 faults = static_library('fault-catalogue',
@@ -23,7 +23,20 @@ subdir('gpu')
 listers = [executable('list-faults', 'faults/list.c',
   link_with: faults, include_directories: public, dependencies: cpu)]
 
-mpi = dependency('mpi', language: 'c', required: get_option('mpi'), include_type: 'system')
+mpi = dependency('', required: false)
+if get_option('mpi').allowed()
+  mpi = dependency('mpi', language: 'c', required: false, include_type: 'system')
+endif
+# Not every release of meson finds MPICH by that name.
+if not mpi.found()
+  mpi = dependency('mpich', required: get_option('mpi'), include_type: 'system')
+  if mpi.found()
+    # Its pkg-config file also lists the libraries that it uses itself, which may not be linkable.
+    mpich_folder = mpi.get_variable(pkgconfig: 'libdir')
+    mpi = declare_dependency(dependencies: mpi.partial_dependency(compile_args: true),
+      link_args: ['-L' + mpich_folder, '-Wl,-rpath,' + mpich_folder, '-lmpich'])
+  endif
+endif
 if mpi.found()
   strategy_sources = files('sharded/arrays.c', 'sharded/attend.c', 'sharded/local.c',
     'sharded/ring.c', 'sharded/strategy.c', 'sharded/ulysses.c')
