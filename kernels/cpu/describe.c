@@ -2,6 +2,7 @@
 #include "cpu.h"
 
 #include <cblas.h>
+#include <dlfcn.h>
 #include <stdlib.h>
 
 #define FEATURES                                                                               \
@@ -50,6 +51,11 @@ static const char *cpu_open(ac_kernel *table) {
     (void)table;
     /* Threads would change the order of sums from one machine to the next. */
     openblas_set_num_threads(1);
+    /* An OpenMP build of OpenBLAS heeds only OpenMP's own setting. */
+    void (*set_team_size)(int) = NULL;
+    *(void **)&set_team_size = dlsym(RTLD_DEFAULT, "omp_set_num_threads");
+    if (set_team_size)
+        set_team_size(1);
     return NULL;
 }
 
