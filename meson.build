@@ -73,7 +73,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/exec/process.c', 'harness/exec/procfs.c',
     'harness/exec/protocol.c', 'harness/exec/ranks.c',
     'harness/exec/reruns.c', 'harness/exec/runner.c', 'harness/exec/shard.c',
-    'harness/exec/storage.c',
+    'harness/exec/launcher.c', 'harness/exec/storage.c',
     'harness/policy/audit.c', 'harness/policy/baseline.c', 'harness/policy/known.c',
     'harness/policy/qualification.c',
     'harness/session/collector.c', 'harness/session/declaration.c', 'harness/session/identity.c',

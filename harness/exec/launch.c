@@ -27,9 +27,17 @@ void ac_launch_describe(const ac_launch *launch, GString *line) {
             ac_append_shell_word(g_string_append(line, flags[i][0]), flags[i][1]);
 }
 
+static const char *chosen_python(const ac_launch *launch) {
+    return ac_setting(launch->python, "ATTNCHECK_PYTHON");
+}
+
+static char *find_python(const ac_launch *launch) {
+    return g_find_program_in_path(chosen_python(launch) ? chosen_python(launch) : "python3");
+}
+
 static bool add_python(const ac_launch *launch, GStrvBuilder *argv, GError **error) {
-    const char *chosen = ac_setting(launch->python, "ATTNCHECK_PYTHON");
-    g_autofree char *python = g_find_program_in_path(chosen ? chosen : "python3");
+    const char *chosen = chosen_python(launch);
+    g_autofree char *python = find_python(launch);
     if (!python)
         return ac_fail(error, chosen ? AC_EXIT_USAGE : AC_EXIT_UNTESTED,
                        "there is no program '%s'; give --python the path of an interpreter",
@@ -52,6 +60,7 @@ static bool add_choice(GStrvBuilder *argv, const char *key, const char *value,
 static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **error) {
     runner->setup.supervisor = ac_bundle_path("", "attncheck-rank", "");
     runner->setup.host = g_strdup(launch->listen);
+    runner->setup.interpreter = find_python(launch);
     if (launch->launcher &&
         !g_shell_parse_argv(launch->launcher, NULL, &runner->setup.launcher, error))
         return ac_fail_in(error, "--launcher");
@@ -68,6 +77,7 @@ static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **e
         return false;
     if (g_file_test(path, G_FILE_TEST_EXISTS))
         runner->strategy = g_strv_builder_end(argv);
+    runner->setup.plugin = g_steal_pointer(&path);
     return true;
 }
 
@@ -107,6 +117,14 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
 }
 
 bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error) {
-    return prepare(launch, runner, error) && prepare_ranks(launch, runner, error) &&
-           (ac_runner_start(runner, error) || ac_fail_in(error, "%s", launch->spec));
+    if (!prepare(launch, runner, error) || !prepare_ranks(launch, runner, error))
+        return false;
+    if (!ac_runner_start(runner, error))
+        return ac_fail_in(error, "%s", launch->spec);
+    /* A per-rank kernel runs without the strategy, and may be linked to another MPI. */
+    if (runner->kernel.features & AC_FEATURE_PER_RANK) {
+        g_free(runner->setup.plugin);
+        runner->setup.plugin = g_strdup(runner->source);
+    }
+    return true;
 }

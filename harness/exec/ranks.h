@@ -8,6 +8,9 @@ typedef struct {
     GStrv launcher;   /* in which {n} stands for the count; NULL for mpirun on this host */
     char *host;       /* the address that the ranks call; NULL for a default */
     char *supervisor; /* the path of attncheck-rank */
+    /* These lead to the launcher, and each may be NULL. */
+    char *plugin;      /* the one that would start MPI */
+    char *interpreter; /* the path of the one for Python kernels */
 } ac_ranks_setup;
 
 void ac_ranks_setup_clear(ac_ranks_setup *setup);

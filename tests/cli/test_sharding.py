@@ -189,8 +189,9 @@ def test_one_ranks_trouble_costs_one_case_and_leaves_no_process(tool, what, caus
 def test_ranks_end_with_the_judge(tool, how):
     argv = tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE)
     with subprocess.Popen(argv, cwd=tool.folder, env=tool.env, stderr=subprocess.PIPE) as judge:
-        # The judge and mpirun; and for each rank a supervisor, a worker and a reaper.
-        assert b"hanging" in judge.stderr.readline() and len(ranks_of(tool)) == 11
+        assert b"hanging" in judge.stderr.readline()
+        # Besides the launcher: the judge, and for each rank a supervisor, a worker and a reaper.
+        assert sum(line.startswith(f"{BUILD}/attncheck") for line in ranks_of(tool)) == 10
         judge.send_signal(how)
     for _ in range(1000):
         time.sleep(0.01 if ranks_of(tool) else 0)
