@@ -99,7 +99,7 @@ executable('attncheck',
   dependencies: core, kwargs: bundled)
 
 worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/mirror.c',
-  'harness/worker/plugin.c', 'harness/worker/serve.c')
+  'harness/worker/plugin.c', 'harness/worker/serve.c', 'harness/worker/world.c')
 worker = bundled + {'include_directories': internal, 'dependencies': [libm, libdl]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
 executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)

@@ -1,5 +1,7 @@
 #include "harness/worker/plugin.h"
 
+#include "harness/worker/world.h"
+
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -77,6 +79,8 @@ void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const
         snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, trouble);
         return;
     }
+    if (!ac_world_is_whole(hello->message, sizeof hello->message))
+        return;
     if (!trouble && !kernel->forward)
         trouble = "its table has no forward function";
     if (!trouble && (unsigned)kernel->lse_base > AC_LSE_BASE2)

@@ -113,7 +113,8 @@ static const char *start(ac_kernel *table) {
     const char *given = getenv("RANK"), *count = getenv("WORLD_SIZE");
     return given && count && strtol(given, NULL, 10) == rank && strtol(count, NULL, 10) == ranks
                ? NULL
-               : "MPI does not see the ranks that the launcher started; srun may need --mpi=pmix";
+               : "MPI does not see the ranks that the launcher started. Give --launcher the mpirun "
+                 "of the MPI that attncheck was built with, or srun with the --mpi that it needs";
 }
 
 static void finish(void *state) {
