@@ -95,13 +95,28 @@ static uint64_t undeclared_of(const ac_wire_hello *kernel, const ac_case *c, boo
     return spec.wire.problem.features & ~kernel->features;
 }
 
+/* Why a case that gives no lengths of its own needs that feature; or NULL. */
+static char *uneven_length(const ac_case *c) {
+    if (c->qlens.count || c->kvlens.count || !ac_mesh_pads(c))
+        return NULL;
+    const int64_t ranks = ac_mesh_context(c);
+    const bool queries = ac_mesh_rows(c, c->sq) * ranks != c->sq;
+    const int64_t length = queries ? c->sq : c->skv;
+    return g_strdup_printf(
+        "%s=%" G_GINT64_FORMAT " does not divide evenly among %d ranks%s, so the shards are "
+        "padded and the case needs the lengths feature; ",
+        queries ? "sq" : "skv", length, (int)ranks, length % ranks ? "" : " in this order");
+}
+
 static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
                      ac_verdict *verdict) {
     const uint64_t undeclared = undeclared_of(kernel, c, ranks);
     if (undeclared) {
         g_auto(GStrv) names = ac_feature_names(undeclared);
         g_autofree char *list = g_strjoinv(", ", names);
-        ac_verdict_set(verdict, AC_CAUSE_UNDECLARED, "the kernel does not declare: %s", list);
+        g_autofree char *why = ranks && undeclared & AC_FEATURE_LENGTHS ? uneven_length(c) : NULL;
+        ac_verdict_set(verdict, AC_CAUSE_UNDECLARED, "%sthe kernel does not declare: %s",
+                       why ? why : "", list);
     }
     return !undeclared;
 }
