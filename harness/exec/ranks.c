@@ -89,7 +89,8 @@ static GStrv environment_for_this_host(void) {
         /* torch.distributed */
         {"GLOO_SOCKET_IFNAME", "lo"},
     };
-    GStrv environment = g_get_environ();
+    /* srun sets this for the judge itself, and MPICH refuses it beside its own launcher's names. */
+    GStrv environment = g_environ_unsetenv(g_get_environ(), "PMIX_NAMESPACE");
     for (size_t i = 0; i < G_N_ELEMENTS(settings); i++)
         environment = g_environ_setenv(environment, settings[i][0], settings[i][1], FALSE);
     return environment;
