@@ -223,12 +223,10 @@ static bool gather(ac_process *p, reception *r, const char *launcher, const char
                            r->admitted / 2, count, host,
                            io == AC_IO_DIED ? "the launcher " : "time ran out",
                            io == AC_IO_DIED ? p->ending : "", launcher);
-        if (ready < waiting) {
+        if (ready < waiting)
             hear(p, r, (guint)ready);
-        } else if (!answer(p, r, error)) {
-            ac_process_stop(p, 0);
+        else if (!answer(p, r, error))
             return false;
-        }
     }
     welcome(p, r);
     return true;
@@ -253,5 +251,9 @@ bool ac_ranks_start(ac_process *p, const ac_ranks_setup *setup, char **worker, i
     }
     if (r.socket >= 0)
         close(r.socket);
+    g_array_set_size(callers, 0);
+    /* Only now, when no rank is left waiting for an answer, can the launcher end by itself. */
+    if (!ok)
+        ac_process_stop(p, 0);
     return ok;
 }

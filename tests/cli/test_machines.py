@@ -66,6 +66,14 @@ os.execv("{foreign}", sys.argv)
     assert tool.run(SHOWS_SHARD, RING, *flags, status=1).cases[0]["cause"] == "numerics"
 
 
+def test_too_few_descriptors_for_the_ranks_is_said(tool):
+    limited = f'#!/bin/sh\nulimit -Sn 80\nexec {tool.program} "$@"\n'
+    tool.program = script(tool.folder / "limited", limited)
+    launcher = script(tool.folder / "foreign", FOREIGN_LAUNCHER)
+    flags = ("--case=dtype=fp32,sq=48,d=8,ring=48", "--launcher", launcher, "--listen=127.0.0.1")
+    assert "raise `ulimit -n`" in tool.run("cpu", *flags, status=3).err
+
+
 @pytest.mark.parametrize("how", ["option", "variable", "named launcher"])
 def test_the_mpirun_beside_the_interpreter_is_found(tool, venv, how):
     flags = ["--python", venv / "bin/python"]
