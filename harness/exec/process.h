@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 /* How an exchange ended. After any but the first, the group is gone, with all that it started. */
-typedef enum { AC_IO_OK, AC_IO_DIED, AC_IO_TIMED_OUT, AC_IO_INTERRUPTED } ac_io;
+typedef enum { AC_IO_OK, AC_IO_DIED, AC_IO_TIMED_OUT } ac_io;
 
 typedef struct {
     GPid pid;  /* of the worker or the launcher; 0 if there is none */

@@ -214,8 +214,7 @@ static bool gather(ac_process *p, reception *r, const char *launcher, const char
         lines[waiting] = r->socket;
         int ready = 0;
         const ac_io io = ac_process_wait(p, lines, waiting + 1, &ready);
-        if (io == AC_IO_INTERRUPTED)
-            return ac_fail(error, AC_EXIT_INTERRUPTED, "interrupted");
+
         if (io)
             return ac_fail(error, AC_EXIT_UNTESTED,
                            "only %d of %d ranks had called %s when %s%s. They were started with "

@@ -190,8 +190,8 @@ def test_ranks_end_with_the_judge(tool, how):
     argv = tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE)
     with subprocess.Popen(argv, cwd=tool.folder, env=tool.env, stderr=subprocess.PIPE) as judge:
         assert b"hanging" in judge.stderr.readline()
-        # Besides the launcher: the judge, and for each rank a supervisor, a worker and a reaper.
-        assert sum(line.startswith(f"{BUILD}/attncheck") for line in ranks_of(tool)) == 10
+        # The listener, the judge, and each rank's supervisor, worker and reaper.
+        assert sum(line.startswith(f"{BUILD}/attncheck") for line in ranks_of(tool)) == 11
         judge.send_signal(how)
     for _ in range(1000):
         time.sleep(0.01 if ranks_of(tool) else 0)
