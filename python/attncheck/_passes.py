@@ -7,6 +7,7 @@ import numpy as np
 
 from . import _abi
 from ._buffers import Buffer, buffers_of
+from ._dynamo import Compilations
 from ._frameworks import Arrays, Framework, Pullback
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
@@ -41,8 +42,8 @@ def mesh_of(raw: _abi.Mesh) -> Mesh:
 
 
 class Passes:
-    def __init__(self, kernel: Kernel, framework: Framework) -> None:
-        self.kernel, self.framework = kernel, framework
+    def __init__(self, kernel: Kernel, framework: Framework, compilations: Compilations) -> None:
+        self.kernel, self.framework, self.compilations = kernel, framework, compilations
         self.pullback: Pullback | None = None
 
     def describe(self, raw: _abi.Problem, buffers: dict[str, Buffer]) -> Problem:
@@ -68,6 +69,7 @@ class Passes:
             raise Decline(f"{problem.dtype} is not among its dtypes")
         if not self.framework.on_host and any(buffer.sparse for buffer in buffers.values()):
             raise Decline("a tensor that spans 2^32 elements is not copied to a device")
+        self.compilations.begin(problem)
         hook = self.kernel.hooks.get("query")
         plan = hook(problem) if hook else None
         if plan is not None and not isinstance(plan, Plan):
@@ -129,6 +131,8 @@ class Passes:
         self.store(gradients, {name: buffers[name] for name in wanted})
 
     def store(self, results: Arrays, buffers: dict[str, Buffer]) -> None:
+        if trouble := self.compilations.trouble():
+            raise BadResult(trouble)
         bits = {name: self.bits_of(name, results.get(name), b) for name, b in buffers.items()}
         self.framework.reflect()
         for name, buffer in buffers.items():

@@ -23,11 +23,18 @@ def four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
     return x.expand(*batch, *x.shape[-3:]).reshape(-1, *x.shape[-3:])
 
 
+def under_compile() -> bool:
+    """Whether the caller is in a torch.compile'd function. Older releases cannot say."""
+    callback = getattr(torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: None)
+    # Dynamo warns of a builtin that it cannot trace.
+    return bool(torch.compiler.is_dynamo_compiling() or callback() is not None)
+
+
 class Call:
     def __init__(self, given: dict[str, Any]) -> None:
         self.keys: dict[str, Any] = {"causal": bool(given.get("is_causal"))}
         self.keys["scale"] = given.get("scale")
-        self.dropout = given.get("dropout_p", 0)
+        self.dropout, self.compiled = given.get("dropout_p", 0), under_compile()
         self.autocast = torch.is_autocast_enabled(given["query"].device.type)
         self.tensors: dict[str, Tensor] = {}
         self.backward_pass: int | None = None
@@ -75,11 +82,11 @@ class Call:
                 del x[name]
             else:
                 x[name] = shaped
-        if self.dropout:
-            warnings.warn(
-                "dropout's mask is not known, so only the inputs of such calls are saved",
-                stacklevel=4,
-            )
+        if self.dropout or self.compiled:
+            why = "dropout's mask is not known"
+            if self.compiled:
+                why = "under torch.compile, a call that is recorded runs eagerly"
+            warnings.warn(f"{why}, so only the inputs of such calls are saved", stacklevel=4)
             x = {name: x[name] for name in ("q", "k", "v", "do", "mask", "bias") if name in x}
         return x | self.keys | {"note": f"SDPA of PyTorch {torch.__version__}"}
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import _abi, _native, _suite
+from ._dynamo import Compilations
 from ._frameworks import FRAMEWORKS
 from ._kernel import Decline, Kernel, Plan, bits_of
 from ._loader import find_kernel
@@ -42,6 +43,7 @@ class Table:
     passes: Passes
 
     def __init__(self) -> None:
+        self.compilations = Compilations()
         self.overrides: dict[str, int] = {}
         self.held: BaseException | None = None
         # C has only the addresses of these.
@@ -100,7 +102,7 @@ class Table:
         kernel.settle()
         if kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
-        self.passes = Passes(kernel, framework)
+        self.passes = Passes(kernel, framework, self.compilations)
         if "supplied" in kernel.features and not (kernel.lse and "backward" in kernel.hooks):
             raise Decline("to declare supplied, it must return LSE and have a backward function")
         table.name = self.text("name", kernel.name)

@@ -1,0 +1,170 @@
+"""Sees to it that torch.compile compiles each problem, and says when it has not.
+
+Dynamo, which is torch.compile's front end, runs a function eagerly and raises nothing after eight
+recompilations, after an error that it suppresses, and when it is switched off. It has no public
+way to ask, so this wraps five of its functions.
+"""
+
+import importlib.util
+import os
+import re
+import sys
+from collections.abc import Callable
+from functools import reduce, wraps
+from importlib.machinery import ModuleSpec
+from operator import attrgetter
+from typing import Any
+
+DISABLE = "TORCHDYNAMO_DISABLE"
+# The last two are the older names of the first two.
+LIMITS = (
+    "recompile_limit",
+    "accumulated_recompile_limit",
+    "cache_size_limit",
+    "accumulated_cache_size_limit",
+)
+# Dynamo raises these as it does a graph break, but they are none.
+NO_GRAPH_BREAK = re.compile(r"limit (reached|exceeded)|Backend compiler")
+NOTHING_TO_COMPILE = re.compile(r"no content in function|No ops traced")
+
+
+class AfterImport:
+    """Calls a function with a module as soon as that is imported, however late."""
+
+    def __init__(self, name: str, then: Callable[[Any], None]) -> None:
+        self.name, self.then, self.looking = name, then, False
+        if name in sys.modules:
+            then(sys.modules[name])
+        else:
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name != self.name or self.looking:
+            return None
+        self.looking = True
+        try:
+            spec: Any = importlib.util.find_spec(name)
+        finally:
+            self.looking = False
+        if spec is None:
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_tell(module: Any) -> None:
+            execute(module)
+            if module.__name__ == name:
+                self.then(module)
+
+        spec.loader.exec_module = execute_and_tell
+        return spec  # type: ignore[no-any-return]
+
+
+def wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
+    """The wrapper is called with the original function, and then with its arguments."""
+    usual = getattr(owner, name)
+    setattr(owner, name, wraps(usual)(lambda *args, **kwargs: wrapper(usual, *args, **kwargs)))
+
+
+def headline(error: Exception) -> str:
+    cause = getattr(error, "inner_exception", error)
+    return f"{type(cause).__name__}: {cause}".splitlines()[0]
+
+
+class Compilations:
+    """What torch.compile has done for the current problem. Make it before the kernel is loaded."""
+
+    def __init__(self) -> None:
+        self.dynamo: Any = None
+        self.problem: object = None
+        self.saw_variable = False
+        self.forget()
+        AfterImport("torch._dynamo", self.attach)
+
+    def forget(self) -> None:
+        self.called = self.traced = self.compiled = self.gave_up = False
+        self.error = ""
+
+    def attach(self, dynamo: Any) -> None:
+        self.dynamo = dynamo
+        wrappers: dict[str, Callable[..., Any]] = {
+            "optimize": self.on_decoration,
+            # Each call of a compiled function begins with this one.
+            "eval_frame.install_generation_tagging_init": self.on_call,
+            "convert_frame._compile": self.on_frame,
+            "exc.SkipFrame.__init__": self.on_skip,
+            "output_graph.OutputGraph.call_user_compiler": self.on_graph,
+        }
+        try:
+            attrgetter(*wrappers)(dynamo)
+        except AttributeError as error:
+            print(f"attncheck cannot see whether this PyTorch compiles a case: {error}")
+            self.lift_limits()
+            return
+        for path, wrapper in wrappers.items():
+            *owners, name = path.split(".")
+            wrap(reduce(getattr, owners, dynamo), name, wrapper)
+
+    def lift_limits(self) -> None:
+        for name in LIMITS:
+            if getattr(self.dynamo.config, name, sys.maxsize) != sys.maxsize:
+                setattr(self.dynamo.config, name, sys.maxsize)
+
+    def on_decoration(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if os.environ.get(DISABLE) != "1":
+            return usual(*args, **kwargs)
+        # The variable would leave the function bare, and its calls unseen. A setting stands in.
+        self.saw_variable, os.environ[DISABLE] = True, "0"
+        try:
+            return usual(*args, **kwargs)
+        finally:
+            os.environ[DISABLE] = "1"
+
+    def on_call(self, usual: Any) -> Any:
+        self.called = True
+        if self.saw_variable:
+            self.dynamo.config.disable = os.environ.get(DISABLE) == "1"
+        self.lift_limits()
+        return usual()
+
+    def on_frame(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.traced = True
+        try:
+            return usual(*args, **kwargs)
+        except Exception as error:
+            self.gave_up = True
+            unsupported = isinstance(error, self.dynamo.exc.Unsupported)
+            if not unsupported or NO_GRAPH_BREAK.search(str(error)):
+                self.error = self.error or headline(error)
+            raise
+
+    def on_skip(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+        self.gave_up |= not NOTHING_TO_COMPILE.search(str(args[1:]))
+        return usual(*args, **kwargs)
+
+    def on_graph(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = usual(*args, **kwargs)
+        self.compiled = True
+        return result
+
+    def begin(self, problem: object) -> None:
+        """A new problem is compiled as in a new process, so none depends on those before it."""
+        if problem != self.problem and self.dynamo:
+            self.dynamo.reset()
+            self.forget()
+        self.problem = problem
+
+    def trouble(self) -> str | None:
+        """Why the problem's results are not the compiler's, if they should be and are not."""
+        if self.error:
+            return f"torch.compile failed, and the function ran eagerly instead: {self.error}"
+        if self.called and not self.traced:
+            return (
+                "torch.compile is switched off, so the function ran eagerly; look for "
+                "TORCHDYNAMO_DISABLE, TORCH_COMPILE_DISABLE, set_stance or a dispatch mode"
+            )
+        if self.gave_up and not self.compiled:
+            return (
+                "torch.compile compiled nothing, so the function ran eagerly; fullgraph=True shows "
+                "the graph break at which it gave up"
+            )
+        return None
