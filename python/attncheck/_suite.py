@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from collections import Counter
@@ -26,7 +27,8 @@ class Stream:
     """One `attncheck run`, whose worker lasts from test to test."""
 
     def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
-        self.arguments, self.trouble = arguments, ""
+        self.trouble = ""
+        self.judged: set[str] = set()
         self.errors = open(os.memfd_create("stderr"), "a+b", buffering=0)  # noqa: SIM115
         self.read = 0
         self.process = subprocess.Popen(
@@ -52,22 +54,52 @@ class Stream:
             os.write(self.process.stdin.fileno(), f"{case}\n".encode())
         if line := self.process.stdout.readline():
             sys.stderr.write(self.printed())
+            self.judged.add(case)
             record: dict[str, Any] = json.loads(line)
             return record
         status = self.process.wait()
         self.trouble = self.trouble or self.printed() or f"attncheck ended with status {status}"
         return None
 
-    def close(self) -> None:
-        self.process.terminate()
-        self.process.communicate()
-        self.errors.close()
+    def finish(self) -> tuple[int, str]:
+        """Lets the run end. Returns its exit status, and what it printed last."""
+        try:
+            self.process.communicate()
+            return self.process.returncode, self.printed()
+        finally:
+            self.process.terminate()
+            self.process.wait()
+            self.errors.close()
+
+
+class Suite:
+    """The tests of one `suite` that pytest has selected, in the order that it runs them."""
+
+    def __init__(self, request: Any, arguments: list[str], environment: dict[str, str]) -> None:
+        self.arguments, self.environment = arguments, environment
+        # Each xdist worker has collected all of them, though it runs only some.
+        self.items = [
+            item
+            for item in request.session.items
+            if suite_of(item) == suite_of(request.node) and not item.get_closest_marker("skip")
+        ]
+        self.cases = [item.callspec.params["case"] for item in self.items]
+
+
+def suite_of(item: Any) -> str:
+    return f"{item.parent.nodeid}::{getattr(item, 'originalname', item.name)}"
+
+
+def was_tested(record: dict[str, Any]) -> bool:
+    return record["status"] in ("passed", "failed") or record["cause"] == "known-failure"
 
 
 class Streams:
     """Keeps one stream at a time, since each worker may hold a device's memory."""
 
     def __init__(self) -> None:
+        self.suites: dict[str, Suite] = {}
+        self.owner: Suite | None = None
         self.current: Stream | None = None
         self.unjudged: Counter[str] = Counter()
 
@@ -76,27 +108,50 @@ class Streams:
             terminalreporter.write_line(f"attncheck did not judge, in {count} passes of {what}")
 
     def pytest_unconfigure(self) -> None:
-        if self.current:
-            self.current.close()
-        self.current = None
+        self.finish()
 
-    def judge(
-        self, arguments: list[str], environment: dict[str, str], case: str
-    ) -> tuple[dict[str, Any] | None, str]:
-        if not self.current or self.current.arguments != arguments:
-            self.pytest_unconfigure()
-            self.current = Stream(arguments, environment)
+    def finish(self) -> tuple[int, str]:
+        stream, self.current = self.current, None
+        return stream.finish() if stream else (0, "")
+
+    def judge(self, suite: Suite, case: str) -> dict[str, Any]:
+        """Fails the test if the run ends without a record."""
+        import pytest
+
+        if not self.current or self.owner is not suite:
+            self.finish()
+            self.current, self.owner = Stream(suite.arguments, suite.environment), suite
         stream = self.current
         try:
             record = stream.judge(case)
         except BaseException:
             # After a timeout or Ctrl-C, this case's answer must not pass for the next one's.
-            self.pytest_unconfigure()
+            stream.process.terminate()
+            self.finish()
             raise
-        # A kernel that will not load fails every test, but any other ending costs only this one.
-        if record is None and stream.process.returncode not in (2, 3):
-            self.pytest_unconfigure()
-        return record, stream.trouble
+        if record is None:
+            # A kernel that will not load fails every test, but another ending costs only this one.
+            if stream.process.returncode not in (2, 3):
+                self.finish()
+            raise pytest.fail.Exception(stream.trouble, pytrace=False)
+        return record
+
+    def conclude(self, suite: Suite) -> tuple[int, str]:
+        """Ends the run, and gives the exit status and last words of one over the whole suite.
+
+        This run may have had only some of the cases, as under xdist. If they leave it with nothing
+        tested, or nothing to hold to a baseline, the others may not. So it is run again: first as
+        far as one case that is tested, and if that is not enough, to the end.
+        """
+        for to_the_end in (False, True):
+            whole = self.current and self.current.judged.issuperset(suite.cases)
+            status, said = self.finish()
+            if status in (0, 1) or whole:
+                return status, said
+            for case in suite.cases:
+                if was_tested(self.judge(suite, case)) and not to_the_end:
+                    break
+        return self.finish()
 
 
 def flags(flag: str, values: Texts) -> list[str]:
@@ -153,7 +208,10 @@ def suite(
             if not python and environment["ATTNCHECK_PYTHON"] == sys.executable:
                 # pytest's own additions let the test's file import what it does.
                 environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-            run_test(request, [f"--kernel={spec}", *settings], environment, case, ids)
+            # xdist's workers take the devices in turn, as the jobs of `--jobs` do.
+            if job := re.fullmatch(r"gw(\d+)", environment.get("PYTEST_XDIST_WORKER", "")):
+                environment.setdefault("ATTNCHECK_JOB", job[1])
+            run_test(request, [f"--kernel={spec}", *settings], environment, case)
 
         vars(test)["attncheck_kernel"] = kernel
         if isinstance(kernel, Kernel):
@@ -168,29 +226,29 @@ def suite(
     return decorate
 
 
-def run_test(
-    request: Any, arguments: list[str], environment: dict[str, str], case: str, ids: list[str]
-) -> None:
+def run_test(request: Any, arguments: list[str], environment: dict[str, str], case: str) -> None:
     import pytest
 
     plugins = request.config.pluginmanager
     if not plugins.has_plugin("attncheck-streams"):
         plugins.register(Streams(), "attncheck-streams")
     streams: Streams = plugins.get_plugin("attncheck-streams")
-    record, trouble = streams.judge(arguments, environment, case)
-    if record is None:
-        pytest.fail(trouble, pytrace=False)
+    if (name := suite_of(request.node)) not in streams.suites:
+        streams.suites[name] = Suite(request, arguments, environment)
+    tests = streams.suites[name]
+    record = streams.judge(tests, case)
     if record["status"] == "failed":
         pytest.fail(record["text"], pytrace=False)
+    # The last test answers for what the command says only of a whole run.
+    status, said = streams.conclude(tests) if request.node in tests.items[-1:] else (0, "")
+    if status not in (0, 1):
+        if status == 3 and not was_tested(record):
+            said += f"every case is skipped, this one as: {record['reason']}"
+        pytest.fail(said or f"attncheck ended with status {status}", pytrace=False)
+    sys.stderr.write(said)
     if record["cause"] == "known-failure":
         pytest.xfail(record["known"]["reason"])
-    if record["status"] == "skipped":
-        # Other processes may have the other tests, so the last one looks at their cases itself.
-        others = (streams.judge(arguments, environment, other)[0] for other in ids)
-        if case == ids[-1] and all(
-            r and r["status"] == "skipped" and "known" not in r for r in others
-        ):
-            pytest.fail(f"every case is skipped, this one as: {record['reason']}", pytrace=False)
+    if record["status"] != "passed":
         pytest.skip(record["reason"])
     inconclusive = [name for name, figures in record["tensors"].items() if figures["inconclusive"]]
     for heading, names in (("absent", record["absent"]), ("inconclusive", inconclusive)):

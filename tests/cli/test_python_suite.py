@@ -1,5 +1,6 @@
 """attncheck.suite, under a pytest of its own."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -94,3 +95,58 @@ test_forward = attncheck.suite(cases=CASES)(unruly)
 def test_a_suite_that_does_not_exist_stops_collection(tool):
     kinds, out = run_pytest(tool, "test_it = attncheck.suite('smok')('cpu')")
     assert list(kinds.values()) == ["error"] and "no suite is called 'smok'" in out
+
+
+@pytest.mark.parametrize("args", [(), pytest.param(("-n", "2"), marks=pytest.mark.nightly)])
+def test_a_suite_fails_where_the_command_would_not_exit_0(tool, args):
+    tool("run", "--kernel=cpu", f"--case={CASES[0]}", "--out=base")
+    source = """
+@attncheck.kernel("numpy")
+def short(q, k, v, p):
+    return attend(q, k, v, p)[0]
+
+@short.query
+def decline(p):
+    if p.sq > 12:
+        raise attncheck.Decline("too long")
+
+test_chosen = attncheck.suite(cases=CASES)(short)
+test_whole = attncheck.suite(cases=CASES)(short)
+test_apart = attncheck.suite(cases=CASES[1:], arguments=["--baseline=base"])("cpu")
+test_shared = attncheck.suite(cases=CASES, arguments=["--baseline=base"])("cpu")
+"""
+    kinds, out = run_pytest(tool, source, "-k", "not (chosen and 12)", *args)
+    ends = {
+        name: [kinds.get(f"test_{name}[{case}]") for case in CASES]
+        for name in ("chosen", "whole", "apart", "shared")
+    }
+    assert ends == {
+        "chosen": [None, "pytest.skip", "failure"],
+        "whole": ["passed", "pytest.skip", "pytest.skip"],
+        "apart": [None, "passed", "failure"],
+        "shared": ["passed"] * 3,
+    }
+    assert "every case is skipped" in out and "none of these cases passed in the baseline" in out
+
+
+def test_the_last_test_to_run_closes_the_suite_and_its_results_are_whole(tool):
+    source = """
+test_skips = attncheck.suite(cases=[f"{case},causal=1" for case in CASES])(unruly)
+test_saved = attncheck.suite(cases=CASES, arguments=["--out=out"])("cpu")
+"""
+    kinds, _ = run_pytest(tool, source, "-k", "not 14")
+    assert list(kinds.values()) == ["pytest.skip", "failure", "passed", "passed"]
+    results = json.loads((tool.folder / "out/results.json").read_text())
+    assert results["complete"] and len(results["cases"]) == 2
+
+
+def test_each_xdist_worker_is_a_job_of_its_own(tool):
+    tool.env["PYTEST_XDIST_WORKER"] = "gw5"
+    source = """
+@attncheck.suite(cases=CASES[0])
+@attncheck.kernel("numpy")
+def test_it(q, k, v, p):
+    assert __import__("os").environ["ATTNCHECK_JOB"] == "5"
+    return attend(q, k, v, p)[0]
+"""
+    assert list(run_pytest(tool, source)[0].values()) == ["passed"]
