@@ -23,7 +23,7 @@ Axes = Literal["bhsd", "bshd"]
 
 
 class Inconclusive(AssertionError):
-    """For these inputs rounding could explain all zeros in some output, so it was not tested."""
+    """Some output was not tested: it has no live element, or rounding could explain all zeros."""
 
 
 @dataclass(frozen=True)
@@ -35,20 +35,25 @@ class Reference:
     sigmas: dict[str, NDArray[np.float32]]
 
 
-def to_numpy(x: Array) -> Any:
-    """The same values, in float32 unless that might change them."""
-    if hasattr(x, "detach"):
-        x = x.detach().cpu()
-        x = (x.float() if x.is_floating_point() and x.element_size() < 8 else x).numpy(force=True)
-    x = np.asarray(x)
-    return x.astype(
-        np.float32 if x.itemsize < 4 or x.dtype == np.float32 else np.float64, copy=False
-    )
-
-
-def is_whole(x: Array) -> bool:
-    """Whether it holds booleans or integers."""
-    return not x.is_floating_point() if hasattr(x, "detach") else np.asarray(x).dtype.kind in "biu"
+def to_numpy(name: str, x: Array) -> Any:
+    """The same values, as NumPy has them; in float32, if PyTorch's are narrower floats."""
+    wrong = f"{'out' if name == 'o' else name} is of type {type(x).__name__}, not an array"
+    # The case takes its dtypes from these two. Other tensors may be lists, or plain numbers.
+    if name in ("q", "o") and not hasattr(x, "dtype"):
+        hint = "; give only O, and any LSE as lse" if name == "o" and isinstance(x, tuple) else ""
+        raise ValueError(wrong + hint)
+    try:
+        if hasattr(x, "detach"):
+            x = x.detach().cpu()
+            narrow = x.is_floating_point() and x.element_size() < 8
+            x = (x.float() if narrow else x).numpy(force=True)
+        values = np.asarray(x)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise ValueError(f"{wrong} that can be read: {error}") from None
+    if values.dtype.kind in "OSUcmM":
+        real = f"{name} holds {values.dtype}, not real numbers"
+        raise ValueError(real if hasattr(x, "dtype") else wrong)
+    return values
 
 
 def text_of(value: Any) -> str:
@@ -59,12 +64,20 @@ def text_of(value: Any) -> str:
     return str(value)
 
 
+def pair_of(key: str, value: Any) -> str:
+    if getattr(value, "ndim", 0) > 1:
+        raise ValueError(f"{key} is an array, but none of these: {', '.join(INPUTS + OUTPUTS)}")
+    if isinstance(value, dict | set) or callable(value):
+        raise ValueError(f"{key} is of type {type(value).__name__}, not a number, word or list")
+    return f"{key}={text_of(value)}"
+
+
 def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
     if axes not in ("bhsd", "bshd"):
         raise ValueError(f"axes must be 'bhsd' or 'bshd', not {axes!r}")
     tensors = {}
     for name in [name for name in given if name in INPUTS + OUTPUTS]:
-        x = to_numpy(given.pop(name))
+        x = to_numpy(name, given.pop(name))
         if x.ndim > 4 or not x.size or (name in TOKENS and x.ndim < 4):
             raise ValueError(f"{name} has shape {list(x.shape)}; give it as [{', '.join(axes)}]")
         if name in TOKENS and axes == "bshd":
@@ -75,29 +88,35 @@ def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
 
 def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], list[Any]]:
     """Sorts arguments into a capture's tensors, its attributes and the keys of its case."""
+    if missing := [name for name in "qkv" if arguments.get(name, 0) is None]:
+        raise ValueError(f"{missing[0]} is None, not an array")
     given = {name: value for name, value in arguments.items() if value is not None}
-    given["dtype"] = dtype_name(given.get("dtype", given["q"].dtype))
+    dtypes = {name: dtype_name(getattr(x, "dtype", None)) for name, x in given.items()}
+    tensors = tensors_of(given, axes)
+    given["dtype"] = dtype_name(given.get("dtype", dtypes["q"]))
     # A float32 output may be a 16-bit one that was widened for a comparison.
-    odtype = dtype_name(given["o"].dtype) if "o" in given else None
+    odtype = dtypes.get("o")
     if "odtype" in given or odtype in ("fp16", "bf16"):
         given["odtype"] = dtype_name(given.get("odtype", odtype))
     for name in ("bias", "prebias"):
-        biasdtype = dtype_name(getattr(given.get(name), "dtype", None))
+        biasdtype = dtypes.get(name)
         if biasdtype == "bool":
             raise ValueError(f"{name} is added to the scores; give a boolean one as mask")
         if biasdtype in ("fp16", "bf16"):
             given.setdefault("biasdtype", biasdtype)
-    # A mask of floats is held to more than one of booleans, since it may be an additive one.
-    whole = "mask" in given and is_whole(given["mask"])
-    tensors = tensors_of(given, axes)
     attributes = {name: given.pop(name) for name in ATTRIBUTES if name in given}
     for name, value in attributes.items():
         if name in ("accuracy", "partials"):
             value = ":".join(per_pass(value))
         elif name == "habits":
-            value = ",".join(words_of(value))
+            value = ",".join(map(str, words_of(value)))
         attributes[name] = str(value) or "none"
-    attributes["case"] = ",".join(f"{key}={text_of(value)}" for key, value in given.items())
+    attributes["case"] = ",".join(pair_of(key, value) for key, value in given.items())
+    # A mask of floats may be an additive one, so the command must know which it was given.
+    whole = "mask" in tensors and tensors["mask"].dtype.kind in "biu"
+    for name, x in tensors.items():
+        narrow = x.itemsize < 4 or x.dtype == np.float32
+        tensors[name] = x.astype(np.float32 if narrow else np.float64, copy=False)
     datasets = [
         {"path": f"/{'in' if name in INPUTS else 'out'}puts/{name}", "shape": x.shape}
         | {"bytes": x.itemsize, "whole": whole and name == "mask"}
@@ -157,6 +176,8 @@ def assert_attention(
         if keys["dtype"] == "fp32" and "odtype" in keys:
             text += "\nunder autocast, give q, k and v as it rounded them"
         raise AssertionError(text)
+    if record["status"] != "passed":
+        raise Inconclusive(f"nothing was tested: {record['reason']}. Change the inputs")
     if untested := [name for name, figures in record["tensors"].items() if figures["inconclusive"]]:
         raise Inconclusive(
             f"rounding could explain any {', '.join(untested)} here, even all zeros. Change the "

@@ -18,7 +18,9 @@ class Decline(Exception):
 
 
 def words_of(given: Names) -> Iterable[str]:
-    return given.replace(",", " ").split() if isinstance(given, str) else given
+    if isinstance(given, str):
+        return given.replace(",", " ").split()
+    return given if isinstance(given, Iterable) else [given]
 
 
 def names_of(given: Names, known: Collection[str], what: str) -> frozenset[str]:
@@ -122,7 +124,7 @@ class Kernel:
         return function
 
     def query(self, function: Callable[[Problem], Plan | None]) -> Callable[[Problem], Plan | None]:
-        """Decorates function(p), which sees each problem without its data.
+        """Decorates function(p), which sees each problem with its tables but no other data.
 
         It may raise Decline, or return a Plan for this problem.
         """

@@ -4,6 +4,9 @@ import attncheck
 import h5py
 import numpy as np
 import pytest
+from attncheck import _calls
+
+ONES = np.ones((1, 1, 2, 4), np.float16)
 
 
 @pytest.fixture
@@ -104,6 +107,50 @@ def test_axes_widened_outputs_short_masks_and_lse_styles(golden):
 def test_a_mistake_in_the_call_is_not_a_verdict(golden, change, message):
     with pytest.raises(ValueError, match=message):
         attncheck.assert_attention(**call(golden, PLAIN) | change)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"out": (ONES, ONES[..., 0])}, "out is of type tuple, not an array; give only O"),
+        ({"out": [ONES]}, "out is of type list"),
+        ({"q": None}, "q is None"),
+        ({"v": None}, "v is None"),
+        ({"q": ONES.tolist()}, "q is of type list"),
+        ({"k": "k.npy"}, "k is of type str"),
+        ({"lse": (ONES, ONES[..., 0])}, "lse is of type tuple"),
+        ({"dq": {"dq": ONES}}, "dq is of type dict"),
+        ({"mask": lambda b, h, i, j: i >= j}, "mask is of type function"),
+        ({"v": ONES.astype(np.complex64)}, "v holds complex64"),
+        ({"habits": 5}, "habits: '5' is not one of"),
+        ({"window": {"left": 1, "right": 2}}, "window is of type dict"),
+        ({"attn_mask": ONES}, "attn_mask is an array, but .* mask, bias"),
+    ],
+)
+def test_an_argument_of_the_wrong_type_is_named(change, message):
+    with pytest.raises(ValueError, match=message):
+        attncheck.assert_attention(**dict.fromkeys(("q", "k", "v", "out"), ONES) | change)
+
+
+@pytest.mark.parametrize(
+    ("mask", "whole"),
+    [
+        (np.array([False, False]), True),
+        ([0, 0], True),
+        (np.array([0, -np.inf], np.float16), False),
+        (np.array([1 + 2**-40, 0]), False),
+    ],
+)
+def test_a_mask_is_sent_with_its_own_values_and_kind(mask, whole):
+    request, tensors = _calls.request_of({"q": ONES, "mask": mask}, "bhsd")
+    assert request["datasets"][1]["whole"] == whole and (tensors[1] == mask).all()
+
+
+def test_no_record_but_a_pass_is_taken_for_one(monkeypatch):
+    record = {"status": "skipped", "reason": "no element is live", "tensors": {}}
+    monkeypatch.setattr(_calls, "ask", lambda *_: record)
+    with pytest.raises(attncheck.Inconclusive, match="no element is live"):
+        attncheck.assert_attention(ONES, ONES, ONES, ONES)
 
 
 def test_reference_gives_the_goldens_values_and_sigmas(golden):
