@@ -189,6 +189,7 @@ void ac_mirror_wrap(ac_kernel *table, ac_mirror *mirror) {
     *mirror = (ac_mirror){.device = *table};
     table->state = mirror;
     table->runtime = NULL;
+    table->seconds = &mirror->seconds;
     table->features &= known_features;
     /* A device's errors stick. */
     table->recovers = 0;

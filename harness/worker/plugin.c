@@ -43,6 +43,8 @@ static const char *wrap(ac_kernel *kernel, const char *path) {
     if (!library || !(*(void **)&entry = dlsym(library, "attncheck_wrap")))
         return dlerror();
     entry(kernel);
+    /* One pass is now many calls of the kernel. */
+    kernel->seconds = NULL;
     return NULL;
 }
 

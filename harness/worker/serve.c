@@ -151,7 +151,7 @@ static bool run_pass(const worker *w, task *t, int pass) {
     const ac_problem *problem = show(t, pass);
     const double start = now();
     const char *trouble = (pass ? w->kernel.backward : w->kernel.forward)(w->kernel.state, problem);
-    reply.seconds = w->kernel.state == &w->mirror ? w->mirror.seconds : now() - start;
+    reply.seconds = w->kernel.seconds ? *w->kernel.seconds : now() - start;
     fflush(NULL);
 
     size_t bytes = 0;

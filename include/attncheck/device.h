@@ -87,6 +87,17 @@ inline const char *finish(double *seconds) {
     return trouble;
 }
 
+inline long number_in(const char *variable, long fallback) {
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : fallback;
+}
+
+/* The jobs of a run, and the ranks of each, take a host's devices in turn. */
+inline long turn() {
+    return number_in("ATTNCHECK_JOB", 0) * number_in("ATTNCHECK_RANKS", 1) +
+           number_in("LOCAL_RANK", 0);
+}
+
 inline void describe() {
     int driver = 0, runtime = 0;
     (void)AC_GPU(DriverGetVersion)(&driver);
@@ -114,7 +125,7 @@ inline const ac_device_properties &ac_device_facts() {
     return ac_device_detail::the.properties;
 }
 
-/* Takes --opt device=N. Without it, the ranks of a host take its devices in turn. */
+/* Takes --opt device=N. Without it, jobs and ranks take a host's devices in turn. */
 inline const char *ac_device_configure(ac_kernel *, const ac_option *option) {
     char *end = NULL;
     const long number = strtol(option->value, &end, 10);
@@ -138,8 +149,7 @@ inline const char *ac_device_open(ac_kernel *self) {
         failure("no " AC_GPU_NAME " driver or device", AC_GPU(GetDeviceCount)(&count));
     if (trouble || count < 1 || the.index > count)
         return trouble ? trouble : "there is no such " AC_GPU_NAME " device";
-    const char *rank = getenv("LOCAL_RANK");
-    const int index = the.index ? the.index - 1 : rank ? (int)(strtol(rank, NULL, 10) % count) : 0;
+    const int index = the.index ? the.index - 1 : (int)(turn() % count);
     const AC_GPU(Error_t)
         steps[] = {AC_GPU(SetDevice)(index), AC_GPU(GetDeviceProperties)(&the.properties, index),
                    AC_GPU(StreamCreateWithFlags)(&the.stream, AC_GPU(StreamNonBlocking)),

@@ -246,6 +246,9 @@ typedef struct ac_kernel {
      * workspace are then in the device's memory. The tables that `query` sees are still the host's.
      */
     const ac_runtime *runtime;
+    /* Optional, for a kernel with no runtime that times itself, to leave out its copies. Each pass
+     * stores its time here. Otherwise a pass's time is that of the whole call. */
+    const double *seconds;
 } ac_kernel;
 
 /* The plugin's one exported symbol. */

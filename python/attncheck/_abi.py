@@ -147,5 +147,5 @@ Kernel._fields_ = [
     ("query", Query),
     *_each(Pass, "forward backward"),
     *_each(c_int32, "recovers emulated"),
-    ("runtime", c_void_p),
+    *_each(c_void_p, "runtime seconds"),
 ]

@@ -148,7 +148,7 @@ class Compilations:
 
     def begin(self, problem: object) -> None:
         """A new problem is compiled as in a new process, so none depends on those before it."""
-        if problem != self.problem and self.dynamo:
+        if self.dynamo and (problem != self.problem or self.trouble()):
             self.dynamo.reset()
             self.forget()
         self.problem = problem

@@ -1,13 +1,16 @@
 """Moves tensors between the worker's buffers and NumPy, PyTorch or JAX, and differentiates."""
 
 import os
+import socket
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from contextlib import suppress
+from typing import Any, TypeVar
 
 import numpy as np
 
-from . import _abi
+from . import _abi, _devices
 from ._buffers import Buffer, memory, regions_of
 from ._kernel import Decline
 from ._problem import Array
@@ -15,6 +18,7 @@ from ._problem import Array
 Arrays = dict[str, Array]
 # From dO to the gradient of each leaf.
 Pullback = Callable[[Array], Arrays]
+Result = TypeVar("Result")
 
 
 def numpy_dtype(dtype: str) -> Any:
@@ -28,6 +32,7 @@ def numpy_dtype(dtype: str) -> Any:
 
 class Framework(ABC):
     version: str
+    array_name: str
     device_name: str
     on_host: bool
     differentiates = False
@@ -35,6 +40,30 @@ class Framework(ABC):
     @abstractmethod
     def send(self, x: Any) -> Array:
         """A copy of a NumPy array, on the device."""
+
+    def adopt(self, x: Any) -> Array:
+        """What a kernel returned, as an array that `cast` and `fetch` take; or else None."""
+        with suppress(TypeError, RuntimeError):
+            return np.asarray(x) if hasattr(type(x), "__array__") else None
+        return None
+
+    def obstacle(self) -> str | None:
+        """Why no problem can run here, if none can. It is asked once, after `open`."""
+        return None
+
+    def wait(self, result: object) -> None:  # noqa: B027
+        """Until the device has finished the work that a result comes from."""
+
+    def timed(self, function: Callable[[], Result]) -> tuple[Result, float]:
+        self.wait(None)
+        start = time.perf_counter()
+        result = function()
+        self.wait(result)
+        return result, time.perf_counter() - start
+
+    def poison(self, sizes: list[int]) -> None:
+        """Leaves NaN in the memory that outputs of so many bytes are likely to be given."""
+        self.wait([self.send(np.full(size, 0xFF, np.uint8)) for size in sizes * 2])
 
     def fetch(self, x: Array) -> Any:
         """An array's bits, as NumPy integers."""
@@ -97,6 +126,8 @@ class Strided(Framework):
 
 
 class NumPy(Strided):
+    array_name = "NumPy array"
+
     def __init__(self, device: str) -> None:
         super().__init__()
         if device != "cpu":
@@ -113,6 +144,7 @@ class NumPy(Strided):
 
 
 class Torch(Strided):
+    array_name = "PyTorch tensor"
     differentiates = True
 
     def __init__(self, device: str) -> None:
@@ -125,10 +157,56 @@ class Torch(Strided):
         if self.device.type == "cuda":
             if not torch.cuda.is_available():
                 raise Decline(f"{self.version} finds no GPU")
-            # Unless the device is numbered, the ranks of a host take its GPUs in turn.
-            own = int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count()
-            torch.cuda.set_device(own if self.device.index is None else self.device.index)
+            count, index = torch.cuda.device_count(), self.device.index
+            if index is not None and index >= count:
+                raise Decline(f"{self.version} has no device '{device}'; it finds {count}")
+            torch.cuda.set_device(_devices.turn() % count if index is None else index)
             self.device_name = torch.cuda.get_device_name()
+
+    def adopt(self, x: Any) -> Array:
+        return x if isinstance(x, self.torch.Tensor) else None
+
+    def obstacle(self) -> str | None:
+        cuda, dist = self.torch.cuda, self.torch.distributed
+        if self.device.type != "cuda" or not (dist.is_available() and dist.is_initialized()):
+            return None
+        if "nccl" not in dist.get_backend_config():
+            return None
+        # A launcher may show each rank only its own GPU, so their numbers do not tell them apart.
+        index = cuda.current_device()
+        place = f"{socket.gethostname()}/{os.environ.get('CUDA_VISIBLE_DEVICES')}/{index}"
+        gpu = getattr(cuda.get_device_properties(index), "uuid", place)
+        users = dist.distributed_c10d._get_default_store().add(f"attncheck/{gpu}", 1)
+        return _devices.TOO_FEW if users > 1 else None
+
+    def wait(self, result: object) -> None:
+        if not self.on_host:
+            module = getattr(self.torch, self.device.type, None)
+            getattr(module, "synchronize", lambda: None)()
+
+    def timed(self, function: Callable[[], Result]) -> tuple[Result, float]:
+        if self.device.type != "cuda":
+            return super().timed(function)
+        start, stop = (self.torch.cuda.Event(enable_timing=True) for _ in range(2))
+        self.wait(None)
+        start.record()
+        result = function()
+        stop.record()
+        self.wait(result)
+        return result, start.elapsed_time(stop) / 1000
+
+    def poison(self, sizes: list[int]) -> None:
+        torch, cuda = self.torch, self.torch.cuda
+
+        def fill(sizes: list[int]) -> None:
+            # Each is held until the last is made, so that no block is handed out twice.
+            with suppress(cuda.OutOfMemoryError):
+                _ = [torch.full((n,), 0xFF, dtype=torch.uint8, device=self.device) for n in sizes]
+
+        fill(sizes * 2)
+        if self.device.type == "cuda" and cuda.get_allocator_backend() == "native":
+            stream = cuda.current_stream().cuda_stream
+            fill(_devices.free_blocks(cuda.memory_snapshot(), cuda.current_device(), stream))
 
     def share(self, x: Any) -> Array:
         return self.torch.from_numpy(x)
@@ -172,6 +250,7 @@ class Torch(Strided):
 
 
 class Jax(Framework):
+    array_name = "JAX array"
     differentiates = True
 
     def __init__(self, device: str) -> None:
@@ -179,23 +258,42 @@ class Jax(Framework):
 
         platform, _, index = device.partition(":")
         try:
-            self.device = jax.devices(platform)[int(index or 0)]
-        except (RuntimeError, IndexError) as error:
+            own = jax.local_devices(backend=platform)
+            self.device = own[int(index) if index else _devices.turn() % len(own)]
+        except (RuntimeError, IndexError, ValueError) as error:
             raise Decline(f"JAX has no device '{device}': {error}") from None
         jax.config.update("jax_default_device", self.device)
         self.jax, self.problems = jax, 0
         self.version, self.device_name = f"JAX {jax.__version__}", self.device.device_kind
         self.on_host = self.device.platform == "cpu"
 
+    def adopt(self, x: Any) -> Array:
+        return x if isinstance(x, self.jax.Array) else super().adopt(x)
+
+    def obstacle(self) -> str | None:
+        jax = self.jax
+        if self.device.platform != "gpu" or jax.process_count() == 1:
+            return None
+        # `initialize` sets this where it gives each process GPUs of its own.
+        if jax.config.read("jax_cuda_visible_devices") != "all":
+            return None
+        count = len(jax.local_devices(backend=self.device.platform))
+        return _devices.TOO_FEW if _devices.local_rank() >= count else None
+
+    def wait(self, result: object) -> None:
+        self.jax.block_until_ready(result)
+
     def send(self, x: Any) -> Array:
         # JAX may share a NumPy array's memory. An array that names no device is free to be sharded.
         return self.jax.device_put(x.copy())
 
     def load(self, buffers: Mapping[str, Buffer]) -> Arrays:
-        return {
+        arrays = {
             name: self.send(buffer.bits().view(numpy_dtype(buffer.layout.dtype)))
             for name, buffer in buffers.items()
         }
+        self.wait(arrays)
+        return arrays
 
     def release(self) -> None:
         # Code that is compiled for each shape would in time use up the process's memory mappings.
@@ -211,7 +309,8 @@ class Jax(Framework):
             return outputs["o"], outputs
 
         _, pullback, outputs = self.jax.vjp(split, leaves, has_aux=True)
-        return outputs, lambda do: pullback(do)[0]
+        # As a Partial it shows the arrays that it keeps, so that `wait` waits for those too.
+        return outputs, self.jax.tree_util.Partial(lambda f, do: f(do)[0], pullback)
 
 
 FRAMEWORKS: dict[str, Callable[[str], Framework]] = {"numpy": NumPy, "torch": Torch, "jax": Jax}

@@ -1,5 +1,8 @@
 """Runs a kernel function on the worker's problems: its query, forward and backward."""
 
+import ctypes
+import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -8,12 +11,14 @@ import numpy as np
 from . import _abi
 from ._buffers import Buffer, buffers_of
 from ._dynamo import Compilations
-from ._frameworks import Arrays, Framework, Pullback
+from ._frameworks import Arrays, Framework, Pullback, Result
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
 
 # Problem.visible reads the tensors of these dtypes on the host.
 INTEGERS = {name for name, dtype in _abi.DTYPES.items() if dtype.kind == "integer"}
+# malloc poisons new host memory, but it and NumPy hand blocks this small back as they were.
+RECYCLED = 1032
 SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed"
 
 
@@ -27,12 +32,20 @@ def named(result: Any, names: list[str]) -> Arrays:
     if isinstance(result, dict):
         unknown = {name for name, x in result.items() if x is not None} - set(names)
         if unknown:
-            raise BadResult(f"it gave {min(unknown)}, which would not be judged{hint}")
+            raise BadResult(f"it gave {min(map(str, unknown))}, which would not be judged{hint}")
         return result
     values = list(result) if isinstance(result, tuple | list) else [result]
     if len(values) != len(names):
         raise BadResult(f"it gave {len(values)} results, not {', '.join(names)}{hint}")
     return dict(zip(names, values, strict=True))
+
+
+def tables_of(buffers: dict[str, Buffer]) -> dict[str, Any]:
+    """Copies of the masks and tables among these, in NumPy."""
+    tables = {name: np.array(b.bits()) for name, b in buffers.items() if b.layout.dtype in INTEGERS}
+    if "mask" in tables:
+        tables["mask"] = tables["mask"] != 0
+    return tables
 
 
 def mesh_of(raw: _abi.Mesh) -> Mesh:
@@ -45,6 +58,8 @@ class Passes:
     def __init__(self, kernel: Kernel, framework: Framework, compilations: Compilations) -> None:
         self.kernel, self.framework, self.compilations = kernel, framework, compilations
         self.pullback: Pullback | None = None
+        self.obstacle = framework.obstacle()
+        self.seconds = ctypes.c_double()  # of the last pass
 
     def describe(self, raw: _abi.Problem, buffers: dict[str, Buffer]) -> Problem:
         return Problem(
@@ -63,15 +78,20 @@ class Passes:
 
     def query(self, raw: _abi.Problem) -> Plan:
         self.release()
+        if self.obstacle:
+            raise Decline(self.obstacle)
         buffers = buffers_of(raw, self.kernel.axes)
         problem = self.describe(raw, buffers)
         if problem.dtype not in self.kernel.dtypes:
             raise Decline(f"{problem.dtype} is not among its dtypes")
         if not self.framework.on_host and any(buffer.sparse for buffer in buffers.values()):
             raise Decline("a tensor that spans 2^32 elements is not copied to a device")
-        self.compilations.begin(problem)
-        hook = self.kernel.hooks.get("query")
-        plan = hook(problem) if hook else None
+        tables = tables_of({name: buffer for name, buffer in buffers.items() if buffer.address})
+        self.compilations.begin((problem, [x.tobytes() for x in tables.values()]))
+        if "query" not in self.kernel.hooks:
+            return Plan()
+        arrays = {name: self.framework.send(x) for name, x in tables.items()}
+        plan = self.kernel.hooks["query"](replace(problem, **arrays, _tables=tables))
         if plan is not None and not isinstance(plan, Plan):
             raise BadResult(f"query returned {plan!r}; return a Plan or None, or raise Decline")
         return plan or Plan()
@@ -87,15 +107,25 @@ class Passes:
         inputs = {name: b for name, b in buffers.items() if b.address and name not in outputs}
         arrays = self.framework.load(inputs)
         extras = {name: x for name, x in arrays.items() if name in Problem.__dataclass_fields__}
-        tables = {
-            name: np.array(inputs[name].bits())
-            for name in inputs
-            if inputs[name].layout.dtype in INTEGERS
-        }
-        if "mask" in tables:
-            tables["mask"] = tables["mask"] != 0
-        problem = self.describe(raw, buffers)
-        return arrays, replace(problem, **extras, _tables=tables, _send=self.framework.send)
+        extras |= {"_tables": tables_of(inputs), "_send": self.framework.send}
+        return arrays, replace(self.describe(raw, buffers), **extras)
+
+    def run(self, function: Callable[[], Result], outputs: dict[str, Buffer]) -> Result:
+        """Times the kernel's own part of a pass."""
+        sizes = [math.prod(buffer.layout.shape) * buffer.width for buffer in outputs.values()]
+        self.framework.poison([n for n in sizes if n <= RECYCLED or not self.framework.on_host])
+        result, self.seconds.value = self.framework.timed(function)
+        return result
+
+    def arrays_of(self, results: Arrays, names: list[str]) -> Arrays:
+        arrays = {name: self.framework.adopt(results.get(name)) for name in names}
+        for name, x in arrays.items():
+            if results.get(name) is None:
+                raise BadResult(f"{name} is missing")
+            if x is None:
+                kind = type(results[name]).__name__
+                raise BadResult(f"{name} is of type {kind}, not a {self.framework.array_name}")
+        return arrays
 
     def forward(self, raw: _abi.Problem) -> None:
         kernel, buffers = self.kernel, buffers_of(raw, self.kernel.axes)
@@ -106,42 +136,46 @@ class Passes:
         def call(leaves: Arrays) -> Arrays:
             extras = {name: x for name, x in leaves.items() if name not in ("q", "k", "v")}
             q, k, v = (leaves[name] for name in "qkv")
-            return named(kernel.function(q, k, v, replace(problem, **extras)), wanted)
+            result = kernel.function(q, k, v, replace(problem, **extras))
+            return self.arrays_of(named(result, wanted), wanted)
 
+        written = {name: buffers[name] for name in wanted}
         if problem.grad and "backward" not in kernel.hooks:
             leaves = {name[1:]: arrays[name[1:]] for name in _abi.GRADIENTS if name in buffers}
-            outputs, self.pullback = self.framework.linearize(call, leaves)
+            linearize = self.framework.linearize
+            outputs, self.pullback = self.run(lambda: linearize(call, leaves), written)
         else:
-            outputs = call({name: arrays[name] for name in "qkv"})
-        self.store(outputs, {name: buffers[name] for name in wanted})
+            outputs = self.run(lambda: call({name: arrays[name] for name in "qkv"}), written)
+        self.store(outputs, written)
 
     def backward(self, raw: _abi.Problem) -> None:
         buffers = buffers_of(raw, self.kernel.axes)
         wanted = [name for name in _abi.GRADIENTS if name in buffers]
-        if self.pullback:
+        written = {name: buffers[name] for name in wanted}
+        if pullback := self.pullback:
             do = self.framework.load({"do": buffers["do"]})["do"]
             if buffers["o"].layout.dtype != buffers["do"].layout.dtype:
                 do = self.framework.cast(do, buffers["o"].layout.dtype)
-            gradients = {f"d{name}": x for name, x in self.pullback(do).items()}
+            by_leaf = self.run(lambda: pullback(do), written)
+            gradients = {f"d{name}": x for name, x in by_leaf.items()}
         else:
             self.framework.release()
             x, problem = self.load(raw, buffers, wanted if self.kernel.lse else [*wanted, "lse"])
-            arguments = (x.get(name) for name in ("q", "k", "v", "o", "lse", "do"))
-            gradients = named(self.kernel.hooks["backward"](*arguments, problem), wanted)
-        self.store(gradients, {name: buffers[name] for name in wanted})
+            arguments = [x.get(name) for name in ("q", "k", "v", "o", "lse", "do")]
+            hook = self.kernel.hooks["backward"]
+            gradients = named(self.run(lambda: hook(*arguments, problem), written), wanted)
+        self.store(self.arrays_of(gradients, wanted), written)
 
     def store(self, results: Arrays, buffers: dict[str, Buffer]) -> None:
         if trouble := self.compilations.trouble():
             raise BadResult(trouble)
-        bits = {name: self.bits_of(name, results.get(name), b) for name, b in buffers.items()}
+        bits = {name: self.bits_of(name, results[name], b) for name, b in buffers.items()}
         self.framework.reflect()
         for name, buffer in buffers.items():
             buffer.bits()[...] = bits[name]
 
     def bits_of(self, name: str, x: Array, buffer: Buffer) -> Any:
         layout = buffer.layout
-        if not hasattr(x, "dtype"):
-            raise BadResult(f"{name} is {'missing' if x is None else type(x).__name__}")
         if tuple(x.shape) != layout.shape:
             raise BadResult(f"{name} has shape {list(x.shape)}, not {list(layout.shape)}")
         # These have no dtype that all kernels agree on. The verdict finds what a narrow one loses.

@@ -41,7 +41,8 @@ class Mesh:
 class Problem:
     """ac_problem of kernel.h, which explains each field.
 
-    A tensor is None unless the problem has its feature, and always during `query`.
+    A tensor is None unless the problem has its feature. During `query`, so is every tensor but the
+    tables of lengths, diagonals, starts, pages and positions.
     """
 
     dtype: str
@@ -90,6 +91,16 @@ class Problem:
 
     _tables: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those of masks, in NumPy
     _send: Callable[[Any], Array] = field(default=np.asarray, repr=False)
+
+    @property
+    def gaps(self) -> bool:
+        """Whether a packed batch has rows of padding, between its sequences or after the last."""
+        tables = self._tables
+        return any(
+            int(tables[f"{side}_starts"][-1]) != int(tables[f"{side}_lengths"].sum())
+            for side in ("q", "kv")
+            if f"{side}_starts" in tables
+        )
 
     def visible(self) -> Array:
         """The keys that each query keeps, for a function that takes an explicit mask.

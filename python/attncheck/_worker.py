@@ -96,11 +96,15 @@ class Table:
     def open(self, pointer: Any) -> None:
         kernel, table = self.kernel, pointer.contents
         is_rank = "ATTNCHECK_RANKS" in os.environ
-        device, framework = kernel.device, FRAMEWORKS[kernel.framework](kernel.device)
+        # JAX cannot be told of other processes, or of more devices, once it has listed its own.
+        distributed = {"per-rank", "self-sharding"} & set(kernel.features)
+        device, framework = kernel.device, None
+        if kernel.framework != "jax" or not distributed:
+            framework = FRAMEWORKS[kernel.framework](device)
         if "open" in kernel.hooks and (is_rank or "per-rank" not in kernel.features):
             kernel.hooks["open"](kernel)
         kernel.settle()
-        if kernel.device != device:
+        if not framework or kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework, self.compilations)
         if "supplied" in kernel.features and not (kernel.lse and "backward" in kernel.hooks):
@@ -114,6 +118,7 @@ class Table:
         table.lse_base, table.empty_lse = _abi.LSE_BASES.index(kernel.lse), kernel.empty_lse
         # After an error on a device, every later call may fail too.
         table.recovers = framework.on_host
+        table.seconds = ctypes.addressof(self.passes.seconds)
         table.query = self.callback(_abi.Query, self.query)
         table.forward = self.callback(_abi.Pass, self.forward)
         if kernel.grad and (framework.differentiates or "backward" in kernel.hooks):
@@ -135,7 +140,7 @@ class Table:
             return
         for name, value in fields.items():
             setattr(answer.contents, name, value)
-        answer.contents.path = self.text("path", plan.path or "")
+        answer.contents.path = self.text("path", str(plan.path or ""))
 
     def forward(self, _: Any, problem: Any) -> None:
         if self.held:
@@ -157,6 +162,8 @@ def serve(source: str, options: list[str]) -> int:
         sys.stdout.reconfigure(line_buffering=True)
     # A file that parses its arguments when it is imported should find none.
     sys.argv[:] = [source.rpartition(":")[0]]
+    # JAX would take three quarters of each GPU, which other jobs and ranks may need.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     _suite.IN_WORKER.set(True)
     table = Table()
     words = [ctypes.create_string_buffer(os.fsencode(option)) for option in options]
