@@ -143,6 +143,7 @@ def split(kernel):
 """
 
 
+@pytest.mark.nightly
 def test_a_per_rank_jax_kernel_starts_its_processes_in_open(tool):
     (tool.folder / "mine.py").write_text(JAX)
     outcome = tool.run("mine.py:gathers", "--case=dtype=fp32,sq=16,d=8,ring=2")
