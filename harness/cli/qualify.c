@@ -28,8 +28,7 @@ static void run_kernel(void *context, GError **error) {
     if (!ac_session_start(s, error))
         return;
     ac_lacks_foretell(s, r->cases);
-    ac_reporter_begin(&s->reporter, s->kernel,
-                      json_pack("{so}", "settings", ac_session_settings(s)), r->cases->len);
+    ac_reporter_begin(&s->reporter, s->kernel, ac_session_conditions(s), r->cases->len);
     ac_session_all(s, r->cases, error);
 }
 

@@ -91,9 +91,10 @@ static void run(void *context, GError **error) {
     json_t *selection = cases      ? ac_identity_of_cases(cases)
                         : r->files ? ac_identity_of_files(r->files)
                                    : NULL;
-    ac_reporter_begin(&s->reporter, s->kernel,
-                      json_pack("{so so so?}", "settings", ac_session_settings(s), "part",
-                                ac_selection_part(&r->selection), "selection", selection),
+    json_t *more = ac_session_conditions(s);
+    json_object_update_new(more, json_pack("{so so?}", "part", ac_selection_part(&r->selection),
+                                           "selection", selection));
+    ac_reporter_begin(&s->reporter, s->kernel, more,
                       cases      ? cases->len
                       : r->files ? g_strv_length(r->files)
                                  : 0);

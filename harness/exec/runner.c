@@ -141,9 +141,8 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
         wrapped || runner->kernel.features & AC_FEATURE_PER_RANK ? ac_mesh_ranks(c) : 0;
     if (wrapped && !runner->strategy) {
         ac_verdict_set(verdict, AC_CAUSE_NO_MPI,
-                       "sharding a local kernel needs MPI: install Open MPI or MPICH with its "
-                       "headers (on Debian, libopenmpi-dev and openmpi-bin), "
-                       "and build attncheck again");
+                       "sharding a local kernel needs MPI: install libopenmpi-dev and openmpi-bin, "
+                       "or another Open MPI or MPICH with its headers, and build attncheck again");
         return true;
     }
     /* Only the strategy can say what it makes of a local kernel. */

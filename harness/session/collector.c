@@ -78,6 +78,17 @@ static bool begin_results(ac_collector *c, GError **error) {
     return true;
 }
 
+static bool check_unchanged(const ac_collector *c, GError **error) {
+    const char *change = ac_identity_difference(
+        c->earlier, c->run, c->reporter->qualification ? AC_SAME_QUALIFICATION : AC_SAME_RUN);
+    const char *file = change ? NULL : ac_identity_changed_code(c->earlier, c->run);
+    return (!change && !file) ||
+           ac_fail(error, AC_EXIT_USAGE,
+                   "cannot resume: the results in %s are of another %s%s. Leave out --resume to "
+                   "replace them, or give another --out",
+                   c->reporter->out, change ? change : "version of ", change ? "" : file);
+}
+
 static bool begin(ac_collector *c, json_t *message, GError **error) {
     ac_reporter *r = c->reporter;
     r->total = (size_t)ac_record_real(message, "total");
@@ -85,16 +96,7 @@ static bool begin(ac_collector *c, json_t *message, GError **error) {
     json_object_update(c->run, json_object_get(message, "begin"));
     if (json_object_get(message, "kernel"))
         json_object_set(c->run, "kernel", json_object_get(message, "kernel"));
-    const char *change =
-        c->earlier ? ac_identity_difference(c->earlier, c->run,
-                                            r->qualification ? AC_SAME_QUALIFICATION : AC_SAME_RUN)
-                   : NULL;
-    if (change)
-        return ac_fail(error, AC_EXIT_USAGE,
-                       "cannot resume: the results in %s are of another %s. Leave out --resume to "
-                       "replace them, or give another --out",
-                       r->out, change);
-    if (!begin_results(c, error))
+    if ((c->earlier && !check_unchanged(c, error)) || !begin_results(c, error))
         return false;
     json_object_set_new(c->earlier, "resumed", ac_recording_time());
     g_autofree char *progress =

@@ -34,6 +34,38 @@ json_t *ac_identity_of_files(char **paths) {
     return ac_identity_of_json(files);
 }
 
+json_t *ac_identity_of_code(const char *lines) {
+    /* To read the gigabytes of a framework's libraries would delay every run. */
+    enum { MOST_READ = 32 << 20 };
+    json_t *digests = json_object();
+    g_auto(GStrv) paths = g_strsplit(lines, "\n", -1);
+    for (char **path = paths; *path; path++) {
+        GStatBuf file;
+        g_autofree char *bytes = NULL;
+        gsize size = 0;
+        if (g_stat(*path, &file))
+            continue;
+        g_autoptr(json_t) name = ac_json_text(*path);
+        json_object_set_new(digests, json_string_value(name),
+                            file.st_size <= MOST_READ &&
+                                    g_file_get_contents(*path, &bytes, &size, NULL)
+                                ? json_string(ac_digest_of(bytes, size).hex)
+                                : ac_identity_of_files((char *[]){*path, NULL}));
+    }
+    return digests;
+}
+
+const char *ac_identity_changed_code(const json_t *first, const json_t *other) {
+    const char *path = NULL;
+    json_t *digest = NULL;
+    json_object_foreach (json_object_get(first, "loaded"), path, digest) {
+        const json_t *now = json_object_get(json_object_get(other, "loaded"), path);
+        if (now && !json_equal(now, digest))
+            return path;
+    }
+    return NULL;
+}
+
 static const struct {
     const char *object, *field, *words;
     ac_sameness from;

@@ -8,6 +8,13 @@
 json_t *ac_identity_of_cases(const GArray *cases);
 json_t *ac_identity_of_files(char **paths);
 
+/* For a run's `loaded`: a new object that gives a digest for each path in the lines. */
+json_t *ac_identity_of_code(const char *lines);
+
+/* The first file of code that both runs loaded, and that has changed; or NULL. What only one loaded
+ * says nothing, since a compiler's cache may be cold for one and warm for the other. */
+const char *ac_identity_changed_code(const json_t *first, const json_t *other);
+
 /* A digest of any JSON, as a new string. It takes over the value. */
 json_t *ac_identity_of_json(json_t *value);
 

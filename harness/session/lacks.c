@@ -29,8 +29,10 @@ void ac_lacks_foretell(ac_session *s, const GArray *cases) {
         for (char **lack = lacks; *lack; lack++) {
             json_object_update_missing_new(found, json_pack("{s{}}", *lack));
             ac_record_tally(json_object_get(found, *lack), entry->group);
-            json_object_set_new(s->reporter.foretold, id, json_true());
         }
+        /* A case that does run may fail for another reason too, so its failure is still shown. */
+        if (ac_runner_undeclared(&s->runner, &entry->c))
+            json_object_set_new(s->reporter.foretold, id, json_true());
     }
     const char *lack = NULL, *claim = NULL;
     json_t *claims = NULL, *count = NULL;

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "golden/capture.h"
 #include "harness/exec/reruns.h"
+#include "harness/session/identity.h"
 #include "harness/session/kept_outputs.h"
 
 void ac_session_clear(ac_session *s) {
@@ -30,7 +31,7 @@ bool ac_session_start(ac_session *s, GError **error) {
     return true;
 }
 
-json_t *ac_session_settings(const ac_session *s) {
+static json_t *settings_of(const ac_session *s) {
     const ac_launch *launch = &s->launch;
     g_autofree char *strategy = g_ascii_strdown(launch->strategy ? launch->strategy : "ring", -1);
     g_autofree char *merge = g_ascii_strdown(launch->merge ? launch->merge : "fp32", -1);
@@ -39,6 +40,11 @@ json_t *ac_session_settings(const ac_session *s) {
     return json_pack("{so so si si so}", "strategy", ac_json_text(strategy), "merge",
                      ac_json_text(merge), "reruns", s->reruns, "time", s->timings, "python",
                      ac_json_text(python ? *s->runner.argv : NULL));
+}
+
+json_t *ac_session_conditions(const ac_session *s) {
+    return json_pack("{so so}", "settings", settings_of(s), "loaded",
+                     ac_identity_of_code(s->reporter.out ? s->runner.kernel.files : ""));
 }
 
 static json_t *repro(const ac_session *s, const char *flag, const char *what) {

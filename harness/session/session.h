@@ -24,8 +24,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_session, ac_session_clear)
 /* Checks the settings, and starts the kernel. */
 bool ac_session_start(ac_session *s, GError **error);
 
-/* For the run's record: what else decides its verdicts. */
-json_t *ac_session_settings(const ac_session *s);
+/* A new object of fields for the run's record: what else decides its verdicts. */
+json_t *ac_session_conditions(const ac_session *s);
 
 /* Each returns a new record, or NULL. */
 json_t *ac_session_case(ac_session *s, const ac_suite_entry *entry, GError **error);

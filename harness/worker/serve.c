@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <fenv.h>
+#include <link.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -199,7 +200,17 @@ static int move_aside(int descriptor) {
     return fcntl(descriptor, F_DUPFD_CLOEXEC, limit > 65 ? 64 : (int)limit - 2);
 }
 
-int ac_worker_serve(ac_loader *load, const char *source, char **options) {
+/* The system's own libraries differ between the hosts that one run may be resumed on. */
+static int add_library(struct dl_phdr_info *library, size_t size, void *files) {
+    (void)size;
+    const char *path = library->dlpi_name;
+    const size_t used = strlen(files);
+    if (strchr(path, '/') && strncmp(path, "/lib", 4) != 0 && strncmp(path, "/usr/lib", 8) != 0)
+        snprintf((char *)files + used, AC_WIRE_FILES - used, "%s\n", path);
+    return 0;
+}
+
+int ac_worker_serve(ac_loader *load, const char *source, char **options, const char *modules) {
     /* The stream moves out of the kernel's way: what it prints goes to standard error. */
     worker w = {.in = move_aside(STDIN_FILENO), .out = move_aside(STDOUT_FILENO), .pid = getpid()};
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -208,6 +219,8 @@ int ac_worker_serve(ac_loader *load, const char *source, char **options) {
 
     ac_wire_hello hello = {.magic = AC_WIRE_MAGIC};
     ac_plugin_open(&w.kernel, &w.mirror, load, source, options, &hello);
+    snprintf(hello.files, sizeof hello.files, "%s", modules);
+    dl_iterate_phdr(add_library, hello.files);
     fegetenv(&w.environment);
     send(&w, &hello, sizeof hello);
     if (hello.status != AC_HELLO_READY)

@@ -13,10 +13,10 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E02)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E03)
 
 /* A report has room for a traceback. */
-enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
+enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_FILES = 32768, AC_WIRE_TENSORS = 64 };
 
 /* How much is mapped on each side of a row that is far from the rest. */
 enum { AC_ROW_GUARD = 1 << 10 };
@@ -48,6 +48,8 @@ typedef struct {
     int32_t deterministic, batch_invariant, recovers, emulated, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
+    /* The code that it has loaded: a path to a line, as many as fit. */
+    char files[AC_WIRE_FILES];
 } ac_wire_hello;
 
 typedef struct {

@@ -4,6 +4,7 @@ import importlib
 import importlib.util
 import os
 import sys
+import sysconfig
 from collections.abc import Mapping
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
@@ -68,3 +69,17 @@ def find_kernel(source: str) -> Kernel:
     if thing is not None:
         raise Decline(f"{name} is not decorated with @attncheck.kernel(...)")
     raise Decline(f"the file has no '{name}'; its kernels are: {others or 'none'}")
+
+
+def own_modules() -> bytes:
+    """A line for the file of each module that has been imported, unless it is an installed one."""
+    installed = (sysconfig.get_path("stdlib") + os.sep, os.path.dirname(__file__) + os.sep)
+    # A lazy module would import something to answer for its own attributes.
+    modules = [module for module in sys.modules.copy().values() if type(module) is ModuleType]
+    return b"".join(
+        os.fsencode(path) + b"\n"
+        for module in modules
+        if isinstance(path := vars(module).get("__file__"), str)
+        and not path.startswith(installed)
+        and "-packages/" not in path
+    )

@@ -13,11 +13,13 @@ from . import _abi, _native, _suite
 from ._dynamo import Compilations
 from ._frameworks import FRAMEWORKS
 from ._kernel import Decline, Kernel, Plan, bits_of
-from ._loader import find_kernel
+from ._loader import find_kernel, own_modules
 from ._passes import BadResult, Passes
 
 # The worker has room for 8 KB.
 LONGEST_HEADLINE, LONGEST_TRACEBACK = 500, 6000
+# It has 32 KB for the paths of modules and libraries together.
+LONGEST_MODULES = 20000
 TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 M_PERTURB = -6
 
@@ -49,6 +51,7 @@ class Table:
         # C has only the addresses of these.
         self.callbacks: list[Any] = []
         self.texts: dict[str, Any] = {}
+        self.modules = ctypes.create_string_buffer(LONGEST_MODULES + 1)
 
     def text(self, role: str, text: str | bytes) -> int:
         data = text.encode(errors="replace") if isinstance(text, str) else text
@@ -68,6 +71,7 @@ class Table:
 
     def load(self, table: Any, source: bytes) -> None:
         self.kernel = find_kernel(os.fsdecode(source))
+        self.modules.value = own_modules()[:LONGEST_MODULES]
         table.contents.size = ctypes.sizeof(_abi.Kernel)
         table.contents.configure = self.callback(_abi.Configure, self.configure)
         table.contents.open = self.callback(_abi.Open, self.open)
@@ -104,6 +108,7 @@ class Table:
         if "open" in kernel.hooks and (is_rank or "per-rank" not in kernel.features):
             kernel.hooks["open"](kernel)
         kernel.settle()
+        self.modules.value = own_modules()[:LONGEST_MODULES]
         if not framework or kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework, self.compilations)
@@ -170,4 +175,4 @@ def serve(source: str, options: list[str]) -> int:
     argv = (ctypes.c_void_p * (len(words) + 1))(*map(ctypes.addressof, words))
     library = ctypes.CDLL(str(_native.WORKER))
     load = table.callback(_abi.Load, table.load)
-    return int(library.ac_worker_serve(load, os.fsencode(source), argv))
+    return int(library.ac_worker_serve(load, os.fsencode(source), argv, table.modules))

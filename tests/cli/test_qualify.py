@@ -111,7 +111,7 @@ def test_there_are_no_filters_or_overrides(tool):
 
     # None of these can leave out a case or loosen its verdict, and a new option must not either.
     allowed = "--profile --claim --out --export --outputs --jobs --kernel --opt --python"
-    allowed += " --strategy --merge --launcher --listen --timeout"
+    allowed += " --strategy --merge --launcher --listen --timeout --resume"
     assert options("qualify") == set(allowed.split())
     others = (options("run") | options("check")) - options("qualify")
     assert {"--filter", "--known-failures", "--accuracy", "--reruns", "--cache"} <= others

@@ -5,7 +5,7 @@ import shutil
 import signal
 
 import pytest
-from conftest import UNRULY
+from conftest import BUILD, UNRULY
 from test_interrupts import PATIENCE, await_hang, processes, started, wait_until
 
 CASES = [f"--case=dtype=bf16,sq={sq},d=16" for sq in (12, 13, 14)]
@@ -136,3 +136,28 @@ def test_a_resumed_qualification_makes_a_package_that_verifies(short_tool):
     assert resumed.cases[:2] == first.cases[:2] and verdicts(resumed) == verdicts(first)
     assert "verified" in tool("verify", "out").out
     assert "resumed" in (tool.folder / "out/statement.html").read_text()
+
+
+ADAPTER = """
+import ctypes, attncheck, numpy as np, mine
+library = ctypes.CDLL("./libmine.so")
+
+@attncheck.kernel("numpy", grad=False)
+def f(q, k, v, p):
+    e = np.exp(q.astype(float) @ k.swapaxes(2, 3) * p.scale)
+    return (mine.FACTOR * e @ v / e.sum(3, keepdims=True)).astype(q.dtype)
+"""
+
+
+@pytest.mark.parametrize("changed", ["mine.py", "libmine.so"])
+def test_a_change_to_what_the_kernel_loads_is_refused(tool, changed):
+    (tool.folder / "adapter.py").write_text(ADAPTER)
+    (tool.folder / "mine.py").write_text("FACTOR = 1")
+    shutil.copy(BUILD / "attncheck-worker.so", tool.folder / "libmine.so")
+    args = ("adapter.py:f", "--case", "dtype=fp32,sq=8,d=8")
+    tool.run(*args)
+    (tool.folder / changed).touch()
+    tool.run(*args, "--resume")
+    with open(tool.folder / changed, "ab") as file:
+        file.write(b" + 1")
+    assert f"/{changed}. Leave out --resume" in tool.run(*args, "--resume", status=2).err

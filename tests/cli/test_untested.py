@@ -32,6 +32,12 @@ def test_a_case_with_no_live_element_is_inconclusive(tool, empty):
     assert record["cause"] == "inconclusive" and "no query sees any key" in record["reason"]
 
 
+def test_an_assertion_on_no_live_element_is_inconclusive():
+    x = np.ones((2, 1, 4, 4), np.float32)
+    with pytest.raises(attncheck.Inconclusive, match="no query sees any key"):
+        attncheck.assert_attention(x, x, x, x * np.nan, qlens=[0, 0])
+
+
 def test_a_case_with_no_live_element_can_still_fail(tool):
     tool.unruly("write-nothing", "--case", "dtype=bf16,sq=13,d=16,kvlens=0", status=1)
 
