@@ -74,7 +74,9 @@ def test_a_hang_leaves_no_process_behind(tool):
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_run_keeps_what_finished(tool, how):
     tool.run("cpu", *THREE)
-    argv = tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE, "--out", "out")
+    # If the tests themselves run under nohup, the command must not inherit that.
+    argv = ["env", "--default-signal=HUP"]
+    argv += tool.argv("run", "--kernel", UNRULY, "--opt", "do=hang", *THREE, "--out", "out")
     with subprocess.Popen(argv, cwd=tool.folder, env=tool.env, stderr=subprocess.PIPE) as judge:
         worker = int(judge.stderr.readline().split()[-1])
         judge.send_signal(how)
