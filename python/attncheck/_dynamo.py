@@ -2,13 +2,14 @@
 
 Dynamo, which is torch.compile's front end, runs a function eagerly and raises nothing after eight
 recompilations, after an error that it suppresses, and when it is switched off. It has no public
-way to ask, so this wraps five of its functions.
+way to ask, so this wraps some of its functions.
 """
 
 import importlib.util
 import os
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from functools import reduce, wraps
 from importlib.machinery import ModuleSpec
@@ -81,7 +82,10 @@ class Compilations:
         AfterImport("torch._dynamo", self.attach)
 
     def forget(self) -> None:
-        self.called = self.traced = self.compiled = self.gave_up = False
+        self.called = self.traced = self.switched_off = False
+        # Of the functions that the kernel itself called.
+        self.compiled: set[object] = set()
+        self.gave_up: set[object] = set()
         self.error = ""
 
     def attach(self, dynamo: Any) -> None:
@@ -100,6 +104,9 @@ class Compilations:
             print(f"attncheck cannot see whether this PyTorch compiles a case: {error}")
             self.lift_limits()
             return
+        # Stances came with PyTorch 2.6.
+        if hasattr(dynamo.eval_frame, "_callback_from_stance"):
+            wrappers["eval_frame._callback_from_stance"] = self.on_stance
         for path, wrapper in wrappers.items():
             *owners, name = path.split(".")
             wrap(reduce(getattr, owners, dynamo), name, wrapper)
@@ -108,6 +115,12 @@ class Compilations:
         for name in LIMITS:
             if getattr(self.dynamo.config, name, sys.maxsize) != sys.maxsize:
                 setattr(self.dynamo.config, name, sys.maxsize)
+
+    def outermost(self) -> object:
+        """The compiled function that is running, and that no other one called."""
+        frames = [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+        ours = (f for f in reversed(frames) if f.f_globals is vars(self.dynamo.eval_frame))
+        return next((f.f_locals["fn"] for f in ours if "fn" in f.f_locals), None)
 
     def on_decoration(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
         if os.environ.get(DISABLE) != "1":
@@ -123,27 +136,37 @@ class Compilations:
         self.called = True
         if self.saw_variable:
             self.dynamo.config.disable = os.environ.get(DISABLE) == "1"
+        self.switched_off |= self.dynamo.config.disable
         self.lift_limits()
         return usual()
+
+    def on_stance(self, usual: Any, callback: Any) -> Any:
+        """The other stances treat a first call apart, and after a reset every call is a first."""
+        stance = self.dynamo.eval_frame._stance.stance
+        if callback in (None, False) or stance == "default":
+            return usual(callback)
+        self.switched_off |= stance == "force_eager"
+        return usual(callback) if stance == "force_eager" else callback
 
     def on_frame(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
         self.traced = True
         try:
             return usual(*args, **kwargs)
         except Exception as error:
-            self.gave_up = True
+            self.gave_up.add(self.outermost())
             unsupported = isinstance(error, self.dynamo.exc.Unsupported)
             if not unsupported or NO_GRAPH_BREAK.search(str(error)):
                 self.error = self.error or headline(error)
             raise
 
     def on_skip(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
-        self.gave_up |= not NOTHING_TO_COMPILE.search(str(args[1:]))
+        if not NOTHING_TO_COMPILE.search(str(args[1:])):
+            self.gave_up.add(self.outermost())
         return usual(*args, **kwargs)
 
     def on_graph(self, usual: Any, /, *args: Any, **kwargs: Any) -> Any:
         result = usual(*args, **kwargs)
-        self.compiled = True
+        self.compiled.add(self.outermost())
         return result
 
     def begin(self, problem: object) -> None:
@@ -157,14 +180,15 @@ class Compilations:
         """Why the problem's results are not the compiler's, if they should be and are not."""
         if self.error:
             return f"torch.compile failed, and the function ran eagerly instead: {self.error}"
-        if self.called and not self.traced:
+        if self.switched_off or (self.called and not self.traced):
             return (
                 "torch.compile is switched off, so the function ran eagerly; look for "
                 "TORCHDYNAMO_DISABLE, TORCH_COMPILE_DISABLE, set_stance or a dispatch mode"
             )
-        if self.gave_up and not self.compiled:
+        if eager := self.gave_up - self.compiled:
+            names = ", ".join(sorted(getattr(f, "__name__", "the function") for f in eager))
             return (
-                "torch.compile compiled nothing, so the function ran eagerly; fullgraph=True shows "
+                f"torch.compile compiled nothing, so {names} ran eagerly; fullgraph=True shows "
                 "the graph break at which it gave up"
             )
         return None

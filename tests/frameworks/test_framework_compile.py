@@ -82,6 +82,22 @@ def mine(q, k, v, p):
             o = eager
         case 11:
             o = compiled("whole", counting)(q, k, v)
+        case 12:
+            o = compiled("broken_in_a_loop")(compiled("scaled")(q, (1,)), k, v)
+        case 13:
+            q = compiled("scaled")(q, (1,))
+            with torch.compiler.set_stance("force_eager"):
+                o = compiled("whole")(q, k, v)
+        case 14:
+            q = compiled("scaled")(q, (1,))
+            with patch(disable=True):
+                o = compiled("whole")(q, k, v)
+        case 15:
+            with torch.compiler.set_stance("aot_eager_then_compile"):
+                o = compiled("whole", doubling)(q, k, v)
+        case 16:
+            with torch.compiler.set_stance("fail_on_recompile"):
+                o = compiled("whole")(q, k, v)
     return o.numpy()
 """
 
@@ -101,7 +117,11 @@ def test_every_case_is_compiled_or_does_not_pass(tool):
         5: "torch.compile is switched off",
         6: "torch.compile is switched off",
         7: "torch.compile compiled nothing",
-        **dict.fromkeys((8, 9, 10, 11)),
+        12: "torch.compile compiled nothing, so broken_in_a_loop ran",
+        13: "torch.compile is switched off",
+        14: "torch.compile is switched off",
+        15: "outside the error budget: o",
+        **dict.fromkeys((8, 9, 10, 11, 16)),
     }
     outcome = run(tool, expected, "--time=2")
     for case, text in zip(outcome.cases, expected.values(), strict=True):
