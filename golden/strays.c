@@ -64,8 +64,30 @@ static bool agrees(const ac_case *c, const char *key, const char *value) {
     return value && ac_keys_set(&keys, key, value, NULL) && ac_keys_match(&keys, c);
 }
 
+/* A list of numbers is written as a case has it, such as 128:0. */
+static char *value_of(const ac_source *source, const char *path, const char *name) {
+    double numbers[AC_MAX_SEQUENCES];
+    const int64_t count = ac_h5_get_numbers(source->file, path, name, H5T_NATIVE_DOUBLE, numbers,
+                                            G_N_ELEMENTS(numbers));
+    if (count < 2)
+        return ac_h5_get_text(source->file, path, name);
+    GString *text = g_string_new(NULL);
+    for (int64_t i = 0; i < count; i++)
+        g_string_append_printf(text, "%s%.17g", i ? ":" : "", numbers[i]);
+    return g_string_free(text, FALSE);
+}
+
+/* Whether an attribute that has a key's name decides nothing where it is. */
+static bool is_idle(const ac_inputs *inputs, const char *path, const char *name) {
+    static const char *const of_generated[] = {"seed", "fill", NULL};
+    /* On a dataset, these describe that tensor and not the problem. */
+    static const char *const of_tensors[] = {"dtype", "layout", NULL};
+    return (!inputs->generated && g_strv_contains(of_generated, name)) ||
+           (strchr(path + 1, '/') && g_strv_contains(of_tensors, name));
+}
+
 static bool check_attribute(const ac_source *source, const ac_inputs *inputs, const char *group,
-                            const char *name, GString *unread, GError **error) {
+                            const char *name, GPtrArray *unread, GError **error) {
     int index = 0;
     const bool ours = ac_parse_choice(name, own, &index, NULL);
     if (ours && !strcmp(name, own[index]) &&
@@ -76,12 +98,11 @@ static bool check_attribute(const ac_source *source, const ac_inputs *inputs, co
                        "the attribute %s on %s would not be read; save it as %s on /", name, group,
                        own[index]);
     g_autofree char *lower = g_ascii_strdown(name, -1);
-    g_autofree char *value = ac_source_get_text(source, group, name);
+    g_autofree char *value = value_of(source, group, name);
     const char *key = ours ? NULL : key_for(lower);
-    /* With inputs of its own, these two decide nothing. */
-    const bool idle = !inputs->generated && (!strcmp(lower, "seed") || !strcmp(lower, "fill"));
-    if (!key || idle)
-        g_string_append_printf(unread, "%s%s", unread->len ? ", " : "", name);
+    const bool idle = is_idle(inputs, group, lower);
+    if ((!key || idle) && !g_ptr_array_find_with_equal_func(unread, name, g_str_equal, NULL))
+        g_ptr_array_add(unread, g_strdup(name));
     return !key || idle || agrees(&inputs->c, key, value) ||
            ac_fail(error, AC_EXIT_USAGE,
                    "the attribute %s on %s would not be read; put it in the `case` attribute, as "
@@ -89,17 +110,38 @@ static bool check_attribute(const ac_source *source, const ac_inputs *inputs, co
                    name, group, key);
 }
 
+static bool check_object(const ac_source *source, const ac_inputs *inputs, const char *path,
+                         GPtrArray *unread, GError **error) {
+    g_auto(GStrv) names = ac_h5_list_attributes(source->file, path);
+    for (char **name = names; *name; name++)
+        if (!check_attribute(source, inputs, path, *name, unread, error))
+            return false;
+    return true;
+}
+
+static bool check_group(const ac_source *source, const ac_inputs *inputs, const char *group,
+                        GPtrArray *unread, GError **error) {
+    g_auto(GStrv) datasets = NULL;
+    bool ok = check_object(source, inputs, group, unread, error) &&
+              ac_source_list(source, group, &datasets, error);
+    for (char **dataset = datasets; ok && dataset && *dataset; dataset++) {
+        g_autofree char *path = g_strconcat(group, "/", *dataset, NULL);
+        ok = check_object(source, inputs, path, unread, error);
+    }
+    return ok;
+}
+
 bool ac_strays_check_attributes(const ac_source *source, const ac_inputs *inputs, bool outputs,
                                 char **unread, GError **error) {
-    const char *const groups[] = {"/", "/inputs", outputs ? "/outputs" : NULL, NULL};
-    g_autoptr(GString) list = g_string_new(NULL);
     /* A source in memory has only the attributes that attncheck's own code has set. */
-    for (const char *const *group = groups; *group && !source->arrays; group++) {
-        g_auto(GStrv) names = ac_h5_list_attributes(source->file, *group);
-        for (char **name = names; *name; name++)
-            if (!check_attribute(source, inputs, *group, *name, list, error))
-                return false;
-    }
-    *unread = list->len ? g_strdup(list->str) : NULL;
+    if (source->arrays)
+        return true;
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
+    if (!check_object(source, inputs, "/", names, error) ||
+        !check_group(source, inputs, "/inputs", names, error) ||
+        (outputs && !check_group(source, inputs, "/outputs", names, error)))
+        return false;
+    g_ptr_array_add(names, NULL);
+    *unread = names->len > 1 ? g_strjoinv(", ", (char **)names->pdata) : NULL;
     return true;
 }

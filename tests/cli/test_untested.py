@@ -95,6 +95,9 @@ def test_a_workspace_that_no_machine_has_is_a_failure(tool):
         ("/", "window", [2, 0], "as window="),
         ("inputs", "scale", 1.0, "as scale="),
         ("outputs", "dtype", "bf16", "as dtype="),
+        ("outputs/o", "causal", True, "as causal="),
+        ("outputs/o", "accuracy", "exact", "as accuracy on /"),
+        ("inputs/q", "sm_scale", 1.0, "as scale="),
         ("outputs", "lse_base", "2", "as lse_base on /"),
         ("/", "Accuracy", "exact", "as accuracy on /"),
     ],
@@ -105,7 +108,7 @@ def test_an_attribute_that_would_change_the_problem_is_refused(
     with h5py.File(path := tool.save(SMALL, **call), "r+") as file:
         file[group].attrs[name] = value
     for command in (["check"], ["explain"]) + (["run", "--kernel", "cpu", "--inputs"],) * (
-        group != "outputs"
+        "outputs" not in group
     ):
         error = tool(*command, path, status=2).err
         assert f"attribute {name} " in error and advice in error
@@ -114,7 +117,9 @@ def test_an_attribute_that_would_change_the_problem_is_refused(
 def test_other_attributes_are_named_and_change_nothing(tool, call):
     with h5py.File(path := tool.save(SMALL, **call), "r+") as file:
         file.attrs.update(author="me", seed=7, causal=False, dtype="fp32", scale=0.5)
-    assert "these attributes were not read: author, seed\n" in tool("check", path).out
+        file.attrs["window_size"] = (-1, -1)
+        file["inputs/q"].attrs.update(device="cuda:0", dtype="torch.float32")
+    assert "were not read: author, seed, device, dtype\n" in tool("check", path).out
 
 
 @pytest.mark.parametrize(
