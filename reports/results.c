@@ -57,13 +57,13 @@ bool ac_results_begin(ac_results *results, json_t *run, GError **error) {
     if (results->folder) {
         if (!open_log(results, true, error))
             return false;
-        if (ftruncate(fileno(results->log), results->kept) || fseek(results->log, 0, SEEK_END))
-            return cannot_write(results, error);
         /* If this run is killed, an earlier run's reports must not pass for its own. */
         for (size_t i = 0; i < G_N_ELEMENTS(formats); i++) {
             g_autofree char *stale = g_build_filename(results->folder, formats[i].file, NULL);
             g_unlink(stale);
         }
+        if (ftruncate(fileno(results->log), results->kept) || fseek(results->log, 0, SEEK_END))
+            return cannot_write(results, error);
     }
     if (!results->kept && !append(results, run, error))
         return false;
@@ -139,8 +139,28 @@ static bool check_loaded(const json_t *results, GError **error) {
     return ours || ac_fail(error, AC_EXIT_USAGE, "it does not hold attncheck's results");
 }
 
+bool ac_results_are_reported(const ac_results *results) {
+    g_autofree char *path = g_build_filename(results->folder, formats[0].file, NULL);
+    return g_file_test(path, G_FILE_TEST_EXISTS);
+}
+
+/* A run that was killed as it wrote its first record leaves none. */
+static bool has_whole_line(FILE *log) {
+    rewind(log);
+    int byte = 0;
+    while (byte != EOF && byte != '\n')
+        byte = fgetc(log);
+    return byte != EOF;
+}
+
 bool ac_results_resume(ac_results *results, json_t **earlier, GError **error) {
-    g_autoptr(json_t) found = results->log ? read_log(results->log, &results->kept) : NULL;
+    FILE *log = results->log;
+    g_autoptr(json_t) found = log ? read_log(log, &results->kept) : NULL;
+    if (!found && (ac_results_are_reported(results) || (log && has_whole_line(log))))
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "cannot resume: %s/results.jsonl is %s. Leave out --resume to replace the "
+                       "results there, or give another --out",
+                       results->folder, log ? "damaged" : "missing");
     if (!results->kept)
         return true;
 

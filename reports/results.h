@@ -22,6 +22,9 @@ bool ac_results_open(ac_results *results, const char *folder, GError **error);
  * `cases`, or stays NULL if they have no case. */
 bool ac_results_resume(ac_results *results, json_t **earlier, GError **error);
 
+/* Whether the folder has the reports of a run, and not only its log. */
+bool ac_results_are_reported(const ac_results *results);
+
 /* Replaces the folder's results. `run` is the first record, or what ac_results_resume gave. */
 bool ac_results_begin(ac_results *results, json_t *run, GError **error);
 bool ac_results_add(ac_results *results, json_t *record, GError **error);

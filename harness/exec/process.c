@@ -129,6 +129,11 @@ static void hang_up(int **sockets, int count) {
 }
 
 static void describe_ending(ac_process *p, int status) {
+    /* A scheduler signals each process of a job in turn. If the command's own signal is on its way,
+     * it ends the judge during this second, before the kernel is blamed. */
+    const int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal == SIGTERM || signal == SIGINT || signal == SIGHUP)
+        g_usleep(G_USEC_PER_SEC);
     if (WIFSIGNALED(status))
         g_snprintf(p->ending, sizeof p->ending, "crashed with signal %d (%s)", WTERMSIG(status),
                    g_strsignal(WTERMSIG(status)));

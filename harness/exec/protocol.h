@@ -9,7 +9,8 @@ typedef struct {
     ac_process process;
     int ranks; /* 0 for one worker that takes whole tensors */
     ac_wire_hello kernel;
-    bool warm; /* these workers have run a case */
+    char *files; /* the lines that followed that */
+    bool warm;   /* these workers have run a case */
 } ac_worker_group;
 
 /* What a kernel did with a case. */

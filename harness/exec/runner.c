@@ -18,6 +18,16 @@ static bool check_hello(const ac_wire_hello *hello, GError **error) {
            ac_fail(error, AC_EXIT_UNTESTED, "the kernel will not load: %s", hello->message);
 }
 
+static ac_io hear_hello(ac_worker_group *workers, int worker) {
+    ac_wire_hello *hello = &workers->kernel;
+    const ac_io io = ac_process_receive(&workers->process, worker, hello, sizeof *hello);
+    if (io || hello->magic != AC_WIRE_MAGIC)
+        return io;
+    g_free(workers->files);
+    workers->files = g_malloc0((size_t)hello->list_bytes + 1);
+    return ac_process_receive(&workers->process, worker, workers->files, hello->list_bytes);
+}
+
 /* In any order, since one that cannot load leaves the others waiting for it. */
 static bool greet(ac_worker_group *workers, double seconds, GError **error) {
     ac_process *p = &workers->process;
@@ -25,7 +35,7 @@ static bool greet(ac_worker_group *workers, double seconds, GError **error) {
     ac_process_allow(p, seconds);
     for (int left = p->count, worker = 0; left > 0; left--) {
         ac_io io = ac_process_wait(p, silent, p->count, &worker);
-        io = io ? io : ac_process_receive(p, worker, &workers->kernel, sizeof workers->kernel);
+        io = io ? io : hear_hello(workers, worker);
 
         if (io == AC_IO_DIED)
             return ac_fail(error, AC_EXIT_UNTESTED, "the kernel %s while loading", p->ending);
@@ -71,11 +81,14 @@ static bool ensure_workers(ac_runner *runner, int ranks, GError **error) {
 bool ac_runner_start(ac_runner *runner, GError **error) {
     const bool started = ensure_workers(runner, 0, error);
     runner->kernel = runner->workers.kernel;
+    runner->files = g_steal_pointer(&runner->workers.files);
     return started;
 }
 
 void ac_runner_clear(ac_runner *runner) {
     ac_process_stop(&runner->workers.process, 10);
+    g_clear_pointer(&runner->workers.files, g_free);
+    g_clear_pointer(&runner->files, g_free);
     g_clear_pointer(&runner->argv, g_strfreev);
     g_clear_pointer(&runner->options, g_strfreev);
     g_clear_pointer(&runner->source, g_free);

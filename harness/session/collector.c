@@ -79,9 +79,9 @@ static bool begin_results(ac_collector *c, GError **error) {
 }
 
 static bool check_unchanged(const ac_collector *c, GError **error) {
-    const char *change = ac_identity_difference(
-        c->earlier, c->run, c->reporter->qualification ? AC_SAME_QUALIFICATION : AC_SAME_RUN);
-    const char *file = change ? NULL : ac_identity_changed_code(c->earlier, c->run);
+    const ac_sameness sameness = c->reporter->qualification ? AC_SAME_QUALIFICATION : AC_SAME_RUN;
+    const char *change = ac_identity_difference(c->earlier, c->run, sameness);
+    const char *file = change ? NULL : ac_identity_changed_code(c->earlier, c->run, sameness);
     return (!change && !file) ||
            ac_fail(error, AC_EXIT_USAGE,
                    "cannot resume: the results in %s are of another %s%s. Leave out --resume to "
@@ -213,7 +213,12 @@ ac_exit ac_collector_run(ac_collector *c, GString *summary, GError **error) {
     if (*error)
         note_trouble(c, error);
     /* Even a run that is stopped as its kernel loads gets a report, in place of an earlier run's.
-     */
+     * One that resumes has nothing to add to those, and has not been shown to be the same run. */
+    if (!c->results.all && c->trouble && c->earlier && ac_results_are_reported(&c->results)) {
+        g_string_append_printf(summary, "the results in %s are as they were\n", c->reporter->out);
+        ac_split_clear(split);
+        return c->trouble;
+    }
     if (!c->results.all && !begin_results(c, error))
         return AC_EXIT_USAGE;
     const ac_exit verdict = finish(c, summary);

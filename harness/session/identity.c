@@ -55,15 +55,35 @@ json_t *ac_identity_of_code(const char *lines) {
     return digests;
 }
 
-const char *ac_identity_changed_code(const json_t *first, const json_t *other) {
+/* The first of these files that has no copy of its own among the others, at any path; or NULL. */
+static const char *code_apart(json_t *files, json_t *others, const char *suffix) {
+    g_autoptr(json_t) copies = json_object(), wanted = json_object();
     const char *path = NULL;
     json_t *digest = NULL;
-    json_object_foreach (json_object_get(first, "loaded"), path, digest) {
-        const json_t *now = json_object_get(json_object_get(other, "loaded"), path);
-        if (now && !json_equal(now, digest))
+    json_object_foreach (others, path, digest)
+        ac_record_tally(copies, ac_record_text(others, path));
+    json_object_foreach (files, path, digest) {
+        const char *hex = ac_record_text(files, path);
+        ac_record_tally(wanted, hex);
+        if (g_str_has_suffix(path, suffix) && json_integer_value(json_object_get(wanted, hex)) >
+                                                  json_integer_value(json_object_get(copies, hex)))
             return path;
     }
     return NULL;
+}
+
+const char *ac_identity_changed_code(const json_t *first, const json_t *other,
+                                     ac_sameness sameness) {
+    /* Each host may have built its own libraries. */
+    const char *suffix = sameness == AC_SAME_SUITE ? ".py" : "", *path = NULL;
+    json_t *before = json_object_get(first, "loaded"), *after = json_object_get(other, "loaded");
+    json_t *digest = NULL;
+    json_object_foreach (before, path, digest) {
+        const json_t *now = json_object_get(after, path);
+        if (now && !json_equal(now, digest) && g_str_has_suffix(path, suffix))
+            return path;
+    }
+    return code_apart(before, after, suffix) ? code_apart(after, before, suffix) : NULL;
 }
 
 static const struct {
@@ -81,6 +101,7 @@ static const struct {
     {"kernel", "empty_lse", "kind of LSE", AC_SAME_SUITE},
     {"kernel", "deterministic", "claim of determinism", AC_SAME_SUITE},
     {"kernel", "batch_invariant", "claim of batch invariance", AC_SAME_SUITE},
+    {"kernel", "declares", "declaration of dtypes or accuracy", AC_SAME_SUITE},
     {"kernel", "device", "device", AC_SAME_RUN},
     {NULL, "attncheck", "version of attncheck", AC_SAME_SUITE},
     {NULL, "source_digest", "version of attncheck", AC_SAME_RUN},

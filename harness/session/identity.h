@@ -11,10 +11,6 @@ json_t *ac_identity_of_files(char **paths);
 /* For a run's `loaded`: a new object that gives a digest for each path in the lines. */
 json_t *ac_identity_of_code(const char *lines);
 
-/* The first file of code that both runs loaded, and that has changed; or NULL. What only one loaded
- * says nothing, since a compiler's cache may be cold for one and warm for the other. */
-const char *ac_identity_changed_code(const json_t *first, const json_t *other);
-
 /* A digest of any JSON, as a new string. It takes over the value. */
 json_t *ac_identity_of_json(json_t *value);
 
@@ -23,3 +19,9 @@ typedef enum { AC_SAME_SUITE, AC_SAME_RUN, AC_SAME_QUALIFICATION } ac_sameness;
 
 /* The first way in which two runs' records differ, as words to follow "another"; or NULL. */
 const char *ac_identity_difference(const json_t *first, const json_t *other, ac_sameness sameness);
+
+/* A file of code that has changed between two runs, or that has taken the place of another; or
+ * NULL. That one run merely loaded more says nothing, since a compiler's cache may have been cold.
+ */
+const char *ac_identity_changed_code(const json_t *first, const json_t *other,
+                                     ac_sameness sameness);

@@ -12,6 +12,10 @@ static bool add_folder(json_t *runs, json_t *seen, const char *folder, GError **
     if (what)
         return ac_fail(error, AC_EXIT_USAGE, "%s is of another %s than the first folder", folder,
                        what);
+    const char *file = ac_identity_changed_code(json_array_get(runs, 0), results, AC_SAME_SUITE);
+    if (file)
+        return ac_fail(error, AC_EXIT_USAGE, "%s is of another version of %s than the first folder",
+                       folder, file);
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (json_object_get(results, "cases"), index, record) {

@@ -29,13 +29,14 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
     g_autofree char *hash = ac_file_sha256(runner->source, NULL);
-    return json_pack("{sb so so so so so so so sb sb sb ss? so}", "emulated", k->emulated, "spec",
-                     ac_json_text(spec), "name", ac_json_text(k->name), "version",
+    return json_pack("{sb so so so so so so so sb sb sb ss? so ss*}", "emulated", k->emulated,
+                     "spec", ac_json_text(spec), "name", ac_json_text(k->name), "version",
                      ac_json_text(k->version), "device", ac_json_text(k->device), "sha256",
                      ac_json_text(hash), "options", text_list(runner->options), "features",
                      text_list(features), "deterministic", k->deterministic, "batch_invariant",
                      k->batch_invariant, "backward", k->has_backward, "lse_base",
-                     bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse));
+                     bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse), "declares",
+                     *k->declarations ? k->declarations : NULL);
 }
 
 static json_t *index_of(ac_shape at, ac_tensor_id tensor) {

@@ -204,13 +204,29 @@ static int move_aside(int descriptor) {
 static int add_library(struct dl_phdr_info *library, size_t size, void *files) {
     (void)size;
     const char *path = library->dlpi_name;
-    const size_t used = strlen(files);
     if (strchr(path, '/') && strncmp(path, "/lib", 4) != 0 && strncmp(path, "/usr/lib", 8) != 0)
-        snprintf((char *)files + used, AC_WIRE_FILES - used, "%s\n", path);
+        fprintf(files, "%s\n", path);
     return 0;
 }
 
-int ac_worker_serve(ac_loader *load, const char *source, char **options, const char *modules) {
+static void greet(const worker *w, ac_wire_hello *hello, const ac_interpreted *interpreted) {
+    char *list = NULL;
+    size_t bytes = 0;
+    FILE *files = open_memstream(&list, &bytes);
+    if (!files)
+        _exit(1);
+    fputs(interpreted->modules, files);
+    dl_iterate_phdr(add_library, files);
+    fclose(files);
+    ac_plugin_text(hello->declarations, interpreted->declarations);
+    hello->list_bytes = hello->status == AC_HELLO_READY ? (uint32_t)bytes : 0;
+    send(w, hello, sizeof *hello);
+    send(w, list, hello->list_bytes);
+    free(list);
+}
+
+int ac_worker_serve(ac_loader *load, const char *source, char **options,
+                    const ac_interpreted *interpreted) {
     /* The stream moves out of the kernel's way: what it prints goes to standard error. */
     worker w = {.in = move_aside(STDIN_FILENO), .out = move_aside(STDOUT_FILENO), .pid = getpid()};
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
@@ -219,10 +235,8 @@ int ac_worker_serve(ac_loader *load, const char *source, char **options, const c
 
     ac_wire_hello hello = {.magic = AC_WIRE_MAGIC};
     ac_plugin_open(&w.kernel, &w.mirror, load, source, options, &hello);
-    snprintf(hello.files, sizeof hello.files, "%s", modules);
-    dl_iterate_phdr(add_library, hello.files);
     fegetenv(&w.environment);
-    send(&w, &hello, sizeof hello);
+    greet(&w, &hello, interpreted);
     if (hello.status != AC_HELLO_READY)
         return 0;
     for (task t = {0}; receive(&w, &t.wire, sizeof t.wire); t = (task){0}) {

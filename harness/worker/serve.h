@@ -3,8 +3,14 @@
 
 #include "harness/worker/plugin.h"
 
+/* What tells one interpreted kernel from another, besides its file and its table. */
+typedef struct {
+    const char *modules;      /* a line for each file that it has imported */
+    const char *declarations; /* those that the table has no field for, in words */
+} ac_interpreted;
+
 /* Takes over standard input and output, loads and opens the kernel, and runs problems until the
- * judge hangs up. Returns the exit status. Once the kernel is open, `modules` has a line for each
- * file of interpreted code that it has loaded. */
+ * judge hangs up. Returns the exit status. `interpreted` is read once the kernel is open. */
 __attribute__((visibility("default"))) int ac_worker_serve(ac_loader *load, const char *source,
-                                                           char **options, const char *modules);
+                                                           char **options,
+                                                           const ac_interpreted *interpreted);

@@ -1,6 +1,6 @@
 /* What the judge and a worker say to each other, over the worker's standard input and output.
  *
- *   worker: ac_wire_hello
+ *   worker: ac_wire_hello, then a line for each file of code that it has loaded
  *   judge:  ac_wire_problem, then each table's elements
  *   worker: ac_wire_plan
  *   judge:  an int32, which says whether to go on; if so, each other input's elements
@@ -16,7 +16,7 @@
 #define AC_WIRE_MAGIC UINT32_C(0xA77C4E03)
 
 /* A report has room for a traceback. */
-enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_FILES = 32768, AC_WIRE_TENSORS = 64 };
+enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
 
 /* How much is mapped on each side of a row that is far from the rest. */
 enum { AC_ROW_GUARD = 1 << 10 };
@@ -48,8 +48,8 @@ typedef struct {
     int32_t deterministic, batch_invariant, recovers, emulated, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
-    /* The code that it has loaded: a path to a line, as many as fit. */
-    char files[AC_WIRE_FILES];
+    char declarations[AC_WIRE_TEXT]; /* as in ac_interpreted */
+    uint32_t list_bytes;             /* of the lines that follow */
 } ac_wire_hello;
 
 typedef struct {

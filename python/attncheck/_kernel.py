@@ -112,6 +112,16 @@ class Kernel:
     def plan(self) -> Plan:
         return Plan(self.accuracy, self.partials, self.habits)
 
+    def declarations(self) -> str:
+        """Those that only `query` would otherwise show, in one form however they were given."""
+        fields = {
+            "dtypes": "+".join(sorted(self.dtypes)),
+            "accuracy": ":".join(per_pass(self.accuracy)).lower(),
+            "partials": ":".join(per_pass(self.partials)),
+            "habits": "+".join(sorted(self.habits)) or "none",
+        }
+        return " ".join(f"{name}={value}" for name, value in fields.items())
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
 

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
 from collections.abc import Mapping
@@ -81,5 +82,5 @@ def own_modules() -> bytes:
         for module in modules
         if isinstance(path := vars(module).get("__file__"), str)
         and not path.startswith(installed)
-        and "-packages/" not in path
+        and not re.search("/(site|dist)-packages/", path)
     )

@@ -4,6 +4,7 @@ import ctypes
 import faulthandler
 import io
 import os
+import signal
 import sys
 import traceback
 from collections.abc import Callable
@@ -18,8 +19,6 @@ from ._passes import BadResult, Passes
 
 # The worker has room for 8 KB.
 LONGEST_HEADLINE, LONGEST_TRACEBACK = 500, 6000
-# It has 32 KB for the paths of modules and libraries together.
-LONGEST_MODULES = 20000
 TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 M_PERTURB = -6
 
@@ -38,6 +37,12 @@ def explain(error: BaseException) -> bytes:
     return headline[:LONGEST_HEADLINE] + b"\n" + body
 
 
+class Interpreted(ctypes.Structure):
+    """The ac_interpreted of serve.h."""
+
+    _fields_ = (("modules", ctypes.c_char_p), ("declarations", ctypes.c_char_p))
+
+
 class Table:
     """The functions of the table. Each raises where one in C would return a message."""
 
@@ -51,7 +56,7 @@ class Table:
         # C has only the addresses of these.
         self.callbacks: list[Any] = []
         self.texts: dict[str, Any] = {}
-        self.modules = ctypes.create_string_buffer(LONGEST_MODULES + 1)
+        self.interpreted = Interpreted(b"", b"")
 
     def text(self, role: str, text: str | bytes) -> int:
         data = text.encode(errors="replace") if isinstance(text, str) else text
@@ -71,7 +76,7 @@ class Table:
 
     def load(self, table: Any, source: bytes) -> None:
         self.kernel = find_kernel(os.fsdecode(source))
-        self.modules.value = own_modules()[:LONGEST_MODULES]
+        self.interpreted.modules = own_modules()
         table.contents.size = ctypes.sizeof(_abi.Kernel)
         table.contents.configure = self.callback(_abi.Configure, self.configure)
         table.contents.open = self.callback(_abi.Open, self.open)
@@ -108,7 +113,8 @@ class Table:
         if "open" in kernel.hooks and (is_rank or "per-rank" not in kernel.features):
             kernel.hooks["open"](kernel)
         kernel.settle()
-        self.modules.value = own_modules()[:LONGEST_MODULES]
+        self.interpreted.modules = own_modules()
+        self.interpreted.declarations = kernel.declarations().encode()
         if not framework or kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework, self.compilations)
@@ -163,6 +169,8 @@ class Table:
 
 def serve(source: str, options: list[str]) -> int:
     faulthandler.enable()
+    # KeyboardInterrupt would pass for the kernel's own error.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(line_buffering=True)
     # A file that parses its arguments when it is imported should find none.
@@ -175,4 +183,6 @@ def serve(source: str, options: list[str]) -> int:
     argv = (ctypes.c_void_p * (len(words) + 1))(*map(ctypes.addressof, words))
     library = ctypes.CDLL(str(_native.WORKER))
     load = table.callback(_abi.Load, table.load)
-    return int(library.ac_worker_serve(load, os.fsencode(source), argv, table.modules))
+    return int(
+        library.ac_worker_serve(load, os.fsencode(source), argv, ctypes.byref(table.interpreted))
+    )

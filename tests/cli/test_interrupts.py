@@ -64,6 +64,7 @@ def started(tool, argv, **options):
 def await_hang(process):
     while "hanging" not in (line := process.stderr.readline()):
         assert line
+    return int(line.split()[-1])
 
 
 def assert_stopped(tool, process, cases, status=130):

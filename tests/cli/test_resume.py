@@ -1,8 +1,10 @@
 """`--resume` carries on from the results in `--out`."""
 
 import json
+import os
 import shutil
 import signal
+import time
 
 import pytest
 from conftest import BUILD, UNRULY
@@ -11,6 +13,15 @@ from test_interrupts import PATIENCE, await_hang, processes, started, wait_until
 CASES = [f"--case=dtype=bf16,sq={sq},d=16" for sq in (12, 13, 14)]
 KERNEL = ["--kernel", "./mine.so", "--opt", "do=hang-while-told"]
 RUN = ["run", *KERNEL, "--out", "out"]
+MERGE = ["merge", "one", "two"]
+WAITS = """
+import os, time, attncheck
+
+@attncheck.kernel("numpy")
+def f(q, k, v, p):
+    print("hanging in process", os.getpid())
+    time.sleep(100)
+"""
 
 
 def stop(tool, *args, how=signal.SIGKILL):
@@ -139,25 +150,101 @@ def test_a_resumed_qualification_makes_a_package_that_verifies(short_tool):
 
 
 ADAPTER = """
-import ctypes, attncheck, numpy as np, mine
-library = ctypes.CDLL("./libmine.so")
+import ctypes, json, os, attncheck, numpy as np, mine
+library = ctypes.CDLL(os.environ["LIBRARY"])
 
-@attncheck.kernel("numpy", grad=False)
+@attncheck.kernel("numpy", grad=False, **json.loads(os.environ.get("DECLARED", "{}")))
 def f(q, k, v, p):
     e = np.exp(q.astype(float) @ k.swapaxes(2, 3) * p.scale)
     return (mine.FACTOR * e @ v / e.sum(3, keepdims=True)).astype(q.dtype)
 """
 
 
+def checkout(tool, name="."):
+    """Writes a kernel with a module and a library of its own, and gives the arguments to run it."""
+    (folder := tool.folder / name).mkdir(exist_ok=True)
+    (folder / "adapter.py").write_text(ADAPTER)
+    (folder / "mine.py").write_text("FACTOR = 1")
+    tool.env["LIBRARY"] = str(shutil.copy(BUILD / "attncheck-worker.so", folder / "libmine.so"))
+    return (f"{name}/adapter.py:f", "--case=dtype=fp32,sq=8,d=8", "--case=dtype=fp32,sq=9,d=8")
+
+
 @pytest.mark.parametrize("changed", ["mine.py", "libmine.so"])
 def test_a_change_to_what_the_kernel_loads_is_refused(tool, changed):
-    (tool.folder / "adapter.py").write_text(ADAPTER)
-    (tool.folder / "mine.py").write_text("FACTOR = 1")
-    shutil.copy(BUILD / "attncheck-worker.so", tool.folder / "libmine.so")
-    args = ("adapter.py:f", "--case", "dtype=fp32,sq=8,d=8")
+    args = checkout(tool)
     tool.run(*args)
     (tool.folder / changed).touch()
     tool.run(*args, "--resume")
     with open(tool.folder / changed, "ab") as file:
         file.write(b" + 1")
     assert f"/{changed}. Leave out --resume" in tool.run(*args, "--resume", status=2).err
+
+
+@pytest.mark.parametrize("changed", ["mine.py", "libmine.so"])
+def test_a_checkout_in_another_folder_is_resumed_only_if_it_is_the_same(tool, changed):
+    tool.run(*checkout(tool, "first"))
+    args = checkout(tool, "second")
+    tool.run(*args, "--resume")
+    with open(tool.folder / "second" / changed, "ab") as file:
+        file.write(b" + 1")
+    assert f"/{changed}. Leave out --resume" in tool.run(*args, "--resume", status=2).err
+
+
+def test_no_module_of_a_large_project_goes_unseen(tool):
+    args, folder = checkout(tool, "my-packages"), tool.folder / "my-packages"
+    names = [f"module_{n}_{'x' * 200}" for n in range(200)]
+    for name in names:
+        (folder / f"{name}.py").touch()
+    (folder / "mine.py").write_text(f"import {', '.join(names)}\nFACTOR = 1")
+    tool.run(*args)
+    (folder / f"{names[-1]}.py").write_text("changed = True")
+    assert names[-1] in tool.run(*args, "--resume", status=2).err
+
+
+@pytest.mark.parametrize("change", [{"accuracy": "exact"}, {"habits": "tf32"}, {"dtypes": "fp32"}])
+def test_other_declarations_are_neither_resumed_nor_merged(tool, change):
+    args = checkout(tool)
+    tool("run", "--kernel", *args, "--part=1/2", "--out=one")
+    tool.env["DECLARED"] = json.dumps(change)
+    tool("run", "--kernel", *args, "--part=2/2", "--out=two")
+    for command in ("run", "--kernel", *args, "--part=1/2", "--out=one", "--resume"), MERGE:
+        assert "another declaration" in tool(*command, status=2).err
+
+
+def test_parts_that_imported_different_modules_are_not_merged(tool):
+    args = checkout(tool)
+    tool("run", "--kernel", *args, "--part=1/2", "--out=one")
+    (tool.folder / "mine.py").write_text("FACTOR = 1.0")
+    tool("run", "--kernel", *args, "--part=2/2", "--out=two")
+    assert "/mine.py" in tool(*MERGE, status=2).err
+
+
+@pytest.mark.parametrize("python", [False, True])
+def test_a_signal_that_reaches_the_worker_first_is_not_the_kernels_failure(tool, python):
+    shutil.copy(UNRULY, tool.folder / "mine.so")
+    (tool.folder / "waits.py").write_text(WAITS)
+    (tool.folder / "hang").touch()
+    run = ["run", "--kernel", "waits.py:f", "--out", "out"] if python else RUN
+    with started(tool, tool.argv(*run, "--case=dtype=fp32,sq=13,d=16")) as process:
+        os.kill(await_hang(process), signal.SIGINT if python else signal.SIGTERM)
+        time.sleep(0.1)
+        process.terminate()
+        assert process.wait(PATIENCE) == 130
+    assert json.loads((tool.folder / "out/results.json").read_text())["cases"] == []
+
+
+def test_a_resumed_run_that_is_stopped_as_it_loads_leaves_reports_as_they_were(tool):
+    tool("run", "--kernel", "cpu", *CASES, "--out", "out")
+    before = contents(tool.folder / "out")
+    stop(tool, *RUN, *CASES, "--opt", "do=hang-on-load", "--resume", how=signal.SIGTERM)
+    assert contents(tool.folder / "out") == before
+
+
+@pytest.mark.parametrize("damage", ["missing", "damaged"])
+def test_results_whose_log_cannot_be_read_are_not_replaced(tool, damage):
+    tool.run("cpu", *CASES)
+    log = tool.folder / "out/results.jsonl"
+    log.unlink() if damage == "missing" else log.write_bytes(log.read_bytes()[1:])
+    before = contents(tool.folder / "out")
+    assert f"results.jsonl is {damage}" in tool.run("cpu", *CASES, "--resume", status=2).err
+    assert contents(tool.folder / "out") == before
