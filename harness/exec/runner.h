@@ -15,7 +15,7 @@ typedef struct {
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
     ac_wire_hello kernel; /* what it says of itself, alone */
-    char *files;          /* a line for each file of code that it had loaded then */
+    char *files;          /* a line for each file of code that it had loaded then; or NULL */
 
     ac_worker_group workers; /* the workers that are running now, if any */
 } ac_runner;

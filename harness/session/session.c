@@ -43,8 +43,8 @@ static json_t *settings_of(const ac_session *s) {
 }
 
 json_t *ac_session_conditions(const ac_session *s) {
-    return json_pack("{so so}", "settings", settings_of(s), "loaded",
-                     ac_identity_of_code(s->reporter.out ? s->runner.files : ""));
+    const char *files = s->reporter.out && s->runner.files ? s->runner.files : "";
+    return json_pack("{so so}", "settings", settings_of(s), "loaded", ac_identity_of_code(files));
 }
 
 static json_t *repro(const ac_session *s, const char *flag, const char *what) {

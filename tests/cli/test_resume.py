@@ -248,3 +248,10 @@ def test_results_whose_log_cannot_be_read_are_not_replaced(tool, damage):
     before = contents(tool.folder / "out")
     assert f"results.jsonl is {damage}" in tool.run("cpu", *CASES, "--resume", status=2).err
     assert contents(tool.folder / "out") == before
+
+
+def test_a_kernel_that_crashes_as_it_loads_gets_a_report(tool):
+    tool("run", "--kernel", UNRULY, *CASES, "--opt", "do=crash-on-load", "--out=out", status=3)
+    assert (
+        "while loading" in json.loads((tool.folder / "out/results.json").read_text())["errors"][0]
+    )
