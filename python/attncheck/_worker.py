@@ -76,7 +76,6 @@ class Table:
 
     def load(self, table: Any, source: bytes) -> None:
         self.kernel = find_kernel(os.fsdecode(source))
-        self.interpreted.modules = own_modules()
         table.contents.size = ctypes.sizeof(_abi.Kernel)
         table.contents.configure = self.callback(_abi.Configure, self.configure)
         table.contents.open = self.callback(_abi.Open, self.open)
