@@ -98,6 +98,7 @@ def test_a_workspace_that_no_machine_has_is_a_failure(tool):
         ("outputs/o", "causal", True, "as causal="),
         ("outputs/o", "accuracy", "exact", "as accuracy on /"),
         ("inputs/q", "sm_scale", 1.0, "as scale="),
+        ("inputs/q", "descale", 0.5, "as descale="),
         ("outputs", "lse_base", "2", "as lse_base on /"),
         ("/", "Accuracy", "exact", "as accuracy on /"),
     ],
