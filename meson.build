@@ -28,7 +28,8 @@ internal = include_directories('.', 'include')
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/vector.c',
-  'cases/case.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c', 'cases/mesh.c',
+  'cases/case.c', 'cases/earlier.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c',
+  'cases/mesh.c', 'cases/nan.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/tensors.c',
   'reference/exact/float64.c', 'reference/exact/multiprecision.c', 'reference/exact/scores.c',
   'reference/exact/tile.c',
@@ -36,7 +37,7 @@ golden_sources = files(
   'reference/budget/model.c', 'reference/budget/model_backward.c', 'reference/budget/model_bias.c',
   'reference/budget/model_forward.c', 'reference/budget/model_gain.c',
   'reference/budget/model_scores.c', 'reference/budget/precision.c',
-  'reference/spot_check.c', 'reference/truth.c',
+  'reference/nan_reach.c', 'reference/spot_check.c', 'reference/truth.c',
   'golden/golden.c', 'golden/layout.c', 'golden/sampled.c')
 source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
   input: golden_sources,
@@ -63,10 +64,11 @@ bundled = {'install': true, 'install_dir': bundle_folder}
 core = declare_dependency(include_directories: internal, dependencies: libraries, sources: features,
   link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
     'base/cgroup.c', 'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
-    'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
+    'cases/corner.c', 'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
     'golden/source.c', 'golden/strays.c',
-    'harness/judge/cause.c', 'harness/judge/compare.c', 'harness/judge/dropout.c',
+    'harness/judge/cause.c', 'harness/judge/compare.c', 'harness/judge/corners.c',
+    'harness/judge/dropout.c',
     'harness/judge/gates.c', 'harness/judge/heat_map.c', 'harness/judge/normalise.c',
     'harness/judge/verdict.c',
     'harness/exec/bundle.c', 'harness/exec/launch.c', 'harness/exec/problem.c',
@@ -98,7 +100,8 @@ executable('attncheck',
   'harness/cli/verify.c',
   dependencies: core, kwargs: bundled)
 
-worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/mirror.c',
+worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/limits.c',
+  'harness/worker/mirror.c',
   'harness/worker/plugin.c', 'harness/worker/serve.c', 'harness/worker/world.c')
 worker = bundled + {'include_directories': internal, 'dependencies': [libm, libdl]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)

@@ -57,8 +57,9 @@ AC_VECTORISED void ac_dtype_encode(ac_dtype dtype, const float *values, size_t c
     for (size_t i = 0; f.bytes != 2 && i < count; i++) {
         const uint64_t code =
             f.exponent_bits ? code_of(&f, rebias, values[i]) : (uint64_t)(int64_t)values[i];
+        /* Most fp8 forms have numbers where a wider one has its NaNs. */
         if (f.bytes == 1)
-            ((uint8_t *)bits)[i] = (uint8_t)code;
+            ((uint8_t *)bits)[i] = (uint8_t)(isnan(values[i]) ? f.poison : code);
         else
             ((uint32_t *)bits)[i] = (uint32_t)code;
     }

@@ -9,6 +9,7 @@
 #include <inttypes.h>
 
 #define MAX_LENGTH (INT64_C(1) << 30)
+#define MAX_EXPONENT 30
 
 typedef struct key key;
 
@@ -96,8 +97,8 @@ static bool parse_window(const key *k G_GNUC_UNUSED, const char *text, void *val
     g_auto(GStrv) sides = g_strsplit(g_ascii_strcasecmp(text, "none") ? text : "-1:-1", ":", -1);
     if (g_strv_length(sides) != 2)
         return ac_fail(error, AC_EXIT_USAGE, "'%s' is not LEFT:RIGHT, as in 128:0", text);
-    return ac_parse_integer(g_strstrip(sides[0]), -1, MAX_LENGTH, &window->left, error) &&
-           ac_parse_integer(g_strstrip(sides[1]), -1, MAX_LENGTH, &window->right, error);
+    return ac_parse_integer(g_strstrip(sides[0]), -MAX_LENGTH, MAX_LENGTH, &window->left, error) &&
+           ac_parse_integer(g_strstrip(sides[1]), -MAX_LENGTH, MAX_LENGTH, &window->right, error);
 }
 
 static void print_window(const key *k G_GNUC_UNUSED, const void *value, GString *id) {
@@ -105,11 +106,10 @@ static void print_window(const key *k G_GNUC_UNUSED, const void *value, GString 
     g_string_append_printf(id, "%" PRId64 ":%" PRId64, window->left, window->right);
 }
 
-static bool parse_lengths(const key *k G_GNUC_UNUSED, const char *text, void *value,
-                          GError **error) {
+static bool parse_lengths(const key *k, const char *text, void *value, GError **error) {
     ac_lengths *lengths = value;
     *lengths = (ac_lengths){0};
-    g_auto(GStrv) items = g_strsplit(g_ascii_strcasecmp(text, "full") ? text : "", ":", -1);
+    g_auto(GStrv) items = g_strsplit(g_ascii_strcasecmp(text, k->fallback) ? text : "", ":", -1);
     if (g_strv_length(items) > AC_MAX_SEQUENCES)
         return ac_fail(error, AC_EXIT_USAGE, "there are over %d lengths", AC_MAX_SEQUENCES);
     for (char **item = items; *item; item++) {
@@ -148,11 +148,16 @@ WORDS(broadcast_word, "none", "1111", "111k", "11q1", "11qk", "1h11", "1h1k", "1
       "b111", "b11k", "b1q1", "b1qk", "bh11", "bh1k", "bhq1", "bhqk")
 WORDS(bias_fill_word, "normal", "inf", "finite", "lowest")
 WORDS(descale_word, "none", "tensor", "head")
-WORDS(layout_word, "any", "bhsd", "bshd", "sbhd", "qkv", "kv", "mixed", "inner", "broadcast", "far")
+WORDS(layout_word, "any", "bhsd", "bshd", "sbhd", "qkv", "kv", "mixed", "inner", "broadcast", "far",
+      "framework")
+WORDS(mask_fill_word, "any", "nonempty")
+WORDS(nan_word, "none", "q", "k", "v")
+WORDS(changed_word, "none", "q", "k", "v", "kv", "do", "extras", "strides", "scale", "lengths",
+      "pages")
 WORDS(batching_word, "padded", "packed", "gaps")
 WORDS(order_word, "contiguous", "zigzag", "striped")
 WORDS(kv_word, "sharded", "replicated")
-WORDS(pad_word, "nan", "huge", "zero")
+WORDS(pad_word, "nan", "huge", "zero", "finite")
 
 static const char *dtype_word(int index) {
     if (index == AC_DTYPE_COUNT)
@@ -334,4 +339,13 @@ ac_case ac_case_unstored(const ac_case *c) {
         if (k->storage)
             set_default(&plain, k);
     return plain;
+}
+
+int64_t ac_case_own_key(const ac_case *c, int64_t b, int64_t i) {
+    const int64_t keys = ac_case_keys(c, b);
+    const int64_t position = i + (c->align == AC_ALIGN_BR ? keys - ac_case_queries(c, b) : 0);
+    const int64_t shift = c->window.right < AC_UNBOUNDED  ? c->window.right
+                          : c->window.left < AC_UNBOUNDED ? -c->window.left
+                                                          : 0;
+    return MIN(MAX(position + shift, 0), keys - 1);
 }

@@ -7,10 +7,13 @@
 
 typedef enum { AC_ALIGN_TL, AC_ALIGN_BR } ac_align;
 
-/* Inclusive reach to each side of the diagonal; -1 is unbounded. */
+/* Inclusive reach to each side of the diagonal. -1 is unbounded, and a lower number ends the window
+ * short of the diagonal. */
 typedef struct {
     int64_t left, right;
 } ac_window;
+
+enum { AC_UNBOUNDED = -1 };
 
 enum { AC_MAX_SEQUENCES = 64 };
 
@@ -28,10 +31,25 @@ static inline bool ac_axis_is_full(int broadcast, int axis) {
 }
 
 typedef enum { AC_BIAS_NORMAL, AC_BIAS_INF, AC_BIAS_FINITE, AC_BIAS_LOWEST } ac_bias_fill;
+typedef enum { AC_MASK_ANY, AC_MASK_NONEMPTY } ac_mask_fill;
+typedef enum { AC_NAN_NONE, AC_NAN_Q, AC_NAN_K, AC_NAN_V } ac_nan;
+typedef enum {
+    AC_CHANGED_NONE,
+    AC_CHANGED_Q,
+    AC_CHANGED_K,
+    AC_CHANGED_V,
+    AC_CHANGED_KV,
+    AC_CHANGED_DO,
+    AC_CHANGED_EXTRAS,
+    AC_CHANGED_STRIDES,
+    AC_CHANGED_SCALE,
+    AC_CHANGED_LENGTHS,
+    AC_CHANGED_PAGES,
+} ac_changed;
 typedef enum { AC_DESCALE_NONE, AC_DESCALE_TENSOR, AC_DESCALE_HEAD } ac_descale;
 typedef enum { AC_PADDED, AC_PACKED, AC_PACKED_WITH_GAPS } ac_batching;
 typedef enum { AC_KV_SHARDED, AC_KV_REPLICATED } ac_kv;
-typedef enum { AC_PAD_NAN, AC_PAD_HUGE, AC_PAD_ZERO } ac_pad;
+typedef enum { AC_PAD_NAN, AC_PAD_HUGE, AC_PAD_ZERO, AC_PAD_FINITE } ac_pad;
 typedef enum {
     AC_LAYOUT_ANY,
     AC_LAYOUT_BHSD,
@@ -43,6 +61,7 @@ typedef enum {
     AC_LAYOUT_INNER,
     AC_LAYOUT_BROADCAST,
     AC_LAYOUT_FAR,
+    AC_LAYOUT_FRAMEWORK,
 } ac_layout;
 
 /* A field for each key. A count or a number is 0 where an id says `none` or `all`. */
@@ -99,3 +118,18 @@ static inline int64_t ac_case_queries(const ac_case *c, int64_t b) {
 static inline int64_t ac_case_keys(const ac_case *c, int64_t b) {
     return c->kvlens.count ? c->kvlens.of[b] : c->skv;
 }
+
+static inline bool ac_case_has_window(const ac_case *c) {
+    return c->window.left != AC_UNBOUNDED || c->window.right != AC_UNBOUNDED;
+}
+
+/* Whether query i of sequence b is left padding, whose outputs nobody reads. The queries are the
+ * last of the tokens. */
+static inline bool ac_case_query_is_unread(const ac_case *c, int64_t b, int64_t i) {
+    return c->leftpad.count && c->leftpad.of[b] &&
+           i + ac_case_keys(c, b) - ac_case_queries(c, b) < c->leftpad.of[b];
+}
+
+/* The key of sequence b that is nearest to query i's position, of those in its window; or -1 if the
+ * sequence has no keys. */
+int64_t ac_case_own_key(const ac_case *c, int64_t b, int64_t i);

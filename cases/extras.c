@@ -18,9 +18,21 @@ static double normal(point at) {
     return ac_random_normal(stream(at, at->tensor), at->b, at->h, at->s, at->e);
 }
 
+/* The mask hides it if there is one, and otherwise the bias does. */
+static bool is_left_padding(const ac_case *c, point at) {
+    return c->leftpad.count && (at->tensor == AC_MASK || !c->mask) && at->e < c->leftpad.of[at->b];
+}
+
 /* Three keys in four are kept, at random. Of every 16 queries, one keeps only the last key and,
- * with `empty_rows`, one keeps none. */
-static bool pattern_keeps(point at, int broadcast, bool empty_rows) {
+ * with `empty_rows`, one keeps none. Under maskfill=nonempty every query keeps its own key, and
+ * one in 16 keeps no other. */
+static bool pattern_keeps(const ac_case *c, point at, int broadcast, bool empty_rows) {
+    if (c->leftpad.count)
+        return !is_left_padding(c, at);
+    if (c->maskfill == AC_MASK_NONEMPTY)
+        return at->width == 1 || at->e == ac_case_own_key(c, at->b, at->s) ||
+               ((!ac_axis_is_full(broadcast, 2) || (at->s + at->h) % 16 != 1) &&
+                uniform(at) < 0.75);
     if (ac_axis_is_full(broadcast, 2) && at->s % 16 == 0)
         return at->e == at->width - 1;
     if (empty_rows && at->s % 16 == 3)
@@ -30,14 +42,14 @@ static bool pattern_keeps(point at, int broadcast, bool empty_rows) {
 }
 
 static double mask(const ac_case *c, point at) {
-    return pattern_keeps(at, c->mask, true);
+    return pattern_keeps(c, at, c->mask, true);
 }
 
 static double bias(const ac_case *c, point at) {
     if (c->biasfill == AC_BIAS_NORMAL)
-        return normal(at);
+        return is_left_padding(c, at) ? -INFINITY : normal(at);
     /* No fp32 kernel can resolve a row that is all at the lowest float, so one head has them. */
-    if (pattern_keeps(at, c->bias, c->biasfill != AC_BIAS_LOWEST || at->b + at->h == 0))
+    if (pattern_keeps(c, at, c->bias, c->biasfill != AC_BIAS_LOWEST || at->b + at->h == 0))
         return 0;
     if (c->biasfill == AC_BIAS_LOWEST)
         return -ac_dtype_format((ac_dtype)c->biasdtype)->max;

@@ -4,6 +4,7 @@
 #include "base/vector.h"
 #include "cases/extras.h"
 #include "cases/fill.h"
+#include "cases/nan.h"
 #include "cases/rows.h"
 
 enum { ELEMENTS_PER_TASK = 1 << 16, ELEMENTS_PER_PIECE = 1 << 22 };
@@ -62,6 +63,12 @@ static void store_extras(const ac_case *c, ac_fill_point *at, ac_dtype dtype, fl
     }
 }
 
+static int exponent_of(const ac_case *c, ac_tensor_id tensor) {
+    const int64_t exponents[AC_TENSOR_COUNT] = {
+        [AC_Q] = c->qexp, [AC_K] = c->kexp, [AC_V] = c->vexp, [AC_DO] = c->doexp};
+    return (int)exponents[tensor];
+}
+
 static void fill_rows(void *context, int64_t task) {
     const fill_request *request = context;
     const ac_case *c = &request->inputs->c;
@@ -74,6 +81,7 @@ static void fill_rows(void *context, int64_t task) {
                         .length = shape.n[2]};
     g_autofree double *x =
         ac_tensor_is(request->tensor, AC_OPERANDS) ? ac_doubles(2 * at.width) : NULL;
+    const double shrink = ldexp(1, -exponent_of(c, request->tensor));
     const int64_t first = request->first + task * request->each,
                   end = MIN(first + request->each, request->end);
     for (int64_t row = first; row < end; row++) {
@@ -81,15 +89,20 @@ static void fill_rows(void *context, int64_t task) {
         at.h = row / at.length % shape.n[1];
         at.s = row % at.length;
         float *out = request->out + (row - request->first) * at.width;
-        if (request->sampled && !ac_rows_hold(request->sampled, c->rows, at.s)) {
+        if ((request->sampled && !ac_rows_hold(request->sampled, c->rows, at.s)) ||
+            (request->tensor == AC_DO && ac_case_query_is_unread(c, at.b, at.s))) {
             memset(out, 0, (size_t)at.width * sizeof *out);
         } else if (x) {
             ac_fill_row(&at, x);
-            store_row(x, descale_of(request->inputs, request->tensor, row), dtype, at.width, out);
+            store_row(x, descale_of(request->inputs, request->tensor, row) * shrink, dtype,
+                      at.width, out);
         } else {
             store_extras(c, &at, dtype, out);
         }
     }
+    const int64_t nan = ac_nan_element(c, request->tensor);
+    if (nan >= first * at.width && nan < end * at.width)
+        request->out[nan - request->first * at.width] = 0;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter): the tasks write it */

@@ -1,6 +1,8 @@
 #include "cases/rules.h"
 
+#include "cases/earlier.h"
 #include "cases/mesh.h"
+#include "cases/nan.h"
 
 #include <inttypes.h>
 
@@ -24,14 +26,31 @@ static bool settle_lengths(ac_lengths *lengths, const char *name, int64_t b, int
     return true;
 }
 
+/* Whether a mask or a bias of this shape can hide each sequence's own first keys. */
+static bool can_pad(const ac_case *c, int shape) {
+    return shape && (c->b == 1 || ac_axis_is_full(shape, 0)) &&
+           (c->skv == 1 || ac_axis_is_full(shape, 3));
+}
+
 static const char *broken_rule(const ac_case *c) {
     const bool fp8 = ac_dtype_is_fp8((ac_dtype)c->dtype), ragged = c->batching || c->page;
     const bool same_tokens = c->sq == c->skv && !c->page &&
                              (!c->batching || !memcmp(&c->qlens, &c->kvlens, sizeof c->qlens));
+    const ac_window w = c->window;
     const struct {
         bool broken;
         const char *text;
     } rules[] = {
+        {MAX(w.left, w.right) < AC_UNBOUNDED,
+         "a window can end short of the diagonal on only one side"},
+        {c->leftpad.count && !(c->mask ? can_pad(c, c->mask) : can_pad(c, c->bias)),
+         "leftpad needs a mask, or else a bias, with an entry for each sequence and key, such as "
+         "mask=b11k"},
+        {c->rows && (c->leftpad.count || c->nan), "rows cannot go with leftpad or nan"},
+        {c->maskfill && !c->mask && !c->biasfill, "maskfill needs a mask, or a biasfill"},
+        {c->nan && (c->dropout || (c->grad && (c->bias || c->prebias || c->sinks))),
+         "nan cannot go with dropout, or with the gradient of a bias or a sink"},
+        {c->nan && ac_nan_place_of(c).b < 0, "nan needs a sequence that has a query and a key"},
         {c->softcap < 0, "softcap must be positive"},
         {c->dropout < 0 || c->dropout >= 1, "dropout must be at least 0, and under 1"},
         {fp8 && c->grad, "fp8 is forward only, so grad must be 0"},
@@ -56,7 +75,7 @@ static const char *broken_rule(const ac_case *c) {
     for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
         if (rules[i].broken)
             return rules[i].text;
-    return NULL;
+    return ac_earlier_obstacle(c);
 }
 
 static bool divides(int64_t parts, const char *key, int64_t count, const char *what,
@@ -93,7 +112,7 @@ static bool check_mesh(const ac_case *c, GError **error) {
 
 bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
     if (!ac_keys_has(keys, "b"))
-        c->b = MAX(MAX(c->qlens.count, c->kvlens.count), 1);
+        c->b = MAX(MAX(c->qlens.count, c->kvlens.count), MAX(c->leftpad.count, 1));
     if (!ac_keys_has(keys, "grad") && ac_dtype_is_fp8((ac_dtype)c->dtype))
         c->grad = 0;
     if (c->rows >= c->sq)
@@ -102,7 +121,8 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
                        c->hq, c->hkv);
     if (!settle_lengths(&c->qlens, "qlens", c->b, c->sq, error) ||
-        !settle_lengths(&c->kvlens, "kvlens", c->b, c->skv, error))
+        !settle_lengths(&c->kvlens, "kvlens", c->b, c->skv, error) ||
+        !settle_lengths(&c->leftpad, "leftpad", c->b, c->skv, error))
         return false;
     if (broken_rule(c))
         return ac_fail(error, AC_EXIT_USAGE, "%s", broken_rule(c));

@@ -34,7 +34,10 @@ static void offer_without(GArray *list, char **pairs, const char *names) {
 static void drop_features(GArray *list, const ac_case *c) {
     static const char *const together[] = {" dp tp ring ulysses order stripe kv ",
                                            " qlens kvlens batching page pad ",
-                                           " bias biasfill biasdtype ", " order stripe "};
+                                           " bias biasfill maskfill biasdtype ",
+                                           " order stripe ",
+                                           " mask maskfill leftpad ",
+                                           " qexp kexp "};
     /* Leaving these out would not make the case smaller. */
     static const char sizes[] = " dtype hkv sq skv d dv grad rows ";
     ac_case forward = *c;
@@ -56,8 +59,9 @@ static void drop_features(GArray *list, const ac_case *c) {
 static void offer_sequences(GArray *list, const ac_case *c, int64_t first, int64_t count) {
     ac_case fewer = *c;
     fewer.b = count;
-    for (int side = 0; side < 2; side++) {
-        ac_lengths *lengths = side ? &fewer.kvlens : &fewer.qlens;
+    ac_lengths *lists[] = {&fewer.qlens, &fewer.kvlens, &fewer.leftpad};
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++) {
+        ac_lengths *lengths = lists[i];
         const ac_lengths all = *lengths;
         *lengths = (ac_lengths){.count = all.count ? (int32_t)count : 0};
         for (int n = 0; n < lengths->count; n++)
@@ -70,6 +74,7 @@ static void offer_sizes(GArray *list, const ac_case *c, ac_case smaller) {
     for (int n = 0; n < AC_MAX_SEQUENCES; n++) {
         smaller.qlens.of[n] = (int32_t)MIN(smaller.qlens.of[n], smaller.sq);
         smaller.kvlens.of[n] = (int32_t)MIN(smaller.kvlens.of[n], smaller.skv);
+        smaller.leftpad.of[n] = (int32_t)MIN(smaller.leftpad.of[n], smaller.skv);
     }
     if (smaller.d > 0 && c->scale == ac_default_scale(c->d))
         smaller.scale = ac_default_scale(smaller.d);

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "cases/nan.h"
 #include "cases/rows.h"
 #include "golden/golden.h"
 #include "golden/layout.h"
@@ -229,6 +230,15 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
     g_autofree double *wide = ac_source_read(r->source, path.text, ac_shape_count(shape), error);
     if (!wide)
         return NULL;
+    const int64_t nan = ac_nan_element(c, tensor);
+    if (nan >= 0 && !isnan(wide[nan])) {
+        g_autofree char *where = shape_text(ac_shape_index(shape, (size_t)nan), 4);
+        ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, but the case's key nan says that it is NaN",
+                title_of(r, tensor).text, where, wide[nan]);
+        return NULL;
+    }
+    if (nan >= 0)
+        wide[nan] = 0;
     g_autofree float *values = g_new0(float, ac_shape_count(shape));
     for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
         const int64_t first = head * shape.n[2] * shape.n[3];

@@ -5,6 +5,7 @@
 #include "golden/layout.h"
 #include "golden/sampled.h"
 #include "reference/exact/multiprecision.h"
+#include "reference/nan_reach.h"
 #include "source_digest.h"
 
 const char *const ac_maker_names[] = {"float64", "mpfr", NULL};
@@ -21,9 +22,11 @@ bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accurac
                    ? ac_sampled_golden_make(golden, inputs, error)
                    : ac_fail(error, AC_EXIT_USAGE, "--reference mpfr cannot go with rows");
     ac_truth_compute(&golden->truth, inputs, accuracy);
-    if (maker == AC_BY_FLOAT64)
-        return ac_spot_check_run(&golden->spot, inputs, &golden->truth, error);
-    ac_mpfr_attend(inputs, golden->truth.value);
+    if (maker == AC_BY_MPFR)
+        ac_mpfr_attend(inputs, golden->truth.value);
+    else if (!ac_spot_check_run(&golden->spot, inputs, &golden->truth, error))
+        return false;
+    ac_nan_reach_mark(inputs, golden->truth.value);
     return true;
 }
 

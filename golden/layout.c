@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "cases/nan.h"
 
 ac_dataset_path ac_layout_path(const char *group, ac_tensor_id tensor) {
     ac_dataset_path path;
@@ -19,9 +20,11 @@ void ac_layout_put_tensors(ac_h5_writer *w, const char *group, const ac_case *c,
                            const ac_tensors *tensors) {
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         const ac_dataset_path path = ac_layout_path(group, tensor);
-        if (tensors->at[tensor])
-            ac_h5_put_floats(w, path.text, ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor),
-                             ac_tensor_dtype(c, tensor), tensors->at[tensor]);
+        if (!tensors->at[tensor])
+            continue;
+        g_autofree float *with_nan = ac_nan_insert(c, tensor, tensors->at[tensor]);
+        ac_h5_put_floats(w, path.text, ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor),
+                         ac_tensor_dtype(c, tensor), with_nan ? with_nan : tensors->at[tensor]);
     }
 }
 

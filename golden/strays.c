@@ -79,10 +79,12 @@ static char *value_of(const ac_source *source, const char *path, const char *nam
 
 /* Whether an attribute that has a key's name decides nothing where it is. */
 static bool is_idle(const ac_inputs *inputs, const char *path, const char *name) {
-    static const char *const of_generated[] = {"seed", "fill", NULL};
+    static const char *const of_generated[] = {"seed", "fill",  "maskfill", "qexp", "kexp",
+                                               "vexp", "doexp", "nan",      NULL};
     /* On a dataset, these describe that tensor and not the problem. */
     static const char *const of_tensors[] = {"dtype", "layout", NULL};
-    return (!inputs->generated && g_strv_contains(of_generated, name)) ||
+    return !strcmp(name, "changed") ||
+           (!inputs->generated && g_strv_contains(of_generated, name)) ||
            (strchr(path + 1, '/') && g_strv_contains(of_tensors, name));
 }
 

@@ -10,6 +10,8 @@ void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
                   "A bundled kernel, the path of a .so, or file.py:name"),
         AC_OPTION("opt", FILENAME_ARRAY, &launch->options, "KEY=VALUE",
                   "An option for the kernel; can be repeated"),
+        AC_OPTION("undefined", FILENAME_ARRAY, &launch->undefined, "CORNER,...",
+                  "Leave out the cases of nonpositive-scale, empty-rows or nan-padding"),
         AC_OPTION("python", FILENAME, &launch->python, "PATH",
                   "The interpreter for a Python kernel ($ATTNCHECK_PYTHON, or python3)"),
         AC_OPTION(

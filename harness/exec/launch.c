@@ -1,11 +1,13 @@
 #include "harness/exec/launch.h"
 
 #include "base/text.h"
+#include "cases/corner.h"
 #include "harness/exec/bundle.h"
 
 void ac_launch_clear(ac_launch *launch) {
     g_free(launch->spec);
     g_strfreev(launch->options);
+    g_strfreev(launch->undefined);
     g_free(launch->python);
     g_free(launch->strategy);
     g_free(launch->merge);
@@ -17,6 +19,8 @@ void ac_launch_describe(const ac_launch *launch, GString *line) {
     ac_append_shell_word(g_string_append(line, " --kernel"), launch->spec);
     for (char **option = launch->options; option && *option; option++)
         ac_append_shell_word(g_string_append(line, " --opt"), *option);
+    for (char **names = launch->undefined; names && *names; names++)
+        ac_append_shell_word(g_string_append(line, " --undefined"), *names);
     const char *flags[][2] = {{" --python", launch->python},
                               {" --strategy", launch->strategy},
                               {" --merge", launch->merge},
@@ -117,6 +121,9 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
 }
 
 bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error) {
+    for (char **names = launch->undefined; names && *names; names++)
+        if (!ac_corners_parse(*names, &runner->undefined, error))
+            return ac_fail_in(error, "--undefined");
     if (!prepare(launch, runner, error) || !prepare_ranks(launch, runner, error))
         return false;
     if (!ac_runner_start(runner, error))

@@ -1,5 +1,6 @@
 #include "harness/exec/problem.h"
 
+#include "cases/nan.h"
 #include "harness/exec/storage.h"
 
 GStrv ac_feature_names(uint64_t features) {
@@ -18,8 +19,7 @@ GStrv ac_feature_names(uint64_t features) {
 }
 
 static int64_t diagonal_of(const ac_case *c, int64_t b) {
-    const bool matters =
-        c->causal || c->window.left >= 0 || c->window.right >= 0 || c->chunk || c->alibi;
+    const bool matters = c->causal || ac_case_has_window(c) || c->chunk || c->alibi;
     return c->align == AC_ALIGN_BR && matters ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
 }
 
@@ -44,13 +44,16 @@ static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t
         bool needed;
     } table[] = {
         {AC_FEATURE_CAUSAL, c->causal},
-        {AC_FEATURE_WINDOW, c->window.left >= 0 || c->window.right >= 0},
+        {AC_FEATURE_WINDOW, ac_case_has_window(c)},
+        {AC_FEATURE_NEGATIVE_WINDOW, MIN(c->window.left, c->window.right) < AC_UNBOUNDED},
         {AC_FEATURE_DIAGONAL, shifted},
         {AC_FEATURE_GQA, p->hq != p->hkv},
         {AC_FEATURE_DV, c->d != c->dv},
         {AC_FEATURE_STRIDES, c->layout == AC_LAYOUT_ANY
                                  ? declared & AC_FEATURE_STRIDES
-                                 : c->layout != AC_LAYOUT_BHSD || c->batching || c->page},
+                                 : c->layout != AC_LAYOUT_FRAMEWORK &&
+                                       (c->layout != AC_LAYOUT_BHSD || c->batching || c->page)},
+        {AC_FEATURE_SINGLETON_STRIDES, c->layout == AC_LAYOUT_FRAMEWORK},
         {AC_FEATURE_INNER_STRIDE, c->layout == AC_LAYOUT_INNER},
         {AC_FEATURE_FP8, ac_dtype_is_fp8(q)},
         {AC_FEATURE_OUTPUT_DTYPE, ac_tensor_dtype(c, AC_O) != q && !ac_dtype_is_fp8(q)},
@@ -259,12 +262,13 @@ void *ac_problem_spec_pack(const ac_problem_spec *spec, int index, const ac_inpu
     uint32_t padding = t->poison;
     /* A max swallows NaN, but not a large number. This one's products stay finite. */
     const float huge = (float)MIN(ac_dtype_format(t->tensor.dtype)->max, 0x1p40);
+    const float numbers[] = {[AC_PAD_HUGE] = huge, [AC_PAD_ZERO] = 0, [AC_PAD_FINITE] = 3};
     if (spec->shard.c.pad != AC_PAD_NAN)
-        ac_dtype_encode(t->tensor.dtype, spec->shard.c.pad == AC_PAD_HUGE ? &huge : &(float){0}, 1,
-                        &padding);
+        ac_dtype_encode(t->tensor.dtype, &numbers[spec->shard.c.pad], 1, &padding);
     for (size_t at = 0; spec->wire.problem.features & AC_FEATURE_LENGTHS && at < bytes; at += width)
         memcpy(elements + at, &padding, width);
-    float *whole = inputs->tensors.at[tensor];
+    g_autofree float *with_nan = ac_nan_insert(&inputs->c, tensor, inputs->tensors.at[tensor]);
+    float *whole = with_nan ? with_nan : inputs->tensors.at[tensor];
     g_autofree float *part =
         spec->shard.rank == AC_WHOLE ? NULL : ac_shard_take(&spec->shard, tensor, whole);
     transfer context = transfer_of(t, part ? part : whole, elements);

@@ -241,9 +241,11 @@ void ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs
     g_autofree int *awaited = g_new(int, (size_t)count);
     exchange x = {workers, c,     inputs,  execution,         verdict,
                   count,   specs, awaited, .seconds = seconds};
-    for (int worker = 0; worker < count; worker++)
+    for (int worker = 0; worker < count; worker++) {
         ac_problem_spec_init(&specs[worker], c, workers->ranks ? worker : AC_WHOLE,
                              &workers->kernel);
+        specs[worker].wire.holds = workers->holds;
+    }
     verdict->lse =
         (ac_lse_style){workers->kernel.lse_base == AC_LSE_BASE2, workers->kernel.empty_lse};
     if (negotiate(&x) && collect_pass(&x, AC_FORWARD) && specs->wire.problem.grad)

@@ -11,6 +11,7 @@ typedef struct {
     ac_wire_hello kernel;
     char *files; /* the lines that followed that */
     bool warm;   /* these workers have run a case */
+    bool holds;  /* they are to keep the addresses of this case for the next */
 } ac_worker_group;
 
 /* What a kernel did with a case. */

@@ -1,5 +1,7 @@
 #include "harness/exec/reruns.h"
 
+#include "cases/nan.h"
+
 enum { EVERY_SEQUENCE = -1 };
 
 /* The first output whose bits differ outside its padding, or AC_NO_TENSOR. */
@@ -27,6 +29,9 @@ static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, cons
 static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t sequence) {
     *other = (ac_inputs){.c = inputs->c};
     const ac_case *c = &inputs->c;
+    /* A neighbour's NaN could move to this sequence as the lengths change. */
+    if (ac_nan_place_of(c).b != sequence)
+        other->c.nan = AC_NAN_NONE;
     for (int64_t n = 0; n < c->b; n++) {
         if (n != sequence && c->qlens.count)
             other->c.qlens.of[n] /= 2;

@@ -1,6 +1,7 @@
 #include "harness/exec/runner.h"
 
 #include "base/memory.h"
+#include "cases/earlier.h"
 #include "harness/exec/problem.h"
 #include "harness/judge/compare.h"
 
@@ -81,6 +82,7 @@ static bool ensure_workers(ac_runner *runner, int ranks, GError **error) {
 bool ac_runner_start(ac_runner *runner, GError **error) {
     const bool started = ensure_workers(runner, 0, error);
     runner->kernel = runner->workers.kernel;
+    runner->undefined |= runner->kernel.limits.undefined;
     runner->files = g_steal_pointer(&runner->workers.files);
     return started;
 }
@@ -102,10 +104,10 @@ static double default_timeout(const ac_case *c) {
                       (double)(c->d + c->dv) / 2e7);
 }
 
-static uint64_t undeclared_of(const ac_wire_hello *kernel, const ac_case *c, bool as_rank) {
+static uint64_t features_of(const ac_wire_hello *kernel, const ac_case *c, bool as_rank) {
     ac_problem_spec spec;
     ac_problem_spec_init(&spec, c, as_rank ? 0 : AC_WHOLE, kernel);
-    return spec.wire.problem.features & ~kernel->features;
+    return spec.wire.problem.features;
 }
 
 /* Why a case that gives no lengths of its own needs that feature; or NULL. */
@@ -123,7 +125,7 @@ static char *uneven_length(const ac_case *c) {
 
 static bool declares(const ac_wire_hello *kernel, const ac_case *c, int ranks,
                      ac_verdict *verdict) {
-    const uint64_t undeclared = undeclared_of(kernel, c, ranks);
+    const uint64_t undeclared = features_of(kernel, c, ranks) & ~kernel->features;
     if (undeclared) {
         g_auto(GStrv) names = ac_feature_names(undeclared);
         g_autofree char *list = g_strjoinv(", ", names);
@@ -140,10 +142,12 @@ static bool is_wrapped(const ac_runner *runner, const ac_case *c) {
            !(runner->kernel.features & (AC_FEATURE_PER_RANK | AC_FEATURE_SELF_SHARDING));
 }
 
+uint64_t ac_runner_features(const ac_runner *runner, const ac_case *c) {
+    return features_of(&runner->kernel, c, runner->kernel.features & AC_FEATURE_PER_RANK);
+}
+
 uint64_t ac_runner_undeclared(const ac_runner *runner, const ac_case *c) {
-    return is_wrapped(runner, c)
-               ? 0
-               : undeclared_of(&runner->kernel, c, runner->kernel.features & AC_FEATURE_PER_RANK);
+    return is_wrapped(runner, c) ? 0 : ac_runner_features(runner, c) & ~runner->kernel.features;
 }
 
 /* With no inputs, only asks the kernel. */
@@ -172,24 +176,49 @@ static bool try_case(ac_runner *runner, const ac_case *c, const ac_inputs *input
     return true;
 }
 
+/* A case with the key `changed` is two calls, and the outputs of the first are thrown away. */
+static bool try_calls(ac_runner *runner, const ac_case *c, const ac_inputs *inputs,
+                      ac_execution *execution, ac_verdict *verdict, GError **error) {
+    if (!c->changed)
+        return try_case(runner, c, inputs, execution, verdict, error);
+    g_auto(ac_inputs) earlier = {.c = ac_earlier_case(c)};
+    if (inputs)
+        ac_earlier_inputs(&earlier, inputs);
+    ac_execution first = {0};
+    runner->workers.holds = inputs;
+    const bool ok = try_case(runner, &earlier.c, inputs ? &earlier : NULL, &first, verdict, error);
+    runner->workers.holds = false;
+    ac_tensors_clear(&first.outputs);
+    if (verdict->status == AC_FAILED) {
+        g_autofree char *reason = g_steal_pointer(&verdict->reason);
+        ac_verdict_set(verdict, verdict->cause, "on the first of its two calls, %s", reason);
+    }
+    return ok && (verdict->status || try_case(runner, c, inputs, execution, verdict, error));
+}
+
 bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
     /* A worker has each tensor in its dtype three times: as it travels, as the kernel sees it, and
      * to compare. A rerun has outputs of its own, and a strategy passes copies between ranks. */
     const double tensors = ac_tensors_bytes(c, AC_CASE_TENSORS);
     const double share =
         (double)MAX(ac_dtype_format(ac_tensor_dtype(c, AC_Q))->bytes, 2) / sizeof(float);
-    const double running = tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1));
+    const double running =
+        tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1) + !!c->changed);
     return ac_memory_fits(MAX(running, ac_compare_bytes(c)), sharers, error);
+}
+
+void ac_runner_ask(ac_runner *runner, const ac_case *c, ac_verdict *verdict) {
+    try_calls(runner, c, NULL, &(ac_execution){0}, verdict, NULL);
 }
 
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
     g_auto(ac_verdict) verdict = {0};
-    try_case(runner, c, NULL, &(ac_execution){0}, &verdict, NULL);
+    ac_runner_ask(runner, c, &verdict);
     /* A case that it crashes on is one to run. */
     return verdict.status != AC_SKIPPED;
 }
 
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,
                        ac_verdict *verdict, GError **error) {
-    return try_case(runner, &inputs->c, inputs, execution, verdict, error);
+    return try_calls(runner, &inputs->c, inputs, execution, verdict, error);
 }

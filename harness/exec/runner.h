@@ -15,6 +15,7 @@ typedef struct {
     double timeout; /* seconds for each call into the kernel; 0 scales it with the case */
 
     ac_wire_hello kernel; /* what it says of itself, alone */
+    uint32_t undefined;   /* the corners that it, or the user, leaves out */
     char *files;          /* a line for each file of code that it had loaded then; or NULL */
 
     ac_worker_group workers; /* the workers that are running now, if any */
@@ -28,9 +29,13 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
 /* Fails, with the amount, if running and judging the case would not fit in a share of memory. */
 bool ac_runner_fits(const ac_case *c, int sharers, GError **error);
 
-/* The features that the case needs and the kernel does not declare. It is 0 for a case that a
- * strategy shards, since only the running strategy can say. */
+/* The features that the kernel is shown in the case, and those of them that it does not declare.
+ * The second is 0 for a case that a strategy shards, since only the running strategy can say. */
+uint64_t ac_runner_features(const ac_runner *runner, const ac_case *c);
 uint64_t ac_runner_undeclared(const ac_runner *runner, const ac_case *c);
+
+/* Only asks the kernel, which sets the verdict's declarations, and its status if it declines. */
+void ac_runner_ask(ac_runner *runner, const ac_case *c, ac_verdict *verdict);
 
 /* Whether the kernel would take the case. */
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c);

@@ -74,6 +74,7 @@ static const struct {
 static const char *order_of(const ac_case *c, ac_tensor_id tensor) {
     switch (c->layout) {
     case AC_LAYOUT_ANY:
+    case AC_LAYOUT_FRAMEWORK:
         return is_packed(c, tensor) || is_paged(c, tensor) ? "bshd" : "bhsd";
     case AC_LAYOUT_BHSD:
     case AC_LAYOUT_BROADCAST:
@@ -126,12 +127,24 @@ static void spread(ac_placement *p, ac_shape shape) {
         p->strides[axis] += ((INT64_C(1) << 32) / (shape.n[axis] - 1) / 256 + 1) * 256;
 }
 
+/* A transposed view counts as contiguous if only axes of size 1 are out of order, so a framework
+ * passes it on with the strides that they had. */
+static void transpose_singletons(ac_placement *p, ac_shape shape) {
+    ac_placement view = {0};
+    set_strides(&view, shape, "bshd", 0);
+    for (int axis = 0; axis < 3; axis++)
+        p->strides[axis] = shape.n[axis] > 1 ? p->strides[axis] : view.strides[axis];
+}
+
 ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_strides) {
     ac_placement p = {.owner = tensor};
     const ac_shape shape = ac_storage_shape(c, tensor);
     if (!strided[tensor].mixed) {
         set_strides(&p, shape, "bhsd", 0);
-        for (int axis = 0; !ac_tensor_tokens(tensor) && axis < 4; axis++)
+        const bool of_scores = ac_tensor_rank(tensor) == 4;
+        const bool zeroed =
+            !ac_tensor_tokens(tensor) && !(of_scores && c->layout == AC_LAYOUT_FRAMEWORK);
+        for (int axis = 0; zeroed && axis < 4; axis++)
             p.strides[axis] *= shape.n[axis] > 1;
         return p;
     }
@@ -141,6 +154,8 @@ ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_st
     set_strides(&p, shape, order_of(c, tensor), gaps ? ROW_GAP : 0);
     if (c->layout == AC_LAYOUT_QKV || c->layout == AC_LAYOUT_KV)
         fuse(&p, c, tensor);
+    if (c->layout == AC_LAYOUT_FRAMEWORK)
+        transpose_singletons(&p, shape);
     if (c->layout == AC_LAYOUT_FAR)
         spread(&p, shape);
     if (c->layout == AC_LAYOUT_BROADCAST && (tensor == AC_K || tensor == AC_V)) {

@@ -44,8 +44,8 @@ static char *other_mask(ac_case *c) {
 }
 
 static char *other_window(ac_case *c, int64_t left, int64_t right, const char *how) {
-    if ((left && c->window.left + MIN(left, 0) < 0) ||
-        (right && c->window.right + MIN(right, 0) < 0))
+    if ((left && (c->window.left == AC_UNBOUNDED || c->window.left + left == AC_UNBOUNDED)) ||
+        (right && (c->window.right == AC_UNBOUNDED || c->window.right + right == AC_UNBOUNDED)))
         return NULL;
     c->window = (ac_window){c->window.left + left, c->window.right + right};
     return g_strdup_printf("%s, as in window=%" PRId64 ":%" PRId64, how, c->window.left,

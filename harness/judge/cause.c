@@ -17,6 +17,7 @@ static const struct {
     [AC_CAUSE_PROFILE] = {"profile", AC_FAILED, false},
     [AC_CAUSE_UNDECLARED] = {"undeclared", AC_SKIPPED, false},
     [AC_CAUSE_DECLINED] = {"declined", AC_SKIPPED, false},
+    [AC_CAUSE_UNDEFINED] = {"undefined", AC_SKIPPED, false},
     [AC_CAUSE_MEMORY] = {"memory", AC_SKIPPED, false},
     [AC_CAUSE_NO_MPI] = {"no-mpi", AC_SKIPPED, false},
     [AC_CAUSE_INCONCLUSIVE] = {"inconclusive", AC_SKIPPED, false},

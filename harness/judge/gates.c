@@ -1,5 +1,7 @@
 #include "harness/judge/gates.h"
 
+#include "cases/nan.h"
+
 const char *ac_gate_name(ac_gate gate) {
     static const char *const names[] = {NULL, "non-finite", "max", "rms", "gain"};
     return names[gate];
@@ -9,6 +11,8 @@ const char *ac_gate_name(ac_gate gate) {
 static double z_of(double got, double expected, double sigma, double largest) {
     if (got == expected)
         return 0;
+    if (isnan(expected)) /* a NaN in an input should have reached it */
+        return NAN;
     if (isinf(expected)) /* the LSE of an empty row */
         return isnan(got) ? NAN : copysign(INFINITY, -expected);
     /* Where the truth is within rounding of the dtype's limit, or past it, overflow is right. */
@@ -89,12 +93,17 @@ static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t wid
     const double *expected = s->truth->value[s->tensor] + row * width;
     const float *sigma = s->truth->sigma[s->tensor] + row * width;
     const int64_t first = (s->sample ? ac_sample_row(s->sample, s->tensor, row) : row) * width;
+    const bool near_nan = ac_nan_may_reach(s->c, s->tensor, row);
     double a = 0, w = 0;
     for (int64_t e = 0; e < width; e++) {
         const double got = s->got ? s->got[row * width + e] : 0;
-        const double z = zs[e] = z_of(got, expected[e], sigma[e], largest);
+        /* An infinity gives a NaN away as well as a NaN does. */
+        const bool spoilt = near_nan && !isfinite(got);
+        const double z = zs[e] = spoilt ? 0 : z_of(got, expected[e], sigma[e], largest);
+        if (spoilt)
+            continue;
         /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
-        if (s->got || isfinite(expected[e]))
+        if (s->got || !isinf(expected[e]))
             note_element(m, &(ac_element){(size_t)(first + e), z, got, expected[e], sigma[e]});
         if (s->got && !(fabs(z) <= AC_MAX_Z))
             note_rank(m, s->whole, s->tensor, (size_t)(first + e));
@@ -123,9 +132,12 @@ static ac_spread measure(ac_measure *m, const tested *s) {
     m->has_gain = (s->tensor == AC_O || s->tensor == AC_DV) && unit > 0x1p-24;
     totals sums = {0};
     g_autofree double *zs = g_new(double, (size_t)shape.n[3]);
+    const bool of_queries = ac_tensor_tokens(s->tensor) == AC_QUERY_TOKENS;
     /* Of zeros, it is enough to know that they fail. */
     for (int64_t row = 0; row < ac_shape_rows(shape) && (s->got || !m->over); row++)
-        measure_row(m, s, row, shape.n[3], &sums, zs);
+        if (!of_queries ||
+            !ac_case_query_is_unread(s->c, row / shape.n[2] / shape.n[1], row % shape.n[2]))
+            measure_row(m, s, row, shape.n[3], &sums, zs);
     ac_spread spread = {
         .rms = sqrt(sums.squares / MAX(sums.live, 1)),
         .rms_limit =

@@ -102,6 +102,7 @@ static const struct {
     {"kernel", "deterministic", "claim of determinism", AC_SAME_SUITE},
     {"kernel", "batch_invariant", "claim of batch invariance", AC_SAME_SUITE},
     {"kernel", "declares", "declaration of dtypes or accuracy", AC_SAME_SUITE},
+    {"kernel", "undefined", "list of undefined corners", AC_SAME_SUITE},
     {"kernel", "device", "device", AC_SAME_RUN},
     {NULL, "attncheck", "version of attncheck", AC_SAME_SUITE},
     {NULL, "source_digest", "version of attncheck", AC_SAME_RUN},

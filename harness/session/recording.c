@@ -1,5 +1,6 @@
 #include "harness/session/recording.h"
 
+#include "cases/corner.h"
 #include "harness/exec/problem.h"
 #include "harness/session/machine.h"
 #include "source_digest.h"
@@ -17,6 +18,22 @@ static json_t *text_list(char **texts) {
     return list;
 }
 
+static json_t *corner_list(uint32_t corners) {
+    json_t *list = json_array();
+    for (const ac_corner *corner = ac_corners; corner->name; corner++)
+        if (corner->bit & corners)
+            json_array_append_new(list, json_string(corner->name));
+    return list;
+}
+
+static json_t *dtype_list(uint32_t dtypes) {
+    json_t *list = json_array();
+    for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++)
+        if (dtypes >> dtype & 1)
+            json_array_append_new(list, json_string(ac_dtype_format((ac_dtype)dtype)->name));
+    return list;
+}
+
 json_t *ac_recording_run(const char *title, const char *command) {
     return json_pack("{ss si ss ss so so so so sn}", "type", "run", "format_version",
                      AC_RESULTS_VERSION, "attncheck", AC_VERSION, "source_digest", AC_SOURCE_DIGEST,
@@ -29,14 +46,15 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
     g_autofree char *hash = ac_file_sha256(runner->source, NULL);
-    return json_pack("{sb so so so so so so so sb sb sb ss? so ss*}", "emulated", k->emulated,
+    return json_pack("{sb so so so so so so so sb sb sb ss? so ss* so so}", "emulated", k->emulated,
                      "spec", ac_json_text(spec), "name", ac_json_text(k->name), "version",
                      ac_json_text(k->version), "device", ac_json_text(k->device), "sha256",
                      ac_json_text(hash), "options", text_list(runner->options), "features",
                      text_list(features), "deterministic", k->deterministic, "batch_invariant",
                      k->batch_invariant, "backward", k->has_backward, "lse_base",
                      bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse), "declares",
-                     *k->declarations ? k->declarations : NULL);
+                     *k->declarations ? k->declarations : NULL, "dtypes",
+                     dtype_list(k->limits.dtypes), "undefined", corner_list(runner->undefined));
 }
 
 static json_t *index_of(ac_shape at, ac_tensor_id tensor) {
@@ -189,6 +207,12 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", *digest.hex ? digest.hex : NULL, "time", ac_recording_time(),
                      "passes", passes, "tensors", tensors, "absent", absent);
+}
+
+void ac_recording_add_needs(json_t *record, uint64_t features, uint32_t corners) {
+    g_auto(GStrv) names = ac_feature_names(features);
+    json_object_set_new(record, "features", text_list(names));
+    json_object_set_new(record, "corners", corner_list(corners));
 }
 
 void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture) {

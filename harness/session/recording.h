@@ -15,6 +15,9 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec);
 json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                           const ac_execution *execution);
 
+/* Says which features the kernel was shown, and which corners the case is in. */
+void ac_recording_add_needs(json_t *record, uint64_t features, uint32_t corners);
+
 /* Says which file the case came from, where that is among a model's calls, and what in it was not
  * read. */
 void ac_recording_add_file(json_t *record, const char *path, const ac_capture *capture);

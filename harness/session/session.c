@@ -1,8 +1,10 @@
 #include "harness/session/session.h"
 
 #include "base/text.h"
+#include "cases/corner.h"
 #include "golden/capture.h"
 #include "harness/exec/reruns.h"
+#include "harness/judge/corners.h"
 #include "harness/session/identity.h"
 #include "harness/session/kept_outputs.h"
 
@@ -60,9 +62,19 @@ static json_t *repro(const ac_session *s, const char *flag, const char *what) {
     return ac_json_text(line->str + 1);
 }
 
+/* Only a case that the kernel would otherwise have been given counts as left out. */
+static void leave_out(ac_runner *runner, const ac_case *c, uint32_t corners, ac_verdict *verdict) {
+    for (const ac_corner *corner = ac_corners; corner->name && !verdict->status; corner++)
+        if (corner->bit & corners & runner->undefined && ac_runner_accepts(runner, c))
+            ac_verdict_set(verdict, AC_CAUSE_UNDEFINED, "left out, since %s is declared undefined",
+                           corner->description);
+}
+
 /* A verdict that is already set stands. */
 static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *verdict,
                           GError **error) {
+    const uint32_t corners = verdict->status ? 0 : ac_corners_of(inputs);
+    leave_out(&s->runner, &inputs->c, corners, verdict);
     ac_execution execution = {0};
     bool ok = verdict->status ||
               ac_reruns_execute(&s->runner, inputs, s->reruns, &execution, verdict, error);
@@ -73,6 +85,7 @@ static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *ve
                 !ac_reruns_time(&s->runner, inputs, s->timings, &execution, error)))
         return NULL;
     json_t *record = ac_recording_case(inputs, verdict, &execution);
+    ac_recording_add_needs(record, ac_runner_features(&s->runner, &inputs->c), corners);
     /* A per-rank kernel says the rest about itself once its ranks have started. */
     if (s->runner.kernel.features & AC_FEATURE_PER_RANK &&
         s->runner.workers.ranks != s->described_ranks) {

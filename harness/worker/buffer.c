@@ -78,8 +78,9 @@ static bool find_extents(ac_buffer *buffer) {
     return true;
 }
 
-static char *map(const ac_buffer *buffer) {
-    char *memory = mmap(NULL, buffer->size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+static char *map(const ac_buffer *buffer, char *over) {
+    char *memory = mmap(over, buffer->size, PROT_NONE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | (over ? MAP_FIXED : 0), -1, 0);
     if (memory == MAP_FAILED)
         return NULL;
     for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
@@ -93,9 +94,16 @@ static char *map(const ac_buffer *buffer) {
     return memory;
 }
 
-bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_count, int owner) {
+bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_count, int owner,
+                    ac_buffer *earlier) {
     *buffer = (ac_buffer){.specs = specs, .spec_count = spec_count, .owner = owner};
-    if (!find_extents(buffer) || !(buffer->live = map(buffer)) || !(buffer->shadow = map(buffer)))
+    if (!find_extents(buffer))
+        return false;
+    char *address = earlier->size == buffer->size ? earlier->live : NULL;
+    if (address)
+        earlier->live = NULL;
+    ac_buffer_clear(earlier);
+    if (!(buffer->live = map(buffer, address)) || !(buffer->shadow = map(buffer, NULL)))
         return false;
     ac_buffer_poison(buffer);
     return true;

@@ -20,8 +20,10 @@ typedef struct {
     size_t extent_count;
 } ac_buffer;
 
-/* Starts as all poison. Returns false if there is no memory; clear it either way. */
-bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_count, int owner);
+/* Starts as all poison. Returns false if there is no memory; clear it either way. If `earlier` is
+ * of the same size, the buffer takes over its address. */
+bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_count, int owner,
+                    ac_buffer *earlier);
 void ac_buffer_clear(ac_buffer *buffer);
 
 void *ac_buffer_data(const ac_buffer *buffer, const ac_wire_tensor *spec);

@@ -1,7 +1,6 @@
 #include "harness/worker/mirror.h"
 
 #include "base/shape.h"
-#include "harness/worker/wire.h"
 
 #include <stdbool.h>
 #include <stdio.h>
@@ -104,13 +103,52 @@ static const char *copy_region(const ac_runtime *runtime, const region *r, bool 
     return trouble;
 }
 
-static const char *send_to_device(const ac_runtime *runtime, reflection *r) {
+/* A region takes a buffer out of those that are held, and gives it back after the pass. */
+static const char *obtain(ac_mirror *mirror, region *r) {
+    const size_t bytes = (size_t)(r->end - r->begin);
+    for (ac_device_buffer *b = mirror->held; b < mirror->held + AC_WIRE_TENSORS; b++) {
+        if (b->on_device && b->host == r->begin && b->bytes == bytes) {
+            r->on_device = b->on_device;
+            b->on_device = NULL;
+            return NULL;
+        }
+    }
+    return mirror->device.runtime->allocate(bytes, (void **)&r->on_device);
+}
+
+static void give_back(ac_mirror *mirror, const region *r) {
+    for (ac_device_buffer *b = mirror->held; b < mirror->held + AC_WIRE_TENSORS; b++) {
+        if (!b->on_device && (mirror->holds || mirror->held_last)) {
+            *b = (ac_device_buffer){r->begin, (size_t)(r->end - r->begin), r->on_device};
+            return;
+        }
+    }
+    mirror->device.runtime->release(r->on_device);
+}
+
+static void release_held(ac_mirror *mirror) {
+    for (ac_device_buffer *b = mirror->held; b < mirror->held + AC_WIRE_TENSORS; b++) {
+        if (b->on_device)
+            mirror->device.runtime->release(b->on_device);
+        b->on_device = NULL;
+    }
+}
+
+void ac_mirror_begin_problem(ac_mirror *mirror, int32_t holds) {
+    mirror->held_last = mirror->holds;
+    mirror->holds = holds;
+    if (!mirror->held_last)
+        release_held(mirror);
+}
+
+static const char *send_to_device(ac_mirror *mirror, reflection *r) {
+    const ac_runtime *runtime = mirror->device.runtime;
     for (int i = 0; i < COUNT; i++)
         if (r->host[i].data)
             add_region(r, &r->host[i]);
     const char *trouble = NULL;
     for (region *each = r->regions; !trouble && each < r->regions + r->region_count; each++) {
-        trouble = runtime->allocate((size_t)(each->end - each->begin), (void **)&each->on_device);
+        trouble = obtain(mirror, each);
         if (trouble) {
             each->on_device = NULL;
             break;
@@ -129,7 +167,7 @@ static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backwa
     const ac_runtime *runtime = kernel->runtime;
     reflection r;
     reflect_problem(&r, problem, mirror->workspace_bytes);
-    const char *trouble = send_to_device(runtime, &r);
+    const char *trouble = send_to_device(mirror, &r);
     trouble = trouble ? trouble : runtime->begin();
     if (!trouble)
         trouble = (backward ? kernel->backward : kernel->forward)(kernel->state, &r.problem);
@@ -138,7 +176,7 @@ static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backwa
         trouble = copy_region(runtime, &r.regions[i], false);
     for (int i = 0; i < r.region_count; i++)
         if (r.regions[i].on_device)
-            runtime->release(r.regions[i].on_device);
+            give_back(mirror, &r.regions[i]);
     return trouble;
 }
 
@@ -181,6 +219,7 @@ static const char *query(void *state, const ac_problem *problem, ac_plan *plan) 
 
 static void finish(void *state) {
     const ac_kernel *kernel = &((const ac_mirror *)state)->device;
+    release_held(state);
     if (kernel->close)
         kernel->close(kernel->state);
 }

@@ -64,14 +64,16 @@ static const char *start(ac_kernel *kernel, char ***options, ac_wire_hello *hell
     return kernel->open ? kernel->open(kernel) : NULL;
 }
 
-void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const char *source,
+void ac_plugin_open(ac_kernel *kernel, ac_wrappers *wrappers, ac_loader *load, const char *source,
                     char **options, ac_wire_hello *hello) {
     *kernel = (ac_kernel){0};
     hello->status = AC_HELLO_UNAVAILABLE;
     const char *trouble = load(kernel, source);
     trouble = trouble ? trouble : start(kernel, &options, hello);
     if (!trouble && kernel->runtime)
-        ac_mirror_wrap(kernel, mirror);
+        ac_mirror_wrap(kernel, &wrappers->mirror);
+    if (!trouble && kernel->limits)
+        trouble = ac_limits_wrap(kernel, &wrappers->limited);
     if (!trouble && *options) {
         trouble = wrap(kernel, options[1]);
         options += 2;
@@ -103,4 +105,5 @@ void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const
     hello->has_backward = kernel->backward != NULL;
     hello->lse_base = kernel->lse_base;
     hello->empty_lse = kernel->empty_lse;
+    hello->limits = wrappers->limited.limits;
 }

@@ -1,6 +1,7 @@
 /* Gets a kernel's table, and opens it with the user's options. */
 #pragma once
 
+#include "harness/worker/limits.h"
 #include "harness/worker/mirror.h"
 #include "harness/worker/wire.h"
 
@@ -10,10 +11,15 @@ typedef const char *ac_loader(ac_kernel *kernel, const char *source);
 /* The loader for the path of a shared library. */
 ac_loader ac_plugin_load;
 
+/* The state of what the worker puts round a kernel. */
+typedef struct {
+    ac_mirror mirror;
+    ac_limited limited;
+} ac_wrappers;
+
 /* `options` are key=value, NULL-terminated, and are split in place. They may go on with `--`, the
- * path of a sharded strategy to wrap the kernel in, and its options. A device's kernel is
- * given `mirror`. `hello` says how it went. */
-void ac_plugin_open(ac_kernel *kernel, ac_mirror *mirror, ac_loader *load, const char *source,
+ * path of a sharded strategy to wrap the kernel in, and its options. `hello` says how it went. */
+void ac_plugin_open(ac_kernel *kernel, ac_wrappers *wrappers, ac_loader *load, const char *source,
                     char **options, ac_wire_hello *hello);
 
 /* Copies a kernel's string, which may be NULL, into a message's field. */

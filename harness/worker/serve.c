@@ -15,8 +15,10 @@ typedef struct {
     int in, out;
     pid_t pid;
     ac_kernel kernel;
-    ac_mirror mirror;
-    fenv_t environment; /* as `open` left it */
+    ac_wrappers wrappers;
+    ac_interpreted *interpreted;
+    ac_buffer held[AC_WIRE_TENSORS]; /* the last problem's, if its addresses are wanted again */
+    fenv_t environment;              /* as `open` left it */
 } worker;
 
 /* One problem. The workspace is one more tensor, after the problem's own. */
@@ -107,14 +109,14 @@ static bool query(const worker *w, task *t) {
 }
 
 /* For the tables that `query` sees, or for the other tensors. */
-static bool allocate(task *t, bool tables) {
+static bool allocate(worker *w, task *t, bool tables) {
     size_t bytes = 1;
     for (int i = 0; i < t->count; i++) {
         if ((t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
         bytes += i < t->wire.tensor_count ? ac_wire_tensor_bytes(&t->wire.tensors[i]) : 0;
         if (t->wire.tensors[i].owner == i &&
-            !ac_buffer_init(&t->buffers[i], t->wire.tensors, t->count, i))
+            !ac_buffer_init(&t->buffers[i], t->wire.tensors, t->count, i, &w->held[i]))
             return false;
     }
     free(t->dense);
@@ -123,8 +125,8 @@ static bool allocate(task *t, bool tables) {
 }
 
 /* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
-static bool load_inputs(const worker *w, task *t, bool tables) {
-    const bool allocated = allocate(t, tables);
+static bool load_inputs(worker *w, task *t, bool tables) {
+    const bool allocated = allocate(w, t, tables);
     for (int i = 0; i < t->wire.tensor_count; i++) {
         if (t->wire.tensors[i].written || (t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
@@ -178,8 +180,10 @@ static bool run_pass(const worker *w, task *t, int pass) {
     return !reply.status;
 }
 
-static void serve(const worker *w, task *t) {
+static void serve(worker *w, task *t) {
     fesetenv(&w->environment);
+    w->interpreted->holds = t->wire.holds;
+    ac_mirror_begin_problem(&w->wrappers.mirror, t->wire.holds);
     t->count = t->wire.tensor_count;
     if (!load_inputs(w, t, true))
         _exit(1);
@@ -189,8 +193,13 @@ static void serve(const worker *w, task *t) {
              sizeof(ac_wire_pass));
     else if (go && run_pass(w, t, 0) && t->wire.problem.grad)
         run_pass(w, t, 1);
-    for (int i = 0; i < t->count; i++)
-        ac_buffer_clear(&t->buffers[i]);
+    for (int i = 0; i < AC_WIRE_TENSORS; i++) {
+        ac_buffer_clear(&w->held[i]);
+        if (t->wire.holds)
+            w->held[i] = t->buffers[i];
+        else
+            ac_buffer_clear(&t->buffers[i]);
+    }
     free(t->dense);
 }
 
@@ -226,15 +235,18 @@ static void greet(const worker *w, ac_wire_hello *hello, const ac_interpreted *i
 }
 
 int ac_worker_serve(ac_loader *load, const char *source, char **options,
-                    const ac_interpreted *interpreted) {
+                    ac_interpreted *interpreted) {
     /* The stream moves out of the kernel's way: what it prints goes to standard error. */
-    worker w = {.in = move_aside(STDIN_FILENO), .out = move_aside(STDOUT_FILENO), .pid = getpid()};
+    worker w = {.in = move_aside(STDIN_FILENO),
+                .out = move_aside(STDOUT_FILENO),
+                .pid = getpid(),
+                .interpreted = interpreted};
     dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     ac_wire_hello hello = {.magic = AC_WIRE_MAGIC};
-    ac_plugin_open(&w.kernel, &w.mirror, load, source, options, &hello);
+    ac_plugin_open(&w.kernel, &w.wrappers, load, source, options, &hello);
     fegetenv(&w.environment);
     greet(&w, &hello, interpreted);
     if (hello.status != AC_HELLO_READY)
@@ -244,6 +256,8 @@ int ac_worker_serve(ac_loader *load, const char *source, char **options,
             return 1;
         serve(&w, &t);
     }
+    for (int i = 0; i < AC_WIRE_TENSORS; i++)
+        ac_buffer_clear(&w.held[i]);
     if (w.kernel.close)
         w.kernel.close(w.kernel.state);
     return 0;

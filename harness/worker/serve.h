@@ -3,14 +3,16 @@
 
 #include "harness/worker/plugin.h"
 
-/* What tells one interpreted kernel from another, besides its file and its table. */
 typedef struct {
+    /* What tells one interpreted kernel from another, besides its file and its table. */
     const char *modules;      /* a line for each file that it has imported */
     const char *declarations; /* those that the table has no field for, in words */
+    /* The worker sets this before each `query`, from ac_wire_problem, for a kernel that copies. */
+    int32_t holds;
 } ac_interpreted;
 
 /* Takes over standard input and output, loads and opens the kernel, and runs problems until the
- * judge hangs up. Returns the exit status. `interpreted` is read once the kernel is open. */
-__attribute__((visibility("default"))) int ac_worker_serve(ac_loader *load, const char *source,
-                                                           char **options,
-                                                           const ac_interpreted *interpreted);
+ * judge hangs up. Returns the exit status. The texts of `interpreted` are read once the kernel is
+ * open. */
+__attribute__((visibility("default"))) int
+ac_worker_serve(ac_loader *load, const char *source, char **options, ac_interpreted *interpreted);

@@ -13,7 +13,7 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E03)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E04)
 
 /* A report has room for a traceback. */
 enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
@@ -48,6 +48,7 @@ typedef struct {
     int32_t deterministic, batch_invariant, recovers, emulated, has_backward;
     ac_lse_base lse_base;
     float empty_lse;
+    ac_limits limits;
     char declarations[AC_WIRE_TEXT]; /* as in ac_interpreted */
     uint32_t list_bytes;             /* of the lines that follow */
 } ac_wire_hello;
@@ -69,6 +70,7 @@ typedef struct {
     uint32_t magic;
     ac_problem problem; /* with no pointers */
     ac_mesh mesh;
+    int32_t holds; /* the next problem has the same shapes, and is to have the same addresses */
     int32_t tensor_count;
     ac_wire_tensor tensors[AC_WIRE_TENSORS];
 } ac_wire_problem;

@@ -82,6 +82,11 @@ typedef struct {
  * bundled strategy. docs/sharding.md describes all three. */
 #define AC_FEATURE_PER_RANK (UINT64_C(1) << 26)
 #define AC_FEATURE_SELF_SHARDING (UINT64_C(1) << 27)
+/* With WINDOW: a side may be -2 or less, so that the window ends short of the diagonal. */
+#define AC_FEATURE_NEGATIVE_WINDOW (UINT64_C(1) << 28)
+/* An axis of size 1 may have any stride, as it may in a framework's contiguous tensor. That goes
+ * for the axes on which a mask or a bias is broadcast too. */
+#define AC_FEATURE_SINGLETON_STRIDES (UINT64_C(1) << 29)
 
 typedef enum { AC_ORDER_CONTIGUOUS, AC_ORDER_ZIGZAG, AC_ORDER_STRIPED } ac_order;
 
@@ -136,8 +141,8 @@ typedef struct {
     /* CHUNK: keep key j only if floor(j / chunk) == floor(p / chunk). */
     int64_t chunk;
     /* MASK (bool; true keeps), BIAS (added last; may hold -inf) and PREBIAS (added before the
-     * scale). Each is [b, hq, sq, skv], except that any axis may have size 1, and then stride 0.
-     * They are contiguous, as their gradients are. */
+     * scale). Each is [b, hq, sq, skv], except that any axis may have size 1, and then stride 0
+     * unless the problem has SINGLETON_STRIDES. They are contiguous, as their gradients are. */
     const ac_tensor *mask, *bias, *prebias;
     /* DBIAS: `backward` writes all of their gradients. Without it, a kernel is not asked to. */
     const ac_tensor *dbias, *dprebias;
@@ -212,6 +217,27 @@ typedef struct {
     const char *(*finish)(double *seconds);
 } ac_runtime;
 
+/* Corners of attention that many kernels leave undefined. */
+#define AC_CORNER_NONPOSITIVE_SCALE (UINT32_C(1) << 0)
+#define AC_CORNER_EMPTY_ROWS (UINT32_C(1) << 1)  /* a query that keeps no key */
+#define AC_CORNER_NAN_PADDING (UINT32_C(1) << 2) /* or a huge value; a page's unused slots too */
+
+enum { AC_MOST_SIZES = 32 };
+
+/* What a kernel takes, stated outright. A problem outside these is skipped before `query` sees it.
+ * A field that is left zero sets no limit, and a list ends at its first zero. */
+typedef struct {
+    size_t size;
+    uint32_t dtypes;                   /* of q: 1 << AC_BF16 | 1 << AC_FP16, for example */
+    int32_t head_sizes[AC_MOST_SIZES]; /* d and dv must both be among them */
+    int32_t page_sizes[AC_MOST_SIZES];
+    int32_t length_multiple; /* of each sequence's keys; and of its queries, unless decode_only */
+    int32_t square_only;     /* each sequence has as many queries as keys */
+    int32_t decode_only;     /* each sequence has one query */
+    int32_t paged_only;
+    uint32_t undefined; /* the corners whose cases are left out */
+} ac_limits;
+
 typedef struct ac_kernel {
     size_t size;
     const char *name, *version;
@@ -249,6 +275,8 @@ typedef struct ac_kernel {
     /* Optional, for a kernel with no runtime that times itself, to leave out its copies. Each pass
      * stores its time here. Otherwise a pass's time is that of the whole call. */
     const double *seconds;
+    /* Optional; `configure` and `open` may set it. */
+    const ac_limits *limits;
 } ac_kernel;
 
 /* The plugin's one exported symbol. */

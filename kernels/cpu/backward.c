@@ -118,7 +118,8 @@ static void store_whole(const float *sums, const ac_tensor *to) {
 }
 
 const char *cpu_backward(void *state, const ac_problem *problem) {
-    cpu_head head = {.cpu = state, .problem = problem, .backward = true};
+    cpu_view view;
+    cpu_head head = {.cpu = state, .problem = cpu_view_of(&view, problem), .backward = true};
     cpu_tile tile = {0};
     cpu_running unused;
     cpu_lay_out(&head, &tile, &unused);

@@ -127,6 +127,14 @@ void cpu_differentiate(const cpu_head *head, cpu_tile *tile);
 void cpu_unwind(const cpu_head *head, cpu_tile *tile);
 void cpu_distribute(const cpu_head *head, cpu_tile *tile);
 
+/* The problem as the stages see it, in which an axis that is broadcast always has stride 0. */
+typedef struct {
+    ac_problem problem;
+    ac_tensor broadcast[5];
+} cpu_view;
+
+const ac_problem *cpu_view_of(cpu_view *view, const ac_problem *problem);
+
 /* Carves the workspace into a head's arrays, and returns the bytes that they take. */
 size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running);
 

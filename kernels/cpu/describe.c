@@ -9,7 +9,7 @@
     (cpu_score_features | AC_FEATURE_GQA | AC_FEATURE_DV | AC_FEATURE_STRIDES |                \
      AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | \
      AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |              \
-     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED)
+     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED | AC_FEATURE_SINGLETON_STRIDES)
 
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;

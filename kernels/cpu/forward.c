@@ -108,7 +108,8 @@ static void attend_head(const cpu_head *head, cpu_tile *tile, cpu_running *runni
 }
 
 const char *cpu_forward(void *state, const ac_problem *problem) {
-    cpu_head head = {.cpu = state, .problem = problem};
+    cpu_view view;
+    cpu_head head = {.cpu = state, .problem = cpu_view_of(&view, problem)};
     cpu_tile tile = {0};
     cpu_running running;
     cpu_lay_out(&head, &tile, &running);

@@ -1,6 +1,22 @@
 /* Getting one head into and out of the workspace. */
 #include "cpu.h"
 
+const ac_problem *cpu_view_of(cpu_view *view, const ac_problem *problem) {
+    ac_problem *p = &view->problem;
+    *p = *problem;
+    const ac_tensor **fields[] = {&p->mask, &p->bias, &p->prebias, &p->dbias, &p->dprebias};
+    for (size_t n = 0; n < sizeof fields / sizeof *fields; n++) {
+        if (!*fields[n] || !(p->features & AC_FEATURE_SINGLETON_STRIDES))
+            continue;
+        ac_tensor *t = &view->broadcast[n];
+        *t = **fields[n];
+        for (int axis = 0; axis < 4; axis++)
+            t->strides[axis] *= t->shape[axis] > 1;
+        *fields[n] = t;
+    }
+    return p;
+}
+
 size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running) {
     const ac_problem *p = head->problem;
     const cpu_options *options = &head->cpu->options;

@@ -1,10 +1,10 @@
 /* From Q and K to a tile of masked logits, for both passes. */
 #include "cpu.h"
 
-const uint64_t cpu_score_features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL |
-                                    AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | AC_FEATURE_MASK |
-                                    AC_FEATURE_BIAS | AC_FEATURE_PREBIAS | AC_FEATURE_ALIBI |
-                                    AC_FEATURE_SOFTCAP | AC_FEATURE_POSITIONS;
+const uint64_t cpu_score_features =
+    AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_SEGMENTS |
+    AC_FEATURE_CHUNK | AC_FEATURE_MASK | AC_FEATURE_BIAS | AC_FEATURE_PREBIAS | AC_FEATURE_ALIBI |
+    AC_FEATURE_SOFTCAP | AC_FEATURE_POSITIONS | AC_FEATURE_NEGATIVE_WINDOW;
 
 static int64_t position_of(const cpu_head *head, const ac_tensor *positions, int64_t row) {
     return positions ? ac_load_int(positions, head->b, 0, row, 0) : row;
@@ -29,9 +29,9 @@ cpu_span cpu_keys(const cpu_head *head, int64_t i) {
     cpu_span span = {0, p->kv_positions ? INT64_MAX : head->skv};
     if (p->causal)
         span.end = cpu_min(span.end, position + 1);
-    if (p->window_right >= 0)
+    if (p->window_right != -1)
         span.end = cpu_min(span.end, position + p->window_right + 1);
-    if (p->window_left >= 0)
+    if (p->window_left != -1)
         span.begin = cpu_max(span.begin, position - p->window_left);
     if (p->chunk) {
         const int64_t first = position - (position % p->chunk + p->chunk) % p->chunk;

@@ -47,6 +47,7 @@ TENSORS = {row["name"]: TensorInfo(**row) for row in _TABLES["tensors"]}
 # Each name has its bit.
 FEATURES: dict[str, int] = _TABLES["features"]
 HABITS: dict[str, int] = _TABLES["habits"]
+CORNERS: dict[str, int] = _TABLES["corners"]
 # Each in the order of its values.
 CLASSES: list[str] = _TABLES["classes"]
 ORDERS = ("contiguous", "zigzag", "striped")
@@ -122,6 +123,19 @@ class Option(Structure):
     _fields_ = _each(c_char_p, "key value")
 
 
+MOST_SIZES = 32
+
+
+class Limits(Structure):
+    _fields_ = [
+        ("size", c_size_t),
+        ("dtypes", c_uint32),
+        *_each(c_int32 * MOST_SIZES, "head_sizes page_sizes"),
+        *_each(c_int32, "length_multiple square_only decode_only paged_only"),
+        ("undefined", c_uint32),
+    ]
+
+
 class Kernel(Structure):
     pass
 
@@ -148,4 +162,5 @@ Kernel._fields_ = [
     *_each(Pass, "forward backward"),
     *_each(c_int32, "recovers emulated"),
     *_each(c_void_p, "runtime seconds"),
+    ("limits", POINTER(Limits)),
 ]

@@ -79,6 +79,9 @@ class Framework(ABC):
     def reflect(self) -> None:  # noqa: B027
         """Shows the worker any change to what was loaded, for it to find and report."""
 
+    def begin(self, holds: bool) -> None:  # noqa: B027
+        """Comes before each problem. With `holds`, the next is to have the same addresses."""
+
     def release(self) -> None:  # noqa: B027
         """Comes after each problem."""
 
@@ -93,6 +96,13 @@ class Strided(Framework):
 
     def __init__(self) -> None:
         self.copies: list[tuple[Any, Array]] = []
+        self.holds = False
+        self.held: dict[tuple[int, int], Array] = {}  # by the worker's memory that each stands for
+
+    def begin(self, holds: bool) -> None:
+        if not self.holds:
+            self.held.clear()
+        self.holds = holds
 
     @abstractmethod
     def view(self, storage: Array, offset: int, buffer: Buffer) -> Array:
@@ -110,7 +120,12 @@ class Strided(Framework):
         }
         for begin, end in regions_of(buffer for buffer in buffers.values() if not buffer.sparse):
             original = memory(begin, end)
-            storage = self.send(original)
+            if (storage := self.held.get((begin, end))) is None:
+                storage = self.send(original)
+            else:
+                storage[:] = self.share(original)
+            if self.holds:
+                self.held[begin, end] = storage
             self.copies.append((original, storage))
             for name, buffer in buffers.items():
                 if begin <= buffer.address < end:

@@ -1,5 +1,6 @@
 """How a function says that it is a kernel, and what it supports."""
 
+import ctypes
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from ._problem import Problem
 
 # A list of names, or one string of them with spaces or commas between.
 Names = str | Iterable[str]
+Sizes = int | str | Iterable[int]
 Hook = TypeVar("Hook", bound=Callable[..., Any])
 
 
@@ -17,7 +19,7 @@ class Decline(Exception):
     """Raised by a `query` function, it skips the case. By `open`, it says that nothing can run."""
 
 
-def words_of(given: Names) -> Iterable[str]:
+def words_of(given: Names | Sizes) -> Iterable[Any]:
     if isinstance(given, str):
         return given.replace(",", " ").split()
     return given if isinstance(given, Iterable) else [given]
@@ -32,6 +34,16 @@ def names_of(given: Names, known: Collection[str], what: str) -> frozenset[str]:
 
 def bits_of(names: Iterable[str], bits: Mapping[str, int]) -> int:
     return sum(bits[name] for name in names)
+
+
+def sizes_of(given: Sizes, what: str) -> tuple[int, ...]:
+    words = [str(word) for word in words_of(given)]
+    if bad := [word for word in words if not (word.isdecimal() and 0 < int(word) <= 1 << 16)]:
+        raise ValueError(f"{what} must be whole numbers from 1 to 65536, not '{bad[0]}'")
+    sizes = tuple(sorted(set(map(int, words))))
+    if len(sizes) > _abi.MOST_SIZES:
+        raise ValueError(f"{what} lists over {_abi.MOST_SIZES} sizes; decline in `query` instead")
+    return sizes
 
 
 def per_pass(value: object) -> tuple[str, str]:
@@ -89,6 +101,13 @@ class Kernel:
     deterministic: bool
     batch_invariant: bool
     options: dict[str, Any]
+    head_sizes: Sizes = ()
+    page_sizes: Sizes = ()
+    length_multiple: int = 1
+    square_only: bool = False
+    decode_only: bool = False
+    paged_only: bool = False
+    undefined: Names = ()
     hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def settle(self) -> None:
@@ -102,12 +121,33 @@ class Kernel:
         self.dtypes = names_of(map(dtype_name, words_of(self.dtypes)), floats, "dtype")
         fp8 = ["fp8"] if any(_abi.DTYPES[name].kind == "fp8" for name in self.dtypes) else []
         self.features = names_of([*words_of(self.features), *fp8], _abi.FEATURES, "feature")
-        if self.framework == "jax" and self.features & {"strides", "inner-stride"}:
+        if self.framework != "jax":
+            # Its arrays carry their own strides, and count as contiguous with any of these.
+            self.features |= {"singleton-strides"}
+        elif self.features & {"strides", "inner-stride", "singleton-strides"}:
             raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
         if "backward" in self.hooks and not self.grad:
             raise ValueError("it has a backward function, but declares grad=False")
         self.habits = names_of(self.habits, _abi.HABITS, "habit")
+        self.undefined = names_of(self.undefined, _abi.CORNERS, "corner")
         self.plan().fields()
+        self.limits()
+
+    def limits(self) -> _abi.Limits:
+        sizes = ctypes.c_int32 * _abi.MOST_SIZES
+        (multiple,) = sizes_of([self.length_multiple], "length_multiple")
+        return _abi.Limits(
+            size=ctypes.sizeof(_abi.Limits),
+            # With no dtype at all it takes nothing, where zero would set no limit.
+            dtypes=sum(1 << list(_abi.DTYPES).index(name) for name in self.dtypes) or 1 << 31,
+            head_sizes=sizes(*sizes_of(self.head_sizes, "head_sizes")),
+            page_sizes=sizes(*sizes_of(self.page_sizes, "page_sizes")),
+            length_multiple=multiple,
+            square_only=bool(self.square_only),
+            decode_only=bool(self.decode_only),
+            paged_only=bool(self.paged_only),
+            undefined=bits_of(self.undefined, _abi.CORNERS),
+        )
 
     def plan(self) -> Plan:
         return Plan(self.accuracy, self.partials, self.habits)
@@ -167,11 +207,19 @@ def kernel(
     batch_invariant: bool = False,
     options: Mapping[str, bool | int | float | str] | None = None,
     version: str = "",
+    head_sizes: Sizes = (),
+    page_sizes: Sizes = (),
+    length_multiple: int = 1,
+    square_only: bool = False,
+    decode_only: bool = False,
+    paged_only: bool = False,
+    undefined: Names = (),
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorates function(q, k, v, p), which returns O, or (O, LSE) if `lse` gives its base.
 
-    A case that needs a feature or a dtype which is not listed is skipped. `options` are the names
-    that `--opt` takes, with their defaults. docs/python.md describes the rest.
+    A case that needs a feature or a dtype which is not listed is skipped, as is one that is outside
+    the limits from `head_sizes` to `paged_only`, or in a corner that is `undefined`. `options` are
+    the names that `--opt` takes, with their defaults. docs/python.md describes the rest.
     """
     if framework not in ("torch", "jax", "numpy"):
         raise ValueError('name the framework first: @attncheck.kernel("torch"), "jax" or "numpy"')
@@ -195,6 +243,13 @@ def kernel(
             deterministic=deterministic,
             batch_invariant=batch_invariant,
             options=dict(options or {}),
+            head_sizes=head_sizes,
+            page_sizes=page_sizes,
+            length_multiple=length_multiple,
+            square_only=square_only,
+            decode_only=decode_only,
+            paged_only=paged_only,
+            undefined=undefined,
         )
         result.settle()
         return result

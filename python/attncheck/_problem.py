@@ -56,7 +56,7 @@ class Problem:
     dv: int
     scale: float
     causal: bool
-    window: tuple[int, int]  # (left, right), inclusive; -1 is unbounded
+    window: tuple[int, int]  # (left, right), inclusive; -1 is unbounded; see negative-window
     diagonal: int
     chunk: int
     softcap: float
@@ -120,9 +120,9 @@ class Problem:
         left, right = self.window
         if self.causal:
             keep &= j <= p
-        if left >= 0:
+        if left != -1:
             keep &= j >= p - left
-        if right >= 0:
+        if right != -1:
             keep &= j <= p + right
         if self.chunk:
             keep &= j // self.chunk == p // self.chunk

@@ -40,7 +40,11 @@ def explain(error: BaseException) -> bytes:
 class Interpreted(ctypes.Structure):
     """The ac_interpreted of serve.h."""
 
-    _fields_ = (("modules", ctypes.c_char_p), ("declarations", ctypes.c_char_p))
+    _fields_ = (
+        ("modules", ctypes.c_char_p),
+        ("declarations", ctypes.c_char_p),
+        ("holds", ctypes.c_int32),
+    )
 
 
 class Table:
@@ -128,6 +132,8 @@ class Table:
         table.lse_base, table.empty_lse = _abi.LSE_BASES.index(kernel.lse), kernel.empty_lse
         # After an error on a device, every later call may fail too.
         table.recovers = framework.on_host
+        self.limits = kernel.limits()
+        table.limits = ctypes.pointer(self.limits)
         table.seconds = ctypes.addressof(self.passes.seconds)
         table.query = self.callback(_abi.Query, self.query)
         table.forward = self.callback(_abi.Pass, self.forward)
@@ -139,6 +145,7 @@ class Table:
 
     def query(self, _: Any, problem: Any, answer: Any) -> None:
         self.held = None
+        self.passes.framework.begin(bool(self.interpreted.holds))
         try:
             plan = self.passes.query(problem.contents)
             fields = self.kernel.plan().fields() | plan.fields() | self.overrides

@@ -1,5 +1,6 @@
-/* Run by the build. Prints the tables of dtypes, features, habits and tensors as JSON, which is
- * installed as tables.json, so that the Python package needs no copy of them. */
+/* Run by the build. Prints the tables of dtypes, features, habits, corners and tensors as JSON,
+ * which is installed as tables.json, so that the Python package needs no copy of them. */
+#include "cases/corner.h"
 #include "reference/budget/accuracy.h"
 
 #include <jansson.h>
@@ -31,6 +32,13 @@ static json_t *habits(void) {
     return bits;
 }
 
+static json_t *corners(void) {
+    json_t *bits = json_object();
+    for (const ac_corner *corner = ac_corners; corner->name; corner++)
+        json_object_set_new(bits, corner->name, json_integer(corner->bit));
+    return bits;
+}
+
 static json_t *classes(void) {
     json_t *names = json_array();
     for (int level = 0; level < AC_CLASS_COUNT; level++)
@@ -58,8 +66,9 @@ static json_t *tensors(void) {
 }
 
 int main(void) {
-    json_t *all = json_pack("{so so so so so}", "dtypes", dtypes(), "features", features(),
-                            "habits", habits(), "classes", classes(), "tensors", tensors());
+    json_t *all =
+        json_pack("{so so so so so so}", "dtypes", dtypes(), "features", features(), "habits",
+                  habits(), "corners", corners(), "classes", classes(), "tensors", tensors());
     const int failed = json_dumpf(all, stdout, JSON_INDENT(1));
     json_decref(all);
     return failed;

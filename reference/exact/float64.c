@@ -60,7 +60,7 @@ static double *widened(const ac_f64 *f, ac_tensor_id tensor, int64_t first, int6
 }
 
 static int64_t most_keys(const ac_case *c) {
-    const bool narrow = c->window.left >= 0 && (c->causal || c->window.right >= 0);
+    const bool narrow = c->window.left >= 0 && (c->causal || c->window.right != AC_UNBOUNDED);
     return narrow ? MIN(c->skv, c->window.left + MAX(c->window.right, 0) + 1) : c->skv;
 }
 

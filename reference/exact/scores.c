@@ -28,9 +28,9 @@ static int64_t row_from(const ac_inputs *inputs, int64_t b, int64_t position) {
 
 /* The kept entries have j - p in [begin, end). */
 static ac_range band(const ac_case *c) {
-    const int64_t left = c->window.left < 0 ? FAR : c->window.left;
-    const int64_t right = c->causal ? 0 : c->window.right < 0 ? FAR : c->window.right;
-    return (ac_range){-left, right + 1};
+    const int64_t left = c->window.left == AC_UNBOUNDED ? FAR : c->window.left;
+    const int64_t right = c->window.right == AC_UNBOUNDED ? FAR : c->window.right;
+    return (ac_range){-left, (c->causal ? MIN(right, 0) : right) + 1};
 }
 
 /* The whole chunks that these positions touch. Negative ones are in no key's chunk. */

@@ -43,7 +43,7 @@ def session_of(feeds: dict[str, Any], p: Problem) -> Any:
 
 @attncheck.kernel(
     "numpy",
-    features="causal window diagonal chunk segments mask bias softcap gqa dv",
+    features="causal window negative-window diagonal chunk segments mask bias softcap gqa dv",
     dtypes="fp32 fp16",
     accuracy="eager",
     # ONNX Runtime moves the arrays itself.

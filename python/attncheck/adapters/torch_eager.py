@@ -11,7 +11,7 @@ from attncheck.adapters import cublas
 @attncheck.kernel(
     "torch",
     features="causal window diagonal chunk segments mask bias prebias dbias softcap sinks dropout "
-    "gqa dv strides inner-stride",
+    "gqa dv strides inner-stride negative-window",
     accuracy="eager",
 )
 def eager(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:

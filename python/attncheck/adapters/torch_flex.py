@@ -25,9 +25,9 @@ def block_mask_of(p: Problem, device: Any) -> Any:
 
     def mask_mod(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         keep = j <= i + diagonal if causal else j >= 0
-        if left >= 0:
+        if left != -1:
             keep = keep & (j >= i + diagonal - left)
-        if right >= 0:
+        if right != -1:
             keep = keep & (j <= i + diagonal + right)
         if chunk:
             keep = keep & (j // chunk == (i + diagonal) // chunk)
@@ -57,7 +57,7 @@ def score_mod_of(p: Problem) -> Any:
 @attncheck.kernel(
     "torch",
     features="causal window diagonal chunk segments mask bias prebias alibi softcap gqa dv strides "
-    "inner-stride",
+    "inner-stride negative-window",
     lse="e",
     options={"compile": False},
 )

@@ -15,7 +15,10 @@ from attncheck import Decline, Kernel, Layout, Plan, Problem
 from attncheck.adapters import cublas
 from attncheck.adapters.sdpa_lse import Tap
 
-FEATURES = "causal window diagonal positions chunk segments mask bias gqa dv strides inner-stride"
+FEATURES = (
+    "causal window negative-window diagonal positions chunk segments mask bias gqa dv strides "
+    "inner-stride"
+)
 EXPLICIT = {"window", "diagonal", "positions", "chunk", "segments", "mask", "bias"}
 MASKS = {"causal", "window", "chunk", "segments", "mask"}
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
