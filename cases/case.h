@@ -119,6 +119,11 @@ static inline int64_t ac_case_keys(const ac_case *c, int64_t b) {
     return c->kvlens.count ? c->kvlens.of[b] : c->skv;
 }
 
+/* The tiles of work in a problem, at 128 queries of one head each. */
+static inline int64_t ac_tiles_of(int64_t b, int64_t hq, int64_t sq) {
+    return b * hq * ((sq + 127) / 128);
+}
+
 static inline bool ac_case_has_window(const ac_case *c) {
     return c->window.left != AC_UNBOUNDED || c->window.right != AC_UNBOUNDED;
 }

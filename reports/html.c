@@ -1,6 +1,7 @@
 /* report.html. The verdict and the grid are plain HTML. page.js draws the rest from data in the
  * page, a screenful at a time, and sets the words of kernels and users only as text. */
 #include "page_assets.h"
+#include "reports/coverage.h"
 #include "reports/formats.h"
 #include "reports/package.h"
 #include "reports/summary.h"
@@ -74,6 +75,18 @@ static void add_data(const json_t *records, GString *text) {
     g_string_append(text, "]</script>\n");
 }
 
+/* What a reader needs in order to know how much the verdict means. */
+static void add_meaning(const json_t *results, GString *text) {
+    g_autoptr(GString) lines = g_string_new(NULL);
+    ac_coverage_describe(results, lines);
+    g_autofree char *undefined = ac_record_words(json_object_get(results, "kernel"), "undefined");
+    if (*undefined)
+        g_string_append_printf(lines, "left out, as declared undefined: %s\n", undefined);
+    ac_coverage_describe_corners(results, lines);
+    if (lines->len)
+        ac_append_markup(text, "<pre id=\"coverage\">%s</pre>\n", lines->str);
+}
+
 void ac_html_begin(GString *text, const char *title) {
     ac_append_markup(
         text,
@@ -99,6 +112,7 @@ void ac_format_html(const json_t *results, GString *text) {
     json_array_foreach (json_object_get(summary, "failures_share"), index, sentence)
         ac_append_markup(text, "<p class=\"shared\">Of the failures, %s.</p>\n",
                          json_string_value(sentence));
+    add_meaning(results, text);
     g_string_append(text, "<div class=\"columns\"><section>");
     add_grid(records, text);
     g_autoptr(GString) overview = g_string_new(NULL);

@@ -1,5 +1,6 @@
 #include "reports/results.h"
 
+#include "reports/coverage.h"
 #include "reports/formats.h"
 #include "reports/summary.h"
 
@@ -83,6 +84,7 @@ bool ac_results_finish(ac_results *results, bool complete, GError **error) {
     json_t *all = results->all;
     json_object_set_new(all, "complete", json_boolean(complete));
     json_object_set_new(all, "summary", ac_summary_of(json_object_get(all, "cases")));
+    json_object_set_new(json_object_get(all, "summary"), "coverage", ac_coverage_of(all));
     g_autoptr(json_t) end = json_pack("{ss si sb}", "type", "end", "format_version",
                                       AC_RESULTS_VERSION, "complete", complete);
     bool ok = append(results, end, error);

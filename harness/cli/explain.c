@@ -85,6 +85,10 @@ static ac_exit explain(const ac_inputs *inputs, ac_tensors *outputs, ac_verdict 
     if (!numerics) {
         printf("  %s\n", verdict->status ? ac_record_text(record, "reason")
                                          : "its error is rounding; there is nothing to explain");
+        if (!verdict->status && !inputs->c.changed)
+            puts("  If it failed in a longer run, the kernel may keep something from one call to "
+                 "the next.\n  Add changed=k, or another value of that key, to make it a second "
+                 "call.");
         return verdict->status == AC_SKIPPED ? AC_EXIT_UNTESTED : (ac_exit)verdict->status;
     }
     puts("\nWhere the errors lie:");

@@ -28,6 +28,8 @@ static void print_cases(const GArray *cases, bool with_groups) {
 
 ac_exit ac_command_list(ac_cli *cli, GError **error) {
     g_auto(ac_selection) selection = {0};
+    g_auto(ac_launch) launch = {0};
+    g_auto(ac_runner) runner = {0};
     gboolean groups = FALSE, verbose = FALSE;
     const GOptionEntry entries[] = {
         AC_OPTION("groups", NONE, &groups, NULL, "Print each group, a tab and its number of cases"),
@@ -36,9 +38,13 @@ ac_exit ac_command_list(ac_cli *cli, GError **error) {
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_selection_add_options(&selection, options);
-    g_autoptr(GArray) cases = ac_cli_parse(cli, options, NULL, error)
-                                  ? ac_selection_resolve(&selection, NULL, error)
-                                  : NULL;
+    ac_launch_add_options(&launch, options);
+    if (!ac_cli_parse(cli, options, NULL, error) ||
+        (launch.spec && !ac_launch_start(&launch, &runner, error)))
+        return AC_EXIT_USAGE;
+    if (launch.spec)
+        ac_selection_default(&selection, NULL);
+    g_autoptr(GArray) cases = ac_selection_resolve(&selection, launch.spec ? &runner : NULL, error);
     if (cases && groups && !verbose)
         print_groups(cases);
     else if (cases)

@@ -18,7 +18,7 @@ static const struct {
     ac_exit (*function)(ac_cli *cli, GError **error);
     stopping stops;
 } commands[] = {
-    {"run", "--kernel K (--suite S | --case ID | --inputs FILE.h5...)",
+    {"run", "--kernel K [--suite S | --case ID | --inputs FILE.h5...]",
      "Run a kernel on cases, and judge its outputs.", ac_command_run, SPLITS_ITSELF},
     {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check,
      SPLITS_ITSELF},
@@ -35,7 +35,8 @@ static const struct {
      SPLITS_ITSELF},
     {"verify", "DIR", "Check that such a package is whole, and meets its claims.",
      ac_command_verify, DIES},
-    {"list", "(--suite S | --case ID)", "Print the id of each case.", ac_command_list, DIES},
+    {"list", "(--suite S | --case ID | --kernel K)", "Print the id of each case.", ac_command_list,
+     IS_SPLIT},
     {"golden", "(--suite S | --case ID)",
      "Make goldens: inputs, expected values and each element's sigma.", ac_command_golden,
      IS_SPLIT},
@@ -53,7 +54,7 @@ static void print_help(FILE *stream) {
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         if (commands[i].summary)
             fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
-    fputs("\nEach command takes --help. To start: attncheck run --kernel cpu --suite smoke\n\n"
+    fputs("\nEach command takes --help. To start: attncheck run --kernel cpu\n\n"
           "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
           "tested; 4 attncheck's own fault.\n",
           stream);

@@ -1,5 +1,5 @@
 /* attncheck merge: one report from the result folders of a suite's parts. */
-#include "harness/cli/cli.h"
+#include "harness/cli/options.h"
 #include "harness/cli/terminal.h"
 #include "harness/session/parts.h"
 #include "reports/results.h"
@@ -17,8 +17,9 @@ static void merge(void *context, GError **error) {
         return;
     const json_t *first = json_array_get(runs, 0);
     ac_reporter_begin(r->reporter, json_object_get(first, "kernel"),
-                      json_pack("{sO* sO* sO* sO?}", "title", json_object_get(first, "title"),
-                                "machine", json_object_get(first, "machine"), "settings",
+                      json_pack("{sO* sO* sO* sO* sO?}", "fitted", json_object_get(first, "fitted"),
+                                "title", json_object_get(first, "title"), "machine",
+                                json_object_get(first, "machine"), "settings",
                                 json_object_get(first, "settings"), "source_digest",
                                 json_object_get(first, "source_digest")),
                       cases);
@@ -30,7 +31,9 @@ ac_exit ac_command_merge(ac_cli *cli, GError **error) {
     g_auto(ac_reporter) reporter = ac_terminal_reporter();
     g_auto(GStrv) folders = NULL;
     const GOptionEntry entries[] = {
-        AC_OPTION("out", FILENAME, &reporter.out, "DIR", "Write the merged results here"), {0}};
+        AC_OPTION("out", FILENAME, &reporter.out, "DIR", "Write the merged results here"),
+        AC_WARNING_OPTION(&reporter),
+        {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     if (!ac_cli_parse(cli, options, &folders, error))
         return AC_EXIT_USAGE;

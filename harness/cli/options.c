@@ -8,6 +8,13 @@ void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("kernel", FILENAME, &launch->spec, "K",
                   "A bundled kernel, the path of a .so, or file.py:name"),
+        {0}};
+    g_option_context_add_main_entries(options, entries, NULL);
+    ac_launch_add_settings(launch, options);
+}
+
+void ac_launch_add_settings(ac_launch *launch, GOptionContext *options) {
+    const GOptionEntry entries[] = {
         AC_OPTION("opt", FILENAME_ARRAY, &launch->options, "KEY=VALUE",
                   "An option for the kernel; can be repeated"),
         AC_OPTION("undefined", FILENAME_ARRAY, &launch->undefined, "CORNER,...",
@@ -39,7 +46,7 @@ void ac_session_add_options(ac_session *s, GOptionContext *options) {
 void ac_selection_add_options(ac_selection *s, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("suite", FILENAME_ARRAY, &s->suites, "S",
-                  "A bundled suite, such as smoke or core, or a YAML file"),
+                  "A bundled suite, such as auto, auto-full or smoke, or a YAML file"),
         AC_OPTION("case", FILENAME_ARRAY, &s->cases, "ID",
                   "A case, such as dtype=bf16,sq=128,d=64"),
         AC_OPTION("random", FILENAME, &s->random, "N",

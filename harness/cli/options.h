@@ -6,7 +6,8 @@
 #include "harness/session/selection.h"
 #include "harness/session/session.h"
 
-/* --kernel, --opt, --python, and those for ranks. */
+/* The settings are --opt, --undefined, --python and those for ranks. The options add --kernel. */
+void ac_launch_add_settings(ac_launch *launch, GOptionContext *options);
 void ac_launch_add_options(ac_launch *launch, GOptionContext *options);
 
 /* Those, and --timeout. */
@@ -30,6 +31,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
 /* For `run` and `qualify`. */
 #define AC_RESUME_OPTION(reporter) \
     AC_OPTION("resume", NONE, &(reporter)->resume, NULL, "Carry on from the results in --out")
+
+/* For `run` and `merge`. */
+#define AC_WARNING_OPTION(reporter)                                        \
+    AC_OPTION("fail-on-warning", NONE, &(reporter)->fail_on_warning, NULL, \
+              "Exit 1 if something that the kernel declares went untested")
 
 /* --out, --known-failures and the like, with the cache's. `goldens` must outlast the reporter's
  * run. */

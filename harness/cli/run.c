@@ -1,6 +1,7 @@
 #include "harness/cli/options.h"
 #include "harness/cli/terminal.h"
 #include "harness/session/identity.h"
+#include "harness/session/soak.h"
 
 /* The session, where its cases come from, and where their goldens are kept. */
 typedef struct {
@@ -29,6 +30,10 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         AC_OPTION("time", INT, &s->timings, "N", "Give each passing case's median time of N runs"),
         AC_OPTION("stream", NONE, &s->reporter.streaming, NULL,
                   "Answer each id on standard input with a line of JSON"),
+        AC_OPTION("fail-fast", NONE, &s->reporter.fail_fast, NULL, "Stop at the first failure"),
+        AC_WARNING_OPTION(&s->reporter),
+        AC_OPTION("soak", FILENAME, &r->selection.soak, "TIME",
+                  "Go on with random cases that fit the kernel, for 90, 10m or 8h, say"),
         AC_RESUME_OPTION(&s->reporter),
         AC_OPTION("bisect", NONE, &bisect, NULL, "Exit as `git bisect run` expects"),
         {0}};
@@ -47,12 +52,19 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         (from_files || !ac_selection_is_empty(&r->selection) || s->reporter.resume))
         return ac_fail(error, AC_EXIT_USAGE,
                        "--stream takes no files, suites, cases or filters, and cannot resume");
-
-    return ac_reporter_apply_options(&s->reporter, &r->goldens, error);
+    const ac_selection *chosen = &r->selection;
+    if (chosen->soak && (s->reporter.resume || chosen->part || chosen->groups || chosen->filters ||
+                         chosen->exclusions))
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "--soak cannot go with --resume, --part, --group, --filter or --exclude; "
+                       "give each soak a --seed of its own");
+    return (!chosen->soak || (ac_soak_parse(chosen->soak, &(double){0}, error) &&
+                              ac_selection_seed(chosen, &(uint32_t){0}, error))) &&
+           ac_reporter_apply_options(&s->reporter, &r->goldens, error);
 }
 
 static void run_stream(ac_session *s, GError **error) {
-    while (!*error) {
+    while (!*error && !s->reporter.stopped) {
         g_autofree char *id = ac_terminal_read_line();
         ac_suite_entry entry = {0};
         if (!id || !ac_case_parse(&entry.c, id, error))
@@ -63,7 +75,7 @@ static void run_stream(ac_session *s, GError **error) {
 }
 
 static void run_files(ac_session *s, char **files, GError **error) {
-    for (char **path = files; *path && !*error; path++) {
+    for (char **path = files; *path && !*error && !s->reporter.stopped; path++) {
         if (ac_reporter_has(&s->reporter, *path))
             continue;
         ac_reporter_next(&s->reporter, *path);
@@ -73,6 +85,25 @@ static void run_files(ac_session *s, char **files, GError **error) {
         if (*error && ac_error_status(*error) == AC_EXIT_USAGE)
             ac_reporter_trouble(&s->reporter, error);
     }
+}
+
+/* A kernel that will not load, or that takes nothing, has no fitted cases; that is `trouble`. */
+static GArray *choose_cases(request *r, GError **trouble, GError **error) {
+    ac_session *s = r->session;
+    ac_selection *chosen = &r->selection;
+    if (!chosen->soak)
+        ac_selection_default(chosen, s->reporter.baseline.results);
+    const bool only_soak = !chosen->suites && !chosen->cases && !chosen->random && chosen->soak;
+    if ((ac_selection_needs_kernel(chosen) &&
+         (*trouble || !ac_selection_domain(chosen, &s->runner, trouble))) ||
+        only_soak)
+        return g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
+    return ac_selection_resolve(chosen, s->kernel ? &s->runner : NULL, error);
+}
+
+static void run_cases(request *r, const GArray *cases, GError **error) {
+    if (ac_session_all(r->session, cases, error) && r->selection.soak)
+        ac_soak(r->session, &r->selection, error);
 }
 
 static void run(void *context, GError **error) {
@@ -85,15 +116,15 @@ static void run(void *context, GError **error) {
         return;
     g_autoptr(GArray) cases = NULL;
     g_autoptr(GError) trouble = g_steal_pointer(error);
-    if (!r->files && !s->reporter.streaming &&
-        !(cases = ac_selection_resolve(&r->selection, s->kernel ? &s->runner : NULL, error)))
+    if (!r->files && !s->reporter.streaming && !(cases = choose_cases(r, &trouble, error)))
         return;
     json_t *selection = cases      ? ac_identity_of_cases(cases)
                         : r->files ? ac_identity_of_files(r->files)
                                    : NULL;
     json_t *more = ac_session_conditions(s);
-    json_object_update_new(more, json_pack("{so so?}", "part", ac_selection_part(&r->selection),
-                                           "selection", selection));
+    json_object_update_new(more,
+                           json_pack("{sb so so?}", "fitted", r->selection.fitted, "part",
+                                     ac_selection_part(&r->selection), "selection", selection));
     ac_reporter_begin(&s->reporter, s->kernel, more,
                       cases      ? cases->len
                       : r->files ? g_strv_length(r->files)
@@ -101,7 +132,7 @@ static void run(void *context, GError **error) {
     if (trouble)
         g_propagate_error(error, g_steal_pointer(&trouble));
     else if (cases)
-        ac_session_all(s, cases, error);
+        run_cases(r, cases, error);
     else if (r->files)
         run_files(s, r->files, error);
     else

@@ -71,8 +71,9 @@ char *ac_bundle_find_suite(const char *spec, GError **error) {
     if (is_path(spec) || g_file_test(path, G_FILE_TEST_EXISTS))
         return g_steal_pointer(&path);
     g_autofree char *list = names_in("cases/suites");
-    ac_fail(error, AC_EXIT_USAGE, "no suite is called '%s'; give a YAML file, or one of: %s", spec,
-            list);
+    ac_fail(error, AC_EXIT_USAGE,
+            "no suite is called '%s'; give a YAML file, or one of: auto, auto-full, auto-few, %s",
+            spec, list);
     return NULL;
 }
 

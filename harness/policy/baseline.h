@@ -7,8 +7,7 @@
 typedef struct {
     char *folder; /* NULL for no baseline */
     gboolean bits;
-    json_t *index;
-
+    json_t *results, *index;
 } ac_baseline;
 
 /* `out` is where the new results will go, or NULL. */

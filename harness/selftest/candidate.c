@@ -45,9 +45,10 @@ GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **erro
             ac_candidate *candidate =
                 add_candidate(candidates, g_strconcat("fault:", fault[AC_FAULT_NAME], NULL));
             candidate->hint = g_strdup(fault[AC_FAULT_HINT]);
+            candidate->conduct = !strcmp(fault[AC_FAULT_KIND], "conduct");
             /* Only this one is rushed, so that a busy machine cannot "catch" another. */
             candidate->runner.timeout = strcmp(fault[AC_FAULT_NAME], "hang") ? 0 : 2;
-            if (!names && !concerns_any(candidate, cases))
+            if (!names && cases && !concerns_any(candidate, cases))
                 g_ptr_array_remove(candidates, candidate);
         }
         if (names && candidates->len == before) {

@@ -5,13 +5,14 @@
 #include "harness/exec/runner.h"
 
 typedef struct {
-    char *name; /* as --kernel takes it, then any options */
-    char *hint; /* NULL for a correct variant */
+    char *name;   /* as --kernel takes it, then any options */
+    char *hint;   /* NULL for a correct variant */
+    bool conduct; /* the fault is in how it behaves, which may take a rerun to show */
     ac_runner runner;
 } ac_candidate;
 
 /* Arrays of ac_candidate, not yet started. `names` picks some of the faults; NULL takes all that
- * some of the cases concern. */
+ * some of the cases concern, or all of them if `cases` is NULL too. */
 GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **error);
 GPtrArray *ac_candidates_correct(void);
 

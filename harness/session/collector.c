@@ -3,6 +3,7 @@
 #include "harness/policy/known.h"
 #include "harness/session/identity.h"
 #include "harness/session/kept_outputs.h"
+#include "reports/coverage.h"
 #include "reports/package.h"
 #include "reports/summary.h"
 
@@ -124,6 +125,7 @@ static bool add(ac_collector *c, json_t *record, GError **error) {
         ac_record_rule(record, "failed", ac_cause_name(AC_CAUSE_PROFILE), objection);
     const bool added = ac_results_add(&c->results, record, error);
     show(c, record);
+    r->split.enough |= r->fail_fast && ac_record_is(record, "failed");
     return added;
 }
 
@@ -133,7 +135,7 @@ static bool take(ac_collector *c, json_t *message, GError **error) {
     if (json_object_get(message, "begin"))
         return begin(c, message, error);
     if (json_object_get(message, "next")) {
-        r->progress(done(c), r->total, ac_record_text(message, "next"));
+        r->progress(done(c), MAX(r->total, done(c) + 1), ac_record_text(message, "next"));
         return true;
     }
     if (json_object_get(message, "record")) {
@@ -166,13 +168,26 @@ static size_t held_to_baseline(ac_collector *c) {
     return held;
 }
 
+static void refuse_gaps(ac_collector *c) {
+    g_autoptr(json_t) coverage = ac_coverage_of(c->results.all);
+    const json_t *warnings = json_object_get(coverage, "warnings");
+    GError *error = NULL;
+    if (json_array_size(warnings)) {
+        ac_fail(&error, AC_EXIT_FAILED, "--fail-on-warning: %s",
+                json_string_value(json_array_get(warnings, 0)));
+        note_trouble(c, &error);
+    }
+}
+
 static ac_exit finish(ac_collector *c, GString *summary) {
     const ac_reporter *r = c->reporter;
     const size_t held = r->baseline.folder ? held_to_baseline(c) : 0;
     GError *error = NULL;
+    if (r->fail_on_warning && !r->split.enough)
+        refuse_gaps(c);
     json_object_set(c->results.all, "errors", c->errors);
     const bool written =
-        ac_results_finish(&c->results, done(c) == r->total && !c->trouble, &error) &&
+        ac_results_finish(&c->results, done(c) >= r->total && !c->trouble, &error) &&
         (!r->qualification || ac_package_seal(r->out, c->results.all, &error));
     if (!written)
         note_trouble(c, &error);

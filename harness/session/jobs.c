@@ -80,7 +80,7 @@ static void deal(ac_session *s, const GArray *cases, job *jobs, int count, GErro
     for (guint next = 0, busy = 1; busy;) {
         busy = 0;
         for (int n = 0; n < count; n++) {
-            if (!jobs[n].busy && !*error && next < cases->len) {
+            if (!jobs[n].busy && !*error && !s->reporter.stopped && next < cases->len) {
                 announce(s, cases, next);
                 send(fileno(jobs[n].answers), &next, sizeof next, MSG_NOSIGNAL);
                 jobs[n].busy = true;
@@ -112,7 +112,7 @@ static void side_by_side(ac_session *s, const GArray *cases, GError **error) {
 }
 
 static void one_by_one(ac_session *s, const GArray *cases, GError **error) {
-    for (guint i = 0; i < cases->len && !*error; i++) {
+    for (guint i = 0; i < cases->len && !*error && !s->reporter.stopped; i++) {
         announce(s, cases, i);
         g_autoptr(json_t) record =
             ac_session_case(s, &g_array_index(cases, ac_suite_entry, i), error);

@@ -40,9 +40,10 @@ bool ac_reporter_judge(ac_reporter *r, ac_verdict *verdict, const ac_inputs *inp
     return !wanted || ac_verdict_classify(verdict, &r->cache, inputs, outputs, error);
 }
 
-void ac_reporter_report(const ac_reporter *r, json_t *record) {
+void ac_reporter_report(ac_reporter *r, json_t *record) {
     if (record)
-        ac_split_say(&r->split, json_pack("{sO sO*}", "record", record, "kernel", r->kernel));
+        r->stopped =
+            !ac_split_say(&r->split, json_pack("{sO sO*}", "record", record, "kernel", r->kernel));
 }
 
 void ac_reporter_trouble(const ac_reporter *r, GError **error) {

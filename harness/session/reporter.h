@@ -16,6 +16,7 @@ enum { AC_CLASSIFIED_FAILURES = 20 };
 typedef struct ac_reporter {
     char *out, *known_path;
     gboolean verbose, classify, resume;
+    gboolean fail_fast, fail_on_warning;
     gboolean streaming; /* only records are shown, with no progress and no summary */
     ac_cache cache;
     json_t *known; /* the failures that `known_path` lists */
@@ -29,7 +30,8 @@ typedef struct ac_reporter {
 
     /* The reporter's own. */
     ac_split split;
-    size_t total;
+    size_t total; /* the cases of a soak are beyond it */
+    bool stopped; /* a case has failed, and no more are wanted */
     json_t *kernel;
     json_t *finished; /* by title, how many records the run that is resumed already has */
     json_t *foretold; /* by id, the cases that fail for a lack that the user has been told of */
@@ -55,7 +57,7 @@ bool ac_reporter_judge(ac_reporter *r, ac_verdict *verdict, const ac_inputs *inp
                        ac_tensors *outputs, GError **error);
 
 /* `record` is NULL for a case that met an error. */
-void ac_reporter_report(const ac_reporter *r, json_t *record);
+void ac_reporter_report(ac_reporter *r, json_t *record);
 
 /* Shows and clears an error, whose status becomes the run's. */
 void ac_reporter_trouble(const ac_reporter *r, GError **error);

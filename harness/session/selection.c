@@ -13,17 +13,81 @@ void ac_selection_clear(ac_selection *s) {
     g_free(s->random);
     g_free(s->seed);
     g_free(s->part);
+    g_free(s->soak);
+    ac_domain_clear(&s->domain);
 }
 
 bool ac_selection_is_empty(const ac_selection *s) {
     return !s->suites && !s->cases && !s->groups && !s->filters && !s->exclusions && !s->random &&
-           !s->part;
+           !s->part && !s->soak;
 }
 
-static bool gather(const ac_selection *s, GArray *all, GError **error) {
+void ac_selection_default(ac_selection *s, const json_t *earlier) {
+    if (s->suites || s->cases || s->random)
+        return;
+    s->earlier = earlier;
+    s->suites = earlier ? NULL : g_strsplit(*ac_fitted_suite_names, " ", 1);
+}
+
+bool ac_selection_needs_kernel(const ac_selection *s) {
+    for (char **spec = s->suites; spec && *spec; spec++)
+        if (g_strv_contains(ac_fitted_suite_names, *spec))
+            return true;
+    return false;
+}
+
+ac_domain *ac_selection_domain(ac_selection *s, ac_runner *runner, GError **error) {
+    return s->domain.runner || ac_domain_learn(&s->domain, runner, error) ? &s->domain : NULL;
+}
+
+bool ac_selection_seed(const ac_selection *s, uint32_t *seed, GError **error) {
+    int64_t number = 0;
+    if (s->seed && !ac_parse_integer(s->seed, 0, UINT32_MAX, &number, error))
+        return ac_fail_in(error, "--seed");
+    *seed = (uint32_t)number;
+    return true;
+}
+
+static GArray *load_suite(ac_selection *s, const char *spec, ac_runner *runner, GError **error) {
+    if (!g_strv_contains(ac_fitted_suite_names, spec)) {
+        g_autofree char *path = ac_bundle_find_suite(spec, error);
+        return path ? ac_suite_load(path, error) : NULL;
+    }
+    if (!runner) {
+        ac_fail(error, AC_EXIT_USAGE,
+                "the suite %s is fitted to a kernel; `attncheck list --kernel K --suite %s` prints "
+                "its cases",
+                spec, spec);
+        return NULL;
+    }
+    return ac_selection_domain(s, runner, error) ? ac_fitted_suite(&s->domain, spec) : NULL;
+}
+
+static bool gather_earlier(const ac_selection *s, GArray *all, GError **error) {
+    if (s->part && json_is_object(json_object_get(s->earlier, "part")))
+        return ac_fail(
+            error, AC_EXIT_USAGE,
+            "the baseline is already one part of a suite; leave out --part to run its cases");
+    size_t index = 0;
+    const json_t *record = NULL;
+    json_array_foreach (json_object_get(s->earlier, "cases"), index, record) {
+        const char *group = ac_record_text(record, "group");
+        ac_suite_entry entry = {.group = *group ? g_intern_string(group) : NULL};
+        if (*ac_record_text(record, "file"))
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "the baseline's cases came from files; give them to --inputs");
+        if (!ac_case_parse(&entry.c, ac_record_text(record, "case"), error))
+            return ac_fail_in(error, "the baseline");
+        g_array_append_val(all, entry);
+    }
+    return all->len || ac_fail(error, AC_EXIT_USAGE, "the baseline has no cases");
+}
+
+static bool gather(ac_selection *s, ac_runner *runner, GArray *all, GError **error) {
+    if (s->earlier)
+        return gather_earlier(s, all, error);
     for (char **spec = s->suites; spec && *spec; spec++) {
-        g_autofree char *path = ac_bundle_find_suite(*spec, error);
-        g_autoptr(GArray) entries = path ? ac_suite_load(path, error) : NULL;
+        g_autoptr(GArray) entries = load_suite(s, *spec, runner, error);
         if (!entries)
             return false;
         g_array_append_vals(all, entries->data, entries->len);
@@ -36,8 +100,6 @@ static bool gather(const ac_selection *s, GArray *all, GError **error) {
     }
     if (s->groups && !s->suites)
         return ac_fail(error, AC_EXIT_USAGE, "--group goes with --suite");
-    if (s->seed && !s->random)
-        return ac_fail(error, AC_EXIT_USAGE, "--seed goes with --random; a case has a seed= key");
     return all->len || s->random || ac_fail(error, AC_EXIT_USAGE, "give --suite or --case");
 }
 
@@ -85,17 +147,18 @@ static void choose(sieve *v, const ac_suite_entry *entry) {
 
 static bool draw(const ac_selection *s, ac_runner *runner, sieve *v, GError **error) {
     enum { LONGEST = 400, WIDEST = 128, PATIENCE = 100000 };
-    int64_t count = 0, seed = 0;
+    int64_t count = 0;
+    uint32_t seed = 0;
     if (!ac_parse_integer(s->random, 1, 1000000, &count, error))
         return ac_fail_in(error, "--random");
-    if (s->seed && !ac_parse_integer(s->seed, 0, UINT32_MAX, &seed, error))
-        return ac_fail_in(error, "--seed");
+    if (!ac_selection_seed(s, &seed, error))
+        return false;
     ac_suite_entry entry = {.group = g_intern_static_string("random")};
     for (int64_t index = 0, last = 0, end = v->chosen->len + count; v->chosen->len < end; index++) {
         if (index - last > PATIENCE)
             return ac_fail(error, AC_EXIT_UNTESTED,
                            "the kernel and filters refused %d random cases in a row", PATIENCE);
-        if (ac_case_draw(&entry.c, (uint32_t)seed, index, LONGEST, WIDEST) && passes(v, &entry.c) &&
+        if (ac_case_draw(&entry.c, seed, index, LONGEST, WIDEST) && passes(v, &entry.c) &&
             (!runner || ac_runner_accepts(runner, &entry.c))) {
             choose(v, &entry);
             last = index;
@@ -133,10 +196,18 @@ GArray *ac_selection_resolve(ac_selection *s, ac_runner *runner, GError **error)
     g_autoptr(GArray) all = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GArray) filters = g_array_new(FALSE, FALSE, sizeof(ac_keys));
     g_autoptr(GArray) exclusions = g_array_new(FALSE, FALSE, sizeof(ac_keys));
-    if (!gather(s, all, error) || !check_groups(s, all, error) ||
-        !parse_patterns(s->filters, filters, error) ||
-        !parse_patterns(s->exclusions, exclusions, error))
+    if (s->seed && !s->random && !s->soak) {
+        ac_fail(error, AC_EXIT_USAGE,
+                "--seed goes with --random or --soak; a case has a seed= key");
         return NULL;
+    }
+    if (!parse_patterns(s->filters, filters, error) ||
+        !parse_patterns(s->exclusions, exclusions, error) || !gather(s, runner, all, error) ||
+        !check_groups(s, all, error))
+        return NULL;
+    s->fitted =
+        !s->groups && !s->filters && !s->exclusions &&
+        (ac_selection_needs_kernel(s) || json_is_true(json_object_get(s->earlier, "fitted")));
 
     g_autoptr(GArray) chosen = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);

@@ -43,13 +43,15 @@ bool ac_split_begin(ac_split *split, GError **error) {
     return true;
 }
 
-void ac_split_say(const ac_split *split, json_t *message) {
+bool ac_split_say(const ac_split *split, json_t *message) {
     char *text = json_dumps(message, JSON_COMPACT);
     dprintf(split->socket, "%s\n", text);
     free(text);
     json_decref(message);
-    if (TEMP_FAILURE_RETRY(read(split->socket, &(char){0}, 1)) != 1)
+    char enough = 0;
+    if (TEMP_FAILURE_RETRY(read(split->socket, &enough, 1)) != 1)
         _exit(AC_EXIT_INTERRUPTED);
+    return !enough;
 }
 
 static void reap(ac_split *split) {
@@ -79,7 +81,7 @@ static void listen_briefly(ac_split *split) {
 
 json_t *ac_split_hear(ac_split *split) {
     if (split->owes_answer)
-        send(split->socket, "", 1, MSG_NOSIGNAL);
+        send(split->socket, &(char){(char)split->enough}, 1, MSG_NOSIGNAL);
     g_string_truncate(split->heard, 0);
     while (split->judge && !*split->interrupted && !g_str_has_suffix(split->heard->str, "\n")) {
         listen_briefly(split);

@@ -14,6 +14,8 @@ typedef struct {
     const volatile sig_atomic_t *interrupted;
     bool needs_reader;
 
+    bool enough; /* the listener wants no more cases to be begun */
+
     bool is_judge;
     pid_t judge; /* in the listener, until the judge has ended */
     int status;  /* as waitpid gives it */
@@ -27,8 +29,8 @@ typedef struct {
 /* Returns in both processes. */
 bool ac_split_begin(ac_split *split, GError **error);
 
-/* In the judge. It takes over the message. */
-void ac_split_say(const ac_split *split, json_t *message);
+/* In the judge. It takes over the message, and returns false once the listener has set `enough`. */
+bool ac_split_say(const ac_split *split, json_t *message);
 
 /* The judge's next message, as a new object; or NULL once it has ended, or on an interrupt. */
 json_t *ac_split_hear(ac_split *split);

@@ -24,6 +24,15 @@ static void plant(ac_kernel *table, const fault *f) {
 }
 
 static const char *configure(ac_kernel *table, const ac_option *option) {
+    /* After fault=NAME, this takes the fault out again, and leaves the options that it set. */
+    if (!strcmp(option->key, "dormant")) {
+        faulty *state = table->state;
+        const cpu_options options = state->cpu.options;
+        cpu_describe(&(ac_kernel){0}, &state->cpu);
+        state->cpu.options = options;
+        state->planted = NULL;
+        return NULL;
+    }
     if (strcmp(option->key, "fault") != 0)
         return cpu_configure(table, option);
     for (size_t index = 0; fault_at(index); index++) {

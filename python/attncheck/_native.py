@@ -33,8 +33,10 @@ def failure(status: int, stderr: bytes) -> Exception:
     return RuntimeError(message or f"attncheck ended with status {status}")
 
 
-def output_of(*arguments: str) -> str:
-    done = subprocess.run([COMMAND, *arguments], capture_output=True, stdin=subprocess.DEVNULL)
+def output_of(*arguments: str, env: dict[str, str] | None = None) -> str:
+    done = subprocess.run(
+        [COMMAND, *arguments], capture_output=True, stdin=subprocess.DEVNULL, env=env
+    )
     if done.returncode:
         raise failure(done.returncode, done.stderr)
     return done.stdout.decode()

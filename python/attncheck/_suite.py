@@ -6,9 +6,10 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,8 @@ from ._kernel import Kernel
 
 # A worker imports the test's file only to find the kernel, and may not have pytest.
 IN_WORKER = ContextVar("IN_WORKER", default=False)
+
+FITTED = ("auto", "auto-full", "auto-few")
 
 Texts = str | Iterable[str]
 FileName = str | os.PathLike[str]
@@ -154,6 +157,35 @@ class Streams:
         return self.finish()
 
 
+class Fitted(Sequence[str]):
+    """The ids of a suite that is fitted to a kernel. They are listed when pytest first asks, since
+    a worker finds a decorated kernel by its name in the file, which it does not have until then."""
+
+    def __init__(self, lister: Callable[[], list[str]]) -> None:
+        self.lister = lister
+
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.lister()
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.ids[index]
+
+
+def name_in(namespace: Mapping[str, Any], test: object) -> str:
+    """Its name in a module, or in one of the module's classes."""
+    for name, value in namespace.items():
+        if value is test:
+            return name
+        own_class = isinstance(value, type) and value.__module__ == namespace.get("__name__")
+        if own_class and (inner := name_in(vars(value), test)):
+            return f"{name}.{inner}"
+    return ""
+
+
 def flags(flag: str, values: Texts) -> list[str]:
     return [f"--{flag}={value}" for value in ([values] if isinstance(values, str) else values)]
 
@@ -173,12 +205,15 @@ def suite(
 ) -> Callable[[Kernel | FileName], Any]:
     """Decorates a kernel, making it a pytest test for each case of a suite.
 
-    The result must have a name that begins with `test`. In place of a kernel it takes whatever
+    With no suite and no cases, the suite is `auto`. The result must have a name that begins with `test`. In place of a kernel it takes whatever
     `--kernel` does. The other parameters are flags of `attncheck run`, and `arguments` is for the
     rest, as in ["--merge=16"]. The paths of suites, kernels and known failures are relative to the
     file that calls this.
     """
-    caller = Path(sys._getframe(1).f_globals.get("__file__", "-")).absolute().parent
+    namespace = sys._getframe(1).f_globals
+    file = Path(namespace.get("__file__", "-")).absolute()
+    caller = file.parent
+    name = name or (None if cases else FITTED[0])
 
     def located(spec: FileName) -> str:
         is_name = isinstance(spec, str) and not {"/", "."} & set(spec)
@@ -186,12 +221,21 @@ def suite(
 
     selection = flags("suite", [located(name)] if name else []) + flags("case", cases)
     selection += flags("group", groups) + flags("filter", filter) + flags("exclude", exclude)
-    settings = flags("opt", [f"{key}={text_of(value)}" for key, value in (options or {}).items()])
-    settings += flags("known-failures", [str(caller / known_failures)] if known_failures else [])
+    launch = flags("opt", [f"{key}={text_of(value)}" for key, value in (options or {}).items()])
+    launch += flags("python", [os.path.expanduser(python)] if python else [])
+    settings = flags("known-failures", [str(caller / known_failures)] if known_failures else [])
     settings += flags("timeout", [str(timeout)] if timeout else [])
-    settings += flags("python", [os.path.expanduser(python)] if python else [])
+    settings += [*launch, *arguments]
 
-    settings += arguments
+    def environment_of_tests() -> dict[str, str]:
+        environment = _native.environment()
+        if not python and environment["ATTNCHECK_PYTHON"] == sys.executable:
+            # pytest's own additions let the test's file import what it does.
+            environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
+        # xdist's workers take the devices in turn, as the jobs of `--jobs` do.
+        if job := re.fullmatch(r"gw(\d+)", environment.get("PYTEST_XDIST_WORKER", "")):
+            environment.setdefault("ATTNCHECK_JOB", job[1])
+        return environment
 
     def decorate(kernel: Kernel | FileName) -> Any:
         if not isinstance(kernel, Kernel | str | os.PathLike):
@@ -199,19 +243,20 @@ def suite(
 
         # In a class, the first parameter becomes `self`.
         def test(pytestconfig: object, request: Any, case: str) -> None:
-            environment = _native.environment()
             if isinstance(kernel, Kernel):
                 owner = f"{request.cls.__qualname__}." if request.cls else ""
                 spec = f"{request.path}:{owner}{request.node.originalname}"
             else:
                 spec = located(kernel)
-            if not python and environment["ATTNCHECK_PYTHON"] == sys.executable:
-                # pytest's own additions let the test's file import what it does.
-                environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, sys.path))
-            # xdist's workers take the devices in turn, as the jobs of `--jobs` do.
-            if job := re.fullmatch(r"gw(\d+)", environment.get("PYTEST_XDIST_WORKER", "")):
-                environment.setdefault("ATTNCHECK_JOB", job[1])
-            run_test(request, [f"--kernel={spec}", *settings], environment, case)
+            run_test(request, [f"--kernel={spec}", *settings], environment_of_tests(), case)
+
+        def fitted_ids() -> list[str]:
+            if isinstance(kernel, Kernel):
+                spec = f"{file}:{name_in(namespace, test)}"
+            else:
+                spec = located(kernel)
+            words = ["list", f"--kernel={spec}", *launch, *selection]
+            return _native.output_of(*words, env=environment_of_tests()).split()
 
         vars(test)["attncheck_kernel"] = kernel
         if isinstance(kernel, Kernel):
@@ -220,7 +265,8 @@ def suite(
             return test
         import pytest
 
-        ids = _native.output_of("list", *selection).split()
+        fitted = name in FITTED
+        ids = Fitted(fitted_ids) if fitted else _native.output_of("list", *selection).split()
         return pytest.mark.parametrize("case", ids)(test)
 
     return decorate

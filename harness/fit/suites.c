@@ -1,0 +1,353 @@
+#include "harness/fit/suites.h"
+
+#include "cases/fill.h"
+#include "cases/tensors.h"
+#include "harness/fit/cover.h"
+#include "harness/fit/scenarios.h"
+#include "harness/judge/corners.h"
+
+typedef enum { AUTO, FULL, FEW } suite_kind;
+
+const char *const ac_fitted_suite_names[] = {"auto", "auto-full", "auto-few", NULL};
+
+/* What a roll decides. */
+enum { LEVEL = 500, SCENARIO, TWEAK };
+
+/* A slot's name begins with the part of the suite that it is in. */
+enum { OF_ARRAY = 1 << 24, OF_DECODES = 2 << 24, OF_DENSE = 3 << 24 };
+
+enum { LEVELS = AC_LEVELS_OF_AXIS, FEWEST_CASES = 60 };
+
+typedef struct {
+    ac_domain *domain;
+    ac_allowance allowance;
+    guint most;
+    const char *group;
+    GArray *entries;
+    GHashTable *ids;
+    ac_cover cover;
+} builder;
+
+static bool add_case(builder *b, const ac_case *c) {
+    const ac_suite_entry entry = {*c, g_intern_string(b->group)};
+    const bool fresh = g_hash_table_add(b->ids, ac_case_id(c));
+    if (fresh)
+        g_array_append_val(b->entries, entry);
+    return fresh;
+}
+
+static bool add_slot(void *context, const ac_slot *slot) {
+    builder *b = context;
+    ac_fitted fitted;
+    if (b->entries->len >= b->most || !ac_fit(b->domain, *slot, b->allowance, 0, &fitted))
+        return false;
+    add_case(b, &fitted.c);
+    ac_cover_add(&b->cover, &fitted.point);
+    return true;
+}
+
+static int64_t drawn_value(uint32_t name, ac_axis axis) {
+    return ac_axis_level(axis, (int)ac_fit_roll(name, LEVEL, axis, LEVELS));
+}
+
+/* A small batch with no feature, which trains if it can. */
+static ac_slot modest_slot(const ac_domain *domain, uint32_t name) {
+    ac_slot slot = {.name = name, .point = domain->anchor};
+    int64_t *at = slot.point.at;
+    at[AC_AXIS_DTYPE] = ac_axis_level(AC_AXIS_DTYPE, (int)ac_fit_roll(name, TWEAK, 0, 9));
+    at[AC_AXIS_HEAD] = ac_axis_level(AC_AXIS_HEAD, (int)ac_fit_roll(name, TWEAK, 1, 3));
+    at[AC_AXIS_GROUP] = 1 + ac_fit_roll(name, TWEAK, 2, 2);
+    at[AC_AXIS_MASK] = ac_fit_roll(name, TWEAK, 3, 2) ? AC_CAUSAL_BOTTOM_RIGHT : AC_NO_MASK;
+    at[AC_AXIS_QUERIES] = AC_PREFILL;
+    at[AC_AXIS_GRAD] = 1;
+    at[AC_AXIS_BATCH] = at[AC_AXIS_KV_HEADS] = 2;
+    at[AC_AXIS_PREFILL] = drawn_value(name, AC_AXIS_PREFILL);
+    at[AC_AXIS_KEYS] = drawn_value(name, AC_AXIS_KEYS);
+    at[AC_AXIS_MESH] = drawn_value(name, AC_AXIS_MESH);
+    return slot;
+}
+
+static uint32_t name_of(const ac_scenario *s, const char *keys, int round) {
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "%s %s %d %d %d", s->group, keys, (int)s->sq, (int)s->skv, round);
+    for (size_t n = 0; n < G_N_ELEMENTS(s->needs); n++)
+        g_string_append_printf(text, " %d %d %d %d", s->needs[n].axis, (int)s->needs[n].value,
+                               s->prefers[n].axis, (int)s->prefers[n].value);
+    ac_digest digest = ac_digest_of(text->str, text->len);
+    digest.hex[8] = '\0';
+    return (uint32_t)g_ascii_strtoull(digest.hex, NULL, 16);
+}
+
+static void add_scenario(builder *b, const ac_scenario *s, const char *keys, int round) {
+    ac_slot slot = modest_slot(b->domain, name_of(s, keys, round));
+    slot.keys = strcmp(keys, "-") ? keys : NULL;
+    slot.sq = s->sq;
+    slot.skv = s->skv;
+    for (size_t n = 0; n < G_N_ELEMENTS(s->needs); n++) {
+        if (s->prefers[n].axis) {
+            slot.point.at[s->prefers[n].axis - 1] = s->prefers[n].value;
+            slot.stressed |= UINT32_C(1) << (s->prefers[n].axis - 1);
+        }
+    }
+    for (size_t n = 0; n < G_N_ELEMENTS(s->needs) && s->needs[n].axis; n++)
+        ac_slot_pin(&slot, (ac_axis)(s->needs[n].axis - 1), s->needs[n].value);
+    /* A kernel that only decodes still gets the keys. */
+    if (slot.skv > slot.sq / 32 && !ac_domain_find(b->domain, AC_AXIS_QUERIES, AC_PREFILL))
+        slot.sq = 0;
+    ac_fitted fitted;
+    b->group = s->group;
+    if (ac_fit(b->domain, slot, b->allowance, s->corners, &fitted))
+        add_case(b, &fitted.c);
+}
+
+static void add_scenarios(builder *b, suite_kind kind, bool corners) {
+    for (const ac_scenario *s = ac_scenarios; s->group; s++) {
+        g_auto(GStrv) words = g_strsplit(s->keys, " ", -1);
+        const int rounds = kind == FULL && !s->sq && !s->skv ? 2 : kind != FEW || s->essential;
+        for (char **keys = words; *keys && !!s->corners == corners; keys++)
+            for (int round = 0; round < rounds; round++)
+                add_scenario(b, s, *keys, round);
+    }
+}
+
+/* One size in six is past a threshold, at the cost of the others. */
+static void stress(ac_slot *slot, int level) {
+    static const struct {
+        ac_axis axis;
+        int64_t values[4];
+    } stresses[] = {{AC_AXIS_KEYS, {1025, 2049, 4097, 4097}},
+                    {AC_AXIS_KEYS, {AC_LONG_KEYS, AC_LONG_KEYS, 16385, 32769}},
+                    {AC_AXIS_BATCH, {AC_MANY_TILES, AC_MANY_TILES, AC_MANY_TILES, AC_MANY_TILES}},
+                    {AC_AXIS_PREFILL, {513, 1025, 2049, AC_TALL_QUERIES}},
+                    {AC_AXIS_PREFILL, {1025, 2049, AC_TALL_QUERIES, AC_TALL_QUERIES}}};
+    if (level >= (int)G_N_ELEMENTS(stresses))
+        return;
+    slot->point.at[stresses[level].axis] =
+        stresses[level].values[ac_fit_roll(slot->name, TWEAK, 0, 4)];
+    slot->stressed = UINT32_C(1) << stresses[level].axis;
+}
+
+/* Row (x, y, z) of an orthogonal array. Column c has the level x + y c + z c^2, modulo 13. Three
+ * points fix such a polynomial, so any three columns have every combination of levels just once in
+ * the 13^3 rows; and any two have in the 13^2 rows whose z is 0. The features have no column, and
+ * are drawn. */
+static ac_slot array_slot(const ac_domain *domain, uint32_t name, int x, int y, int z) {
+    static const ac_axis columns[] = {AC_AXIS_DTYPE,  AC_AXIS_HEAD,    AC_AXIS_GROUP,
+                                      AC_AXIS_PAGE,   AC_AXIS_QUERIES, AC_AXIS_MASK,
+                                      AC_AXIS_GRAD,   AC_AXIS_LENGTHS, AC_AXIS_PACKED,
+                                      AC_AXIS_LAYOUT, AC_AXIS_BATCH};
+    enum { RICHNESS = G_N_ELEMENTS(columns), STRESS };
+    int levels[STRESS + 1];
+    for (int c = 0; c <= STRESS; c++)
+        levels[c] = (x + y * c + z * c * c + 5 * c * c * c) % LEVELS;
+    ac_slot slot = {.name = name};
+    int64_t *at = slot.point.at;
+    /* Libraries have a fast path for when no feature is on. */
+    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
+        at[axis] = ac_axis_is_feature(axis) && axis != AC_AXIS_DESCALE && levels[RICHNESS] < 3
+                       ? 0
+                       : drawn_value(name, axis);
+    for (int c = 0; c < RICHNESS; c++)
+        at[columns[c]] = ac_axis_level(columns[c], levels[c]);
+    stress(&slot, levels[STRESS]);
+    /* A few queries at the top left would see only a few keys, which tests little else. */
+    if (at[AC_AXIS_MASK] == AC_CAUSAL_TOP_LEFT && at[AC_AXIS_QUERIES] != AC_PREFILL &&
+        domain->runner->kernel.features & AC_FEATURE_DIAGONAL)
+        at[AC_AXIS_MASK] = AC_CAUSAL_BOTTOM_RIGHT;
+    return slot;
+}
+
+/* With few cases, most should be a plain decode or a prefill, as most real calls are. */
+static void favour_usual_queries(ac_slot *slot) {
+    int64_t *queries = &slot->point.at[AC_AXIS_QUERIES];
+    const int64_t roll = ac_fit_roll(slot->name, TWEAK, 1, 3);
+    if (*queries != 1 && *queries != AC_PREFILL && roll)
+        *queries = roll == 1 ? 1 : AC_PREFILL;
+}
+
+static void add_array(builder *b, suite_kind kind) {
+    b->group = "combinations";
+    for (int row = 0; row < (kind == FULL ? LEVELS : 1) * LEVELS * LEVELS; row++) {
+        const int x = row % LEVELS, y = row / LEVELS % LEVELS, z = row / LEVELS / LEVELS;
+        ac_slot slot = array_slot(b->domain, OF_ARRAY + (uint32_t)row, x, y, z);
+        if (kind != FULL)
+            favour_usual_queries(&slot);
+        if (kind != FEW || y == 1)
+            add_slot(b, &slot);
+    }
+}
+
+static void add_long_decodes(builder *b) {
+    b->group = "long-decodes";
+    AC_FOR_VALUES(head, b->domain, AC_AXIS_HEAD) {
+        AC_FOR_VALUES(group, b->domain, AC_AXIS_GROUP) {
+            ac_slot slot =
+                modest_slot(b->domain, OF_DECODES + (uint32_t)(AC_HEAD_D(head->of.value) << 8 |
+                                                               group->of.value));
+            ac_slot_pin(&slot, AC_AXIS_HEAD, head->of.value);
+            ac_slot_pin(&slot, AC_AXIS_GROUP, group->of.value);
+            ac_slot_pin(&slot, AC_AXIS_QUERIES, 1);
+            ac_slot_pin(&slot, AC_AXIS_KEYS, AC_LONG_KEYS);
+            slot.point.at[AC_AXIS_GRAD] = 0;
+            if (head->of.weight != AC_RARE)
+                add_slot(b, &slot);
+        }
+    }
+}
+
+/* A case in which K takes just over 2^31 bytes. The widest dtype needs the fewest elements, and a
+ * narrow V leaves the rest of the memory for K. */
+static void add_dense(builder *b) {
+    ac_slot slot = {.name = OF_DENSE, .point = b->domain->anchor};
+    slot.point.at[AC_AXIS_DTYPE] = AC_FP32;
+    slot.point.at[AC_AXIS_QUERIES] = 1;
+    slot.point.at[AC_AXIS_HEAD] = AC_HEAD(128, 128);
+    ac_fitted small;
+    b->group = "dense";
+    if (!ac_fit(b->domain, slot, (ac_allowance){INFINITY, INFINITY}, 0, &small))
+        return;
+    ac_case c = small.c;
+    const int64_t head_bytes = c.skv * c.d * ac_dtype_format((ac_dtype)c.dtype)->bytes;
+    c.hq = c.hq / c.hkv * 64;
+    c.hkv = 64;
+    c.b = (INT64_C(1) << 31) / (c.hkv * head_bytes) + 2;
+    c.rows = c.sq > 16 ? 16 : 0;
+    for (int narrow = 1; narrow >= 0; narrow--) {
+        c.dv = narrow ? 16 : small.c.dv;
+        g_autofree char *id = ac_case_id(&c);
+        ac_case valid;
+        if (ac_case_parse(&valid, id, NULL) && !ac_domain_refusal(b->domain, &valid) &&
+            add_case(b, &valid))
+            return;
+    }
+}
+
+/* Variant n of the values in a case's tensors, which needs nothing to be compiled again. */
+static void vary_values(ac_case *c, int n) {
+    enum { RANGES = 4, NANS = 3, CHANGES = 3 };
+    int fills = 0;
+    while (ac_fill_name(fills))
+        fills++;
+    const int kinds = fills + RANGES + NANS + CHANGES, other = n % kinds - fills;
+    const int far = ac_dtype_is_fp8((ac_dtype)c->dtype) ? 5 : c->dtype == AC_FP16 ? 12 : 20;
+    const int exponent = other % 2 ? far : -far;
+    c->seed += 1000 * (int64_t)(1 + n / kinds);
+    if (other < 0) {
+        c->fill = n % kinds;
+    } else if (other < RANGES) {
+        *(other < 2 ? &c->qexp : &c->vexp) += exponent;
+        *(other < 2 ? &c->kexp : &c->doexp) -= exponent;
+    } else if (other < RANGES + NANS) {
+        c->nan = AC_NAN_Q + other - RANGES;
+        c->nan = c->nan == AC_NAN_K && c->grad ? AC_NAN_Q : c->nan;
+    } else {
+        c->changed = AC_CHANGED_Q + other - RANGES - NANS;
+    }
+}
+
+/* Adds variants of the cheaper cases so far, until there are this many in all. */
+static void add_variants(builder *b, guint total) {
+    const guint bases = b->entries->len;
+    b->group = "values";
+    for (guint n = 0, made = 0; bases && b->entries->len < total && n < 64 * total; n++) {
+        ac_case c = g_array_index(b->entries, ac_suite_entry, n % bases).c;
+        if (c.fill || c.nan || c.changed || c.qexp || c.vexp || c.doexp ||
+            (ac_fit_cost(&c) > 4 * b->allowance.usual && n < 8 * total))
+            continue;
+        vary_values(&c, (int)made);
+        g_autofree char *id = ac_case_id(&c);
+        made += ac_case_parse(&c, id, NULL) && !ac_domain_refusal(b->domain, &c) &&
+                !ac_corners_of_case(&c) && add_case(b, &c);
+        /* Some variants suit none of the cases. */
+        made += n % bases == bases - 1;
+    }
+}
+
+static bool is_threshold(const ac_cover_item *item) {
+    return (item->axis == AC_AXIS_KEYS && item->value >= AC_LONG_KEYS) ||
+           (item->axis == AC_AXIS_PREFILL && item->value == AC_TALL_QUERIES) ||
+           (item->axis == AC_AXIS_BATCH && item->value == AC_MANY_TILES);
+}
+
+static bool is_long(const ac_cover_item *item) {
+    return item->axis == AC_AXIS_KEYS && item->value == AC_LONG_KEYS;
+}
+
+static bool full_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
+    const bool pair = a == b || b == c || a == c;
+    const ac_cover_item *three[] = {a, b, c};
+    for (int n = 0; n < 3; n++)
+        if (!three[n]->crossed && !(pair ? is_threshold(three[n]) : is_long(three[n])))
+            return a == b && b == c;
+    return a->crossed || b->crossed || c->crossed || (a == b && b == c);
+}
+
+/* What a run warns of, if a feature never meets it. */
+static bool is_companion(const ac_cover_item *item) {
+    return item->axis == AC_AXIS_DTYPE || (item->axis == AC_AXIS_GRAD && item->value) ||
+           (item->axis == AC_AXIS_QUERIES && (item->value == 1 || item->value == AC_PREFILL));
+}
+
+static bool auto_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
+    if (a != b && b != c && a != c)
+        return false;
+    const ac_cover_item *other = a == b ? c : b;
+    return a == other ||
+           (is_companion(a) && (other->axis >= AC_AXIS_MASK || is_companion(other)) &&
+            other->crossed) ||
+           (is_companion(other) && a->axis >= AC_AXIS_MASK && a->crossed);
+}
+
+static bool few_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
+    return a == b && b == c && a->crossed && (a->axis >= AC_AXIS_MASK || is_companion(a));
+}
+
+GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
+    static const struct {
+        ac_allowance allowance;
+        guint most; /* before the cases of corners */
+        bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
+    } kinds[] = {[AUTO] = {{0.06, 0.6}, 310, auto_wants},
+                 [FULL] = {{0.06, 1}, 2975, full_wants},
+                 [FEW] = {{0.06, 0.6}, 40, few_wants}};
+    suite_kind kind = AUTO;
+    while (strcmp(name, ac_fitted_suite_names[kind]) != 0)
+        kind++;
+    g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    builder b = {domain,           kinds[kind].allowance,
+                 kinds[kind].most, .entries = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry)),
+                 .ids = ids,       .cover = {.domain = domain, .wants = kinds[kind].wants}};
+    ac_cover_init(&b.cover);
+    add_array(&b, kind);
+    add_scenarios(&b, kind, false);
+    if (kind == FULL)
+        add_long_decodes(&b);
+    b.group = "combinations";
+    for (int size = 1; size <= 3; size++)
+        ac_cover_complete(&b.cover, size, add_slot, &b);
+    add_variants(&b, kind == FEW ? MAX(b.entries->len + 54, FEWEST_CASES) : FEWEST_CASES);
+    add_scenarios(&b, kind, true);
+    if (kind == FULL)
+        add_dense(&b);
+    ac_cover_clear(&b.cover);
+    return b.entries;
+}
+
+bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c) {
+    const uint32_t name = (uint32_t)ac_fit_roll(seed, SCENARIO, index, UINT32_MAX);
+    ac_slot slot = {.name = name};
+    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
+        slot.point.at[axis] = drawn_value(name, axis);
+    for (ac_axis axis = AC_AXIS_EXPLICIT_MASK; axis < AC_CROSSED_AXES; axis++)
+        slot.point.at[axis] &= ac_fit_roll(name, SCENARIO, 0, 2);
+    favour_usual_queries(&slot);
+    stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, 2 * LEVELS));
+    ac_fitted fitted;
+    if (!ac_fit(domain, slot, (ac_allowance){0.06, 1}, 0, &fitted))
+        return false;
+    *c = fitted.c;
+    if (ac_fit_roll(name, SCENARIO, 2, 2))
+        vary_values(c, (int)ac_fit_roll(name, SCENARIO, 3, 1 << 16));
+    g_autofree char *id = ac_case_id(c);
+    return ac_case_parse(c, id, NULL) && !ac_domain_refusal(domain, c) && !ac_corners_of_case(c);
+}
