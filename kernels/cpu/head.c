@@ -110,15 +110,19 @@ void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
 void cpu_begin_head(cpu_head *head, int64_t b, int64_t h) {
     const ac_problem *p = head->problem;
     const cpu_stages *stages = &head->cpu->stages;
+    const int64_t loaded = h && b == head->b ? head->kv_head : -1;
     head->b = b;
     head->h = h;
     stages->locate(head);
     stages->load(head, p->q, h, head->sq, head->q);
-    stages->load(head, p->k, head->kv_head, head->skv, head->k);
-    stages->load(head, p->v, head->kv_head, head->skv, head->v);
     cpu_narrow(head, head->q, head->sq * p->d);
-    cpu_narrow(head, head->k, head->skv * p->d);
-    cpu_narrow(head, head->v, head->skv * p->dv);
+    /* The query heads of a group come one after another. */
+    if (head->kv_head != loaded) {
+        stages->load(head, p->k, head->kv_head, head->skv, head->k);
+        stages->load(head, p->v, head->kv_head, head->skv, head->v);
+        cpu_narrow(head, head->k, head->skv * p->d);
+        cpu_narrow(head, head->v, head->skv * p->dv);
+    }
     memcpy(head->scaled_q, head->q, (size_t)(head->sq * p->d) * sizeof(float));
     for (int64_t n = 0; cpu_prescales(head) && n < head->sq * p->d; n++)
         head->scaled_q[n] = ac_round(p->q->dtype, head->q[n] * (head->scale * head->base));
