@@ -65,12 +65,20 @@ static const char *refusal_of(ac_domain *domain, ac_slot slot) {
     return refusal || !ac_corners_of_case(&c) ? refusal : "";
 }
 
-/* A point counts as taken only if it is with several draws of its details, and not just by luck. */
+/* A point counts as taken only if it is with several draws of its details, none of which makes a
+ * concession by luck. */
 static const char *refusal_at(ac_domain *domain, ac_point point) {
-    const char *refusal = refusal_of(domain, (ac_slot){.point = point});
-    for (int attempt = 1; !refusal && attempt < 3; attempt++)
-        refusal = refusal_of(domain, (ac_slot){.attempt = attempt, .point = point});
-    return refusal;
+    ac_slot slot = {.point = point};
+    ac_slot_pin(&slot, AC_AXIS_SQUARE, point.at[AC_AXIS_SQUARE]);
+    ac_slot_pin(&slot, AC_AXIS_MULTIPLE, point.at[AC_AXIS_MULTIPLE]);
+    int taken = 0;
+    for (; slot.attempt < 32 && taken < 3; slot.attempt++) {
+        const char *refusal = refusal_of(domain, slot);
+        if (refusal && *refusal)
+            return refusal;
+        taken += !refusal;
+    }
+    return taken ? NULL : "";
 }
 
 /* Most kernels test one condition after another, so a new reason for declining marks a step past
@@ -136,6 +144,7 @@ static bool sweep(ac_domain *domain) {
         p.at[AC_AXIS_QUERIES] = rest % 3 == 0 ? 1 : AC_PREFILL;
         p.at[AC_AXIS_SQUARE] = rest % 3 == 1;
         p.at[AC_AXIS_MULTIPLE] = rest % 3 ? 256 : 1;
+        p.at[AC_AXIS_KEYS] = rest % 3 == 2 ? 257 : p.at[AC_AXIS_KEYS];
         rest /= 3;
         if (features & AC_FEATURE_CAUSAL) {
             p.at[AC_AXIS_MASK] = rest % 2 ? AC_CAUSAL_BOTTOM_RIGHT : AC_NO_MASK;
@@ -181,6 +190,8 @@ static ac_point company(const ac_domain *domain, uint32_t name) {
             p.at[axis] = roll < 4 ? 1 : AC_PREFILL;
         else if (axis == AC_AXIS_PAGE && roll < 8)
             p.at[axis] = roll < 4 ? 0 : any_value(domain, axis, false, name);
+        else if (axis == AC_AXIS_KEYS && roll < 6)
+            p.at[axis] = 257;
         else if (roll < (decisive ? 6 : 1) && !ac_axis_is_size(axis))
             p.at[axis] = any_value(domain, axis, roll > 0, name);
     }

@@ -7,9 +7,7 @@ enum { SUBSTITUTE = 200, START = 300, ORDER };
 
 enum { ATTEMPTS = 3 };
 
-/* A case whose pinned values alone cost more than this is left out, unless its allowance is more.
- * Its tensors, as floats, may take an eighth of the 4 GB that a suite stays under. */
-#define DEAREST 12.0
+/* A case's tensors, as floats, may take under an eighth of the 4 GB that a suite stays within. */
 #define MOST_BYTES 0.45e9
 
 typedef struct {
@@ -93,10 +91,8 @@ static bool offer(const fitting *f, const ac_slot *wanted, int attempts) {
         bool valid = ac_slot_realise(&slot, &one.c, &one.point);
         while (valid && shrink(f, &slot, ac_fit_cost(&one.c)))
             valid = ac_slot_realise(&slot, &one.c, &one.point);
-        const bool affordable =
-            valid && (f->allowance.most == INFINITY ||
-                      (ac_fit_cost(&one.c) <= DEAREST &&
-                       ac_tensors_bytes(&one.c, AC_CASE_TENSORS) <= MOST_BYTES));
+        const bool affordable = valid && ac_fit_cost(&one.c) <= f->allowance.dearest &&
+                                ac_tensors_bytes(&one.c, AC_CASE_TENSORS) <= MOST_BYTES;
         if (affordable && !ac_domain_refusal(f->domain, &one.c) &&
             ac_corners_of_case(&one.c) == f->corners) {
             *f->result = one;

@@ -4,9 +4,10 @@
 #include "harness/fit/domain.h"
 
 /* In the seconds of ac_fit_cost. A case's incidental sizes shrink until it is within `usual`, and
- * then its stressed ones until it is within `most`. */
+ * then its stressed ones until it is within `most`. If its pinned values keep it above `dearest`,
+ * it is left out. */
 typedef struct {
-    double usual, most;
+    double usual, most, dearest;
 } ac_allowance;
 
 typedef struct {

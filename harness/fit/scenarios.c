@@ -28,7 +28,10 @@ const ac_scenario ac_scenarios[] = {
     {"fills", FILLS, .prefers = {UNMASKED, IS(DTYPE, AC_FP16), IS(KEYS, 257)}},
     {"fills", FILLS, .prefers = {CAUSAL, IS(DTYPE, AC_BF16), IS(KEYS, 257)}},
     {"fills", "fill=longtail", 0, 2001, .needs = {IS(DTYPE, AC_E4M3)}, .prefers = {UNMASKED}},
-    {"fills", "fill=overflow,softcap=30", .needs = {ON(SOFTCAP)}},
+    {"fills", "fill=overflow,softcap=2", .needs = {ON(SOFTCAP)}},
+    /* A decode has only the first of the four levels of `overflow`. */
+    {"fills", "fill=overflow,qexp=6 fill=negative,qexp=7", .needs = {DECODE},
+     .prefers = {IS(DTYPE, AC_BF16)}},
     /* Scores that climb past the range of fp32's exp, unless the max keeps up. */
     {"fills", "fill=rising,qexp=4", .prefers = {IS(DTYPE, AC_BF16), IS(KEYS, 257)}},
 

@@ -96,7 +96,10 @@ static void add_scenario(builder *b, const ac_scenario *s, const char *keys, int
         slot.sq = 0;
     ac_fitted fitted;
     b->group = s->group;
-    if (ac_fit(b->domain, slot, b->allowance, s->corners, &fitted))
+    /* A kernel that takes only square problems reaches a threshold only at some cost. */
+    ac_allowance allowance = b->allowance;
+    allowance.dearest *= s->essential ? 8 : 1;
+    if (ac_fit(b->domain, slot, allowance, s->corners, &fitted))
         add_case(b, &fitted.c);
 }
 
@@ -204,7 +207,7 @@ static void add_dense(builder *b) {
     slot.point.at[AC_AXIS_HEAD] = AC_HEAD(128, 128);
     ac_fitted small;
     b->group = "dense";
-    if (!ac_fit(b->domain, slot, (ac_allowance){INFINITY, INFINITY}, 0, &small))
+    if (!ac_fit(b->domain, slot, b->allowance, 0, &small))
         return;
     ac_case c = small.c;
     const int64_t head_bytes = c.skv * c.d * ac_dtype_format((ac_dtype)c.dtype)->bytes;
@@ -307,9 +310,9 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
         ac_allowance allowance;
         guint most; /* before the cases of corners */
         bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
-    } kinds[] = {[AUTO] = {{0.06, 0.6}, 310, auto_wants},
-                 [FULL] = {{0.06, 1}, 2975, full_wants},
-                 [FEW] = {{0.06, 0.6}, 40, few_wants}};
+    } kinds[] = {[AUTO] = {{0.06, 0.6, 1.5}, 310, auto_wants},
+                 [FULL] = {{0.06, 1, 6}, 2975, full_wants},
+                 [FEW] = {{0.06, 0.6, 1.5}, 40, few_wants}};
     suite_kind kind = AUTO;
     while (strcmp(name, ac_fitted_suite_names[kind]) != 0)
         kind++;
@@ -343,7 +346,7 @@ bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c)
     favour_usual_queries(&slot);
     stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, 2 * LEVELS));
     ac_fitted fitted;
-    if (!ac_fit(domain, slot, (ac_allowance){0.06, 1}, 0, &fitted))
+    if (!ac_fit(domain, slot, (ac_allowance){0.06, 1, 1.5}, 0, &fitted))
         return false;
     *c = fitted.c;
     if (ac_fit_roll(name, SCENARIO, 2, 2))

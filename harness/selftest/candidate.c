@@ -95,9 +95,10 @@ bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs 
     return ran && (!outputs->at[AC_O] || ac_verdict_judge(verdict, cache, inputs, outputs, error));
 }
 
-static bool fits_hint(const char *id, char **words) {
-    for (; *words; words++)
-        if (!strstr(id, *words))
+bool ac_candidate_is_hinted(const ac_candidate *candidate, const char *id) {
+    g_auto(GStrv) words = g_strsplit(candidate->hint ? candidate->hint : "", " ", -1);
+    for (char **word = words; *word; word++)
+        if (!strstr(id, *word))
             return false;
     return true;
 }
@@ -121,13 +122,13 @@ static bool try_case(ac_candidate *candidate, ac_cache *cache, const ac_case *c,
 bool ac_candidate_examine(ac_candidate *candidate, ac_cache *cache, const GArray *cases,
                           ac_progress *progress, ac_examination *result, GError **error) {
     *result = (ac_examination){0};
-    g_auto(GStrv) words = g_strsplit(candidate->hint ? candidate->hint : "", " ", -1);
     guint tried = 0;
     for (int likely = 1; likely >= 0; likely--) {
         for (guint n = 0; n < cases->len && !result->failure; n++) {
             const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
             g_autofree char *id = ac_case_id(c);
-            if (fits_hint(id, words) != likely || !ac_candidate_concerns(candidate, c))
+            if (ac_candidate_is_hinted(candidate, id) != likely ||
+                !ac_candidate_concerns(candidate, c))
                 continue;
             progress(tried++, cases->len, candidate->name);
             if (!try_case(candidate, cache, c, id, result, error))

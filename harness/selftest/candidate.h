@@ -19,6 +19,9 @@ GPtrArray *ac_candidates_correct(void);
 /* Faults of sharding are for sharded cases, and other faults for the others. */
 bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c);
 
+/* Whether the id has all the words of its hint. */
+bool ac_candidate_is_hinted(const ac_candidate *candidate, const char *id);
+
 /* Starts it if need be, and runs and judges one case. Clear both results in any event. */
 bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs *inputs,
                       ac_tensors *outputs, ac_verdict *verdict, GError **error);

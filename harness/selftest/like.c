@@ -10,11 +10,20 @@
 /* In the seconds of ac_fit_cost. A dearer case is run only on faults that are known to act. */
 #define CHEAP 0.15
 
+enum { MOST_HINTED = 8 };
+
 typedef struct {
     ac_candidate *candidate;
     ac_runner dormant; /* the kernel with the options that the fault sets, and without the fault */
     char *acted, *caught; /* on which case; or NULL */
+    int hinted;           /* how many cases have fitted its hint */
 } trial;
+
+typedef struct {
+    GArray *trials;
+    ac_runner *plain; /* the kernel with no fault */
+    GHashTable *seen; /* by is_novel */
+} survey;
 
 static void trial_clear(gpointer data) {
     trial *t = data;
@@ -80,7 +89,9 @@ static bool try_fault(const probe *p, trial *t, GError **error) {
              error))
         return false;
     const bool misbehaved = faulty.verdict.status == AC_FAILED;
-    if (!misbehaved && !strcmp(faulty.digest.hex, p->plain.hex))
+    /* A fault of conduct may move some last bits, which is no fault unless the model claims not to.
+     */
+    if (!misbehaved && (t->candidate->conduct || !strcmp(faulty.digest.hex, p->plain.hex)))
         return true;
     if (!misbehaved && !t->acted) {
         const ac_launch launch = {.spec = name, .options = (char *[]){"dormant=1", NULL}};
@@ -104,36 +115,60 @@ static bool try_fault(const probe *p, trial *t, GError **error) {
     return true;
 }
 
-static bool is_due(const trial *t, const ac_case *c, bool catches) {
-    return t->acted ? catches && !t->caught : ac_fit_cost(c) <= CHEAP;
+/* Whether the case shows the kernel something that no case before it has, in this dtype and pass.
+ */
+static bool is_novel(GHashTable *seen, const ac_case *c, uint64_t features, uint32_t corners) {
+    const int64_t traits[] = {
+        corners,          c->qexp,           c->fill,      c->layout,
+        c->pad,           c->biasfill,       c->biasdtype, c->b > 1,
+        c->hkv > 1,       c->sq == 1,        c->skv == 1,  c->sq > c->skv,
+        c->skv % 64 != 0, c->skv % 256 == 1, c->skv > 512, c->d % 8 != 0,
+        c->d % 32 != 0,   c->d > 256,        c->scale < 0, c->scale == ac_default_scale(c->d)};
+    bool novel = false;
+    for (guint n = 0; n < 64 + G_N_ELEMENTS(traits); n++) {
+        const int64_t value = n < 64 ? (int64_t)(features >> n & 1) : traits[n - 64];
+        novel |= g_hash_table_add(seen,
+                                  g_strdup_printf("%d %d %u %d", c->dtype, c->grad, n, (int)value));
+    }
+    return novel;
 }
 
-static bool try_case(const ac_likeness *like, ac_runner *plain, ac_case c, bool catches,
-                     GArray *trials, GError **error) {
-    bool due = false;
-    for (guint i = 0; i < trials->len; i++)
-        due |= is_due(&g_array_index(trials, trial, i), &c, catches);
+/* Most faults cannot act in a narrow domain, and to run each on every case would take an hour. */
+static bool is_due(trial *t, const probe *p, bool cheap, bool novel) {
+    if (t->acted)
+        return p->catches && !t->caught;
+    const bool hinted = *t->candidate->hint && ac_candidate_is_hinted(t->candidate, p->id);
+    return cheap && (novel || (hinted && t->hinted++ < MOST_HINTED));
+}
+
+static bool try_case(const ac_likeness *like, survey *s, ac_case c, bool catches, GError **error) {
     g_auto(ac_verdict) asked = {0};
-    if (!due || !ac_runner_fits(&c, 1, NULL) || ac_corners_of_case(&c) & like->model->undefined)
-        return true;
     ac_runner_ask(like->model, &c, &asked);
-    if (asked.status)
+    const uint32_t corners = asked.status ? 0 : ac_corners_of_case(&c);
+    if (asked.status || corners & like->model->undefined || !ac_runner_fits(&c, 1, NULL))
         return true;
     g_autofree char *id = ac_case_id(&c);
+    g_auto(ac_inputs) inputs = {0};
+    probe p = {like, &inputs, id, asked.accuracy, .catches = catches};
+    const bool cheap = ac_fit_cost(&c) <= CHEAP;
+    const bool novel = cheap && is_novel(s->seen, &c, ac_runner_features(like->model, &c), corners);
+    g_autoptr(GPtrArray) due = g_ptr_array_new();
+    for (guint i = 0; i < s->trials->len; i++)
+        if (is_due(&g_array_index(s->trials, trial, i), &p, cheap, novel))
+            g_ptr_array_add(due, &g_array_index(s->trials, trial, i));
+    if (!due->len)
+        return true;
     /* The faults are those of a local kernel. */
     c.dp = c.tp = c.ring = c.ulysses = 1;
-    g_auto(ac_inputs) inputs;
     ac_inputs_generate(&inputs, &c);
-    probe p = {like, &inputs, id, asked.accuracy, .catches = catches};
     /* The kernel that they are planted in is itself of class flash. */
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
         p.accuracy.level[pass] = MAX(p.accuracy.level[pass], AC_CLASS_FLASH);
     g_auto(outcome) correct = {0};
-    bool ok = run(&p, plain, &(ac_launch){.spec = "cpu"}, 0, &correct, error);
+    bool ok = run(&p, s->plain, &(ac_launch){.spec = "cpu"}, 0, &correct, error);
     p.plain = correct.digest;
-    for (guint i = 0; ok && i < trials->len; i++)
-        if (is_due(&g_array_index(trials, trial, i), &c, catches))
-            ok = try_fault(&p, &g_array_index(trials, trial, i), error);
+    for (guint i = 0; ok && i < due->len; i++)
+        ok = try_fault(&p, due->pdata[i], error);
     return ok || ac_fail_in(error, "%s", id);
 }
 
@@ -178,11 +213,13 @@ ac_exit ac_like_examine(const ac_likeness *like, GPtrArray *faults, GString *rep
     g_array_sort(cases, by_cost);
     g_array_append_vals(cases, like->others->data, like->others->len);
     g_auto(ac_runner) plain = {0};
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    survey s = {trials, &plain, seen};
     for (guint n = 0; n < cases->len; n++) {
         const ac_case *c = &g_array_index(cases, ac_suite_entry, n).c;
         g_autofree char *id = ac_case_id(c);
         like->progress(n, cases->len, id);
-        if (!try_case(like, &plain, *c, n < like->cases->len, trials, error))
+        if (!try_case(like, &s, *c, n < like->cases->len, error))
             return AC_EXIT_INTERNAL;
     }
     like->progress(0, 0, NULL);

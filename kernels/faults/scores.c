@@ -56,7 +56,7 @@ static void prebias_unscaled(const cpu_head *head, cpu_tile *tile) {
 
 static void bias_in_base_2(cpu_head *head) {
     cpu_locate(head);
-    head->base = (float)M_LOG2E;
+    head->base = head->problem->bias ? (float)M_LOG2E : head->base;
 }
 
 static void bias_in_input_dtype(const cpu_head *head, cpu_tile *tile) {
