@@ -79,7 +79,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/fit/axes.c', 'harness/fit/cover.c', 'harness/fit/domain.c', 'harness/fit/fitting.c',
     'harness/fit/scenarios.c', 'harness/fit/slot.c', 'harness/fit/suites.c',
     'harness/policy/audit.c', 'harness/policy/baseline.c', 'harness/policy/known.c',
-    'harness/policy/qualification.c',
+    'harness/policy/qualification.c', 'harness/policy/scope.c',
     'harness/session/collector.c', 'harness/session/declaration.c', 'harness/session/identity.c',
     'harness/session/jobs.c', 'harness/session/kept_outputs.c', 'harness/session/lacks.c',
     'harness/session/machine.c', 'harness/session/parts.c', 'harness/session/qualify_by_files.c',

@@ -85,8 +85,24 @@ size_t ac_package_passes(const json_t *results, const json_t *claim) {
     return count;
 }
 
+char *ac_package_options(const json_t *qualification) {
+    GString *text = g_string_new(NULL);
+    json_t *choices = json_object_get(qualification, "options"), *options = NULL;
+    const char *choice = NULL;
+    json_object_foreach (choices, choice, options) {
+        g_autofree char *names = ac_record_words(choices, choice);
+        g_string_append_printf(text, "%s%s %s", text->len ? "; " : "", choice, names);
+    }
+    return g_string_free(text, FALSE);
+}
+
 void ac_package_describe(const json_t *results, GString *text) {
     const json_t *qualification = json_object_get(results, "qualification"), *claim = NULL;
+    g_autofree char *options = ac_package_options(qualification);
+    g_autofree char *unseen = ac_record_words(qualification, "not_observed");
+    if (*options)
+        g_string_append_printf(text, "%s options: %s\n", ac_record_text(qualification, "profile"),
+                               options);
     size_t index = 0;
     json_array_foreach (json_object_get(qualification, "claims"), index, claim) {
         const double cases = ac_record_real(claim, "cases");
@@ -99,4 +115,6 @@ void ac_package_describe(const json_t *results, GString *text) {
     if (json_is_true(json_object_get(qualification, "by_files")))
         g_string_append(
             text, "BY FILES: storage, sharding, memory safety and determinism were not observed\n");
+    if (*unseen)
+        g_string_append_printf(text, "BY FILES: claimed, but not observed: %s\n", unseen);
 }

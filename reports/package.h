@@ -18,7 +18,10 @@ bool ac_package_inspect(const char *folder, GPtrArray *problems, GError **error)
 /* How many of a claim's cases passed. */
 size_t ac_package_passes(const json_t *results, const json_t *claim);
 
-/* A line for each claim, if the results have any. */
+/* The claimed options of each choice, in words that the caller frees; empty if there are none. */
+char *ac_package_options(const json_t *qualification);
+
+/* A line for the options and one for each claim, if the results have any. */
 void ac_package_describe(const json_t *results, GString *text);
 
 void ac_format_statement(const json_t *results, const char *results_sha256, GString *text);

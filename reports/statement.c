@@ -49,7 +49,12 @@ static void add_what_was_tested(const json_t *results, bool by_files, GString *t
 }
 
 static void add_claims(const json_t *results, const json_t *qualification, GString *text) {
-    g_string_append(text, "<h2>Claims</h2><table><tr><th>Claim</th><th>Covers</th><th>Passed</th>"
+    g_autofree char *options = ac_package_options(qualification);
+    g_string_append(text, "<h2>Claims</h2>");
+    if (*options)
+        ac_append_markup(text, "<p>Every claim is made only for these options: <b>%s</b>.</p>\n",
+                         options);
+    g_string_append(text, "<table><tr><th>Claim</th><th>Covers</th><th>Passed</th>"
                           "<th>Result</th></tr>\n");
     size_t index = 0;
     const json_t *claim = NULL;
@@ -96,6 +101,12 @@ void ac_format_statement(const json_t *results, const char *results_sha256, GStr
                         "<p class=\"shared\">The outputs were returned as files. Their values "
                         "were judged; storage, sharding, memory safety and determinism were not "
                         "observed.</p>\n");
+    g_autofree char *unseen = ac_record_words(qualification, "not_observed");
+    if (*unseen)
+        ac_append_markup(text,
+                         "<p class=\"shared\">Files cannot show <b>%s</b>. That the outputs were "
+                         "made in that way is only the claimant's word.</p>\n",
+                         unseen);
     add_claims(results, qualification, text);
     add_what_was_tested(results, by_files, text);
     g_string_append(text, "<h2>Checking it</h2><table>\n");

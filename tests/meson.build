@@ -1,7 +1,7 @@
 unit_sources = files(
   'unit/support.c', 'unit/test_case.c', 'unit/test_dtype.c', 'unit/test_fill.c',
   'unit/test_gates.c', 'unit/test_library.c', 'unit/test_normalise.c', 'unit/test_process.c',
-  'unit/test_properties.c',
+  'unit/test_profile.c', 'unit/test_properties.c',
   'unit/test_reference.c', 'unit/test_sample.c', 'unit/test_storage.c', 'unit/test_tables.c',
   'unit/test_machine.c', '../harness/worker/mirror.c')
 unit_dependencies = [core, criterion]

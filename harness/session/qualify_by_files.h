@@ -4,7 +4,12 @@
 
 #include "harness/session/reporter.h"
 
-bool ac_by_files_export(const GArray *cases, const char *folder, GError **error);
+/* Writes the claimed cases and, for a profile with choices, a file that says what is claimed. */
+bool ac_by_files_export(const ac_qualification *q, const char *folder, GError **error);
+
+/* For a profile with choices, claims what the folder was exported for: all of it if the user named
+ * nothing, and otherwise the part that was named. */
+bool ac_by_files_claim(ac_qualification *q, const char *folder, bool any_named, GError **error);
 
 /* In place of a kernel's record: what the folder's device.txt says. NULL if it says nothing. */
 json_t *ac_by_files_device(const char *folder, GError **error);

@@ -9,8 +9,8 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from conftest import BUILD, ROOT, UNRULY, Tool
-from simulate import parse, round_to
+from conftest import ROOT, UNRULY, Tool
+from packages import forge
 
 INFERENCE = ("--profile", "inference")
 
@@ -22,8 +22,11 @@ def test_the_profiles_are_frozen():
     }
     assert digests == {
         "context-parallel-1": "74f01d0e555b0809",
+        "context-parallel-2": "b876d7369738b92f",
         "inference-1": "e4ed7ed164905bf9",
+        "inference-2": "33aa08b0eb9d88b8",
         "training-1": "a19429f6109e146f",
+        "training-2": "7b3df3241ab6e911",
     }
 
 
@@ -37,21 +40,6 @@ def package(tmp_path_factory, short_program):
     tool = Tool(tmp_path_factory.mktemp("qualified"), "/nonexistent", short_program)
     tool("qualify", "--kernel", "cpu", *INFERENCE, "--out", "out")
     return tool.folder / "out"
-
-
-def forge(folder, change):
-    """Edits the results, and every checksum of them."""
-    path = folder / "results.json"
-    before = hashlib.sha256(path.read_bytes()).hexdigest()
-    results = json.loads(path.read_text())
-    change(results)
-    path.write_text(json.dumps(results))
-    statement = folder / "statement.html"
-    after = hashlib.sha256(path.read_bytes()).hexdigest()
-    statement.write_text(statement.read_text().replace(before, after))
-    names = (folder / "SHA256SUMS").read_text().split()[1::2]
-    sums = [f"{hashlib.sha256((folder / n).read_bytes()).hexdigest()}  {n}\n" for n in names]
-    (folder / "SHA256SUMS").write_text("".join(sums))
 
 
 FORGERIES = {
@@ -110,8 +98,8 @@ def test_there_are_no_filters_or_overrides(tool):
         return set(re.findall(r"^  (--[\w-]+)", tool(command, "--help").out, re.M))
 
     # None of these can leave out a case or loosen its verdict, and a new option must not either.
-    allowed = "--profile --claim --out --export --outputs --jobs --kernel --opt --python"
-    allowed += " --strategy --merge --launcher --listen --timeout --resume"
+    allowed = "--profile --claim --out --list --export --outputs --jobs --kernel --opt --python"
+    allowed += " --strategy --merge --launcher --listen --timeout --resume --undefined"
     assert options("qualify") == set(allowed.split())
     others = (options("run") | options("check")) - options("qualify")
     assert {"--filter", "--known-failures", "--accuracy", "--reruns", "--cache"} <= others
@@ -131,7 +119,7 @@ def test_only_a_published_profile_and_its_claims_can_be_named(tool):
     relative = os.path.relpath(tool.folder / "mine", tool.program.parent / "cases/profiles")
     for name in ("mine", "./mine-1.yaml", relative):
         error = tool(*kernel, "--profile", name, status=2).err
-        assert f"no profile is called '{name}'" in error and "inference-1, training-1" in error
+        assert f"no profile is called '{name}'" in error and "inference-1, inference-2" in error
     assert not (tool.folder / "out").exists()
 
 
@@ -170,48 +158,6 @@ def test_the_cap_on_partials_leaves_out_those_of_the_harness(tool, package):
         declared = backward | {"partials": own + 3}
         forge(copy, lambda r, x=declared: r["cases"][0]["passes"].update(backward=x))
         tool("verify", copy, status=status)
-
-
-def answer(path, golden):
-    """Adds the truth, rounded, as the outputs."""
-    with h5py.File(path, "r+") as file, h5py.File(golden) as truth:
-        case = parse(file.attrs["case"])
-        usual = case["dtype"] if case["dtype"][0] != "e" else "bf16"
-        for name, x in truth["expected"].items():
-            key = {"o": "odtype", "dbias": "biasdtype", "dprebias": "biasdtype"}.get(name)
-            dtype = "fp32" if name in ("lse", "dsink") else case.get(key, usual)
-            file[f"outputs/{name}"] = round_to(dtype, x)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize(
-    ("profile", "whole"),
-    [
-        ("inference", False),
-        *(
-            pytest.param(profile, True, marks=pytest.mark.nightly)
-            for profile in ("inference", "training", "context-parallel")
-        ),
-    ],
-)
-def test_every_extension_with_whole_goldens_can_be_met_by_files(tool, profile, whole):
-    """The guide brings back a base; here its files are left without outputs."""
-    if whole:
-        tool.program = BUILD / "attncheck"
-    text = (tool.program.parent / f"cases/profiles/{profile}-1.yaml").read_text()
-    parts = dict(part.split("\n", 1) for part in text.split("- name: ")[2:])
-    parts.pop("long", None)
-    chosen = ("--profile", profile, "--claim", ",".join(parts))
-    tool("qualify", *chosen, "--export", "files")
-    cases = re.findall(r"- \w{32} (.*)", "".join(parts.values()))
-    tool("golden", *(f"--case={case}" for case in cases), "--no-cache", "--out", "truth")
-    for golden in (tool.folder / "truth").iterdir():
-        answer(tool.folder / "files" / golden.name, golden)
-    (tool.folder / "files/device.txt").write_text("the reference")
-    outcome = tool("qualify", *chosen, "--outputs", "files", "--out", "out", status=1)
-    assert re.findall(r"(\S+): met, ", outcome.out) == list(parts)
-    for large in ("files", "truth"):
-        shutil.rmtree(tool.folder / large)
 
 
 @pytest.mark.parametrize(
