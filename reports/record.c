@@ -131,10 +131,10 @@ static void describe_failure(const char *name, const json_t *tensor, GString *te
                            name, index, got, got, ac_record_real(worst, "expected"),
                            ac_record_real(worst, "sigma"), ac_record_real(worst, "z"));
     if (!strcmp(gate, "non-finite") && isfinite(got))
-        g_string_append_printf(text,
-                               "the NaN in the input is hidden here, and %.0f of %.0f are "
-                               "finite where they should not be, or the reverse\n",
-                               ac_record_real(tensor, "nonfinite"), count);
+        g_string_append_printf(
+            text,
+            "the NaN in the input is hidden; %.0f of %.0f are wrongly finite, or wrongly not\n",
+            ac_record_real(tensor, "nonfinite"), count);
     else if (!strcmp(gate, "non-finite"))
         g_string_append_printf(text, "%.0f of %.0f are NaN, infinite or never written\n",
                                ac_record_real(tensor, "nonfinite"), count);

@@ -57,8 +57,9 @@ static const ac_axis_value *const table[AC_AXIS_COUNT] = {
     [AC_AXIS_PREFILL] =
         VALUES(ANY(AC_PREFILL, 6), ANY(129, 7), ANY(513, AC_RARE), ANY(1025, AC_RARE),
                ANY(2049, AC_RARE), ANY(AC_TALL_QUERIES, AC_RARE)),
-    [AC_AXIS_BATCH] = VALUES(ANY(1, 1), ANY(2, 5), ANY(3, 3), ANY(5, 1), ANY(9, 1), ANY(17, 1),
-                             ANY(33, 1), ANY(AC_MANY_TILES, AC_RARE)),
+    [AC_AXIS_BATCH] =
+        VALUES(ANY(1, 1), ANY(2, 5), ANY(3, 3), ANY(5, 1), ANY(9, 1), ANY(17, 1), ANY(33, 1),
+               ANY(65, AC_RARE), ANY(AC_LARGE_BATCH, AC_RARE), ANY(AC_MANY_TILES, AC_RARE)),
     [AC_AXIS_KV_HEADS] = VALUES(ANY(1, 3), ANY(2, 6), ANY(3, 2), ANY(4, 1), ANY(8, 1),
                                 ANY(16, AC_SPARE), ANY(32, AC_SPARE)),
     [AC_AXIS_LAYOUT] =
@@ -118,11 +119,4 @@ int64_t ac_axis_floor(ac_axis axis, int64_t n) {
     for (const ac_axis_value *v = table[axis]; v->value != AC_NO_VALUE; v++)
         floor = v->value <= n ? MAX(floor, v->value) : floor;
     return floor;
-}
-
-ac_point ac_point_plain(void) {
-    ac_point p;
-    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
-        p.at[axis] = table[axis]->value;
-    return p;
 }

@@ -53,6 +53,7 @@ enum {
     AC_PREFILL = 17,  /* this many queries, or more */
     AC_LONG_KEYS = 8193,
     AC_TALL_QUERIES = 4097,
+    AC_LARGE_BATCH = 129,
     AC_MANY_TILES = 600 /* as a batch size: enough sequences and heads to make this many tiles */
 };
 
@@ -113,6 +114,3 @@ static inline bool ac_axis_is_feature(ac_axis axis) {
 static inline bool ac_axis_is_size(ac_axis axis) {
     return axis >= AC_AXIS_KEYS && axis <= AC_AXIS_KV_HEADS;
 }
-
-/* A small case with no feature, which most kernels take. */
-ac_point ac_point_plain(void);

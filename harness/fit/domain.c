@@ -34,6 +34,7 @@ ac_domain_value *ac_domain_find(const ac_domain *domain, ac_axis axis, int64_t v
 
 static void list_values(ac_domain *domain) {
     const ac_wire_hello *kernel = &domain->runner->kernel;
+    const uint32_t dtypes = kernel->limits.dtypes;
     for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++) {
         g_autoptr(GArray) all = ac_axis_values(axis, &kernel->limits);
         g_clear_pointer(&domain->values[axis], g_array_unref);
@@ -41,6 +42,7 @@ static void list_values(ac_domain *domain) {
         for (guint i = 0; i < all->len; i++) {
             const ac_domain_value v = {.of = g_array_index(all, ac_axis_value, i)};
             if (!(v.of.needs & ~kernel->features) &&
+                (axis != AC_AXIS_DTYPE || !dtypes || dtypes >> v.of.value & 1) &&
                 (axis != AC_AXIS_GRAD || !v.of.value || kernel->has_backward) &&
                 (axis != AC_AXIS_MESH || (v.of.value == AC_UNSHARDED) == (domain->ranks == 1)))
                 g_array_append_val(domain->values[axis], v);
@@ -48,9 +50,12 @@ static void list_values(ac_domain *domain) {
     }
 }
 
+/* A small case with no feature, which most kernels take: the first value of each axis. */
 static ac_point plain_point(const ac_domain *domain) {
-    ac_point p = ac_point_plain();
-    p.at[AC_AXIS_MESH] = domain->ranks > 1 ? AC_RING : AC_UNSHARDED;
+    ac_point p = {0};
+    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
+        if (domain->values[axis]->len)
+            p.at[axis] = g_array_index(domain->values[axis], ac_domain_value, 0).of.value;
     return p;
 }
 
@@ -130,6 +135,14 @@ static int64_t next_digit(const ac_domain *domain, ac_axis axis, int64_t *number
     return value;
 }
 
+/* A decode; or a prefill in round lengths, square or not. */
+static void set_shape(ac_point *p, int shape) {
+    p->at[AC_AXIS_QUERIES] = shape == 0 ? 1 : AC_PREFILL;
+    p->at[AC_AXIS_SQUARE] = shape == 1;
+    p->at[AC_AXIS_MULTIPLE] = shape ? 256 : 1;
+    p->at[AC_AXIS_KEYS] = shape == 2 ? 257 : p->at[AC_AXIS_KEYS];
+}
+
 /* For a kernel that gives one reason for everything: every combination of the axes that kernels are
  * most often strict about; and then the same again, with other axes astray. */
 static bool sweep(ac_domain *domain) {
@@ -141,10 +154,7 @@ static bool sweep(ac_domain *domain) {
         p.at[AC_AXIS_HEAD] = next_digit(domain, AC_AXIS_HEAD, &rest);
         p.at[AC_AXIS_PAGE] = next_digit(domain, AC_AXIS_PAGE, &rest);
         p.at[AC_AXIS_PACKED] = next_digit(domain, AC_AXIS_PACKED, &rest);
-        p.at[AC_AXIS_QUERIES] = rest % 3 == 0 ? 1 : AC_PREFILL;
-        p.at[AC_AXIS_SQUARE] = rest % 3 == 1;
-        p.at[AC_AXIS_MULTIPLE] = rest % 3 ? 256 : 1;
-        p.at[AC_AXIS_KEYS] = rest % 3 == 2 ? 257 : p.at[AC_AXIS_KEYS];
+        set_shape(&p, (int)(rest % 3));
         rest /= 3;
         if (features & AC_FEATURE_CAUSAL) {
             p.at[AC_AXIS_MASK] = rest % 2 ? AC_CAUSAL_BOTTOM_RIGHT : AC_NO_MASK;
@@ -158,6 +168,25 @@ static bool sweep(ac_domain *domain) {
         domain->anchor = p;
         if (!refusal_at(domain, p))
             return true;
+    }
+    return false;
+}
+
+/* For a kernel with one reason and an unusual head size. The cases are as small as they can be. */
+static bool sweep_heads(ac_domain *domain) {
+    ac_point *p = &domain->anchor;
+    AC_FOR_VALUES(dtype, domain, AC_AXIS_DTYPE) {
+        AC_FOR_VALUES(head, domain, AC_AXIS_HEAD) {
+            for (int shape = 0; shape < 3; shape++) {
+                *p = plain_point(domain);
+                p->at[AC_AXIS_DTYPE] = dtype->of.value;
+                p->at[AC_AXIS_HEAD] = head->of.value;
+                p->at[AC_AXIS_KEYS] = 17;
+                set_shape(p, shape);
+                if (!refusal_at(domain, *p))
+                    return true;
+            }
+        }
     }
     return false;
 }
@@ -182,14 +211,14 @@ static void simplify_anchor(ac_domain *domain) {
 
 /* A value may be taken only in some company: a head size only when decoding from pages, say. */
 static ac_point company(const ac_domain *domain, uint32_t name) {
-    ac_point p = domain->anchor;
-    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++) {
+    /* It sets out from where the kernel took one of the values of an axis that often decides. */
+    const ac_axis from = (ac_axis)(name % (AC_AXIS_GRAD + 1));
+    ac_point p = ac_domain_find(domain, from, any_value(domain, from, true, name))->witness;
+    for (ac_axis axis = 0; name % 2 && axis < AC_AXIS_COUNT; axis++) {
         const int64_t roll = ac_fit_roll(name, STRAYS, axis, 12);
         const bool decisive = axis <= AC_AXIS_GRAD || axis >= AC_AXIS_MESH;
         if (axis == AC_AXIS_QUERIES && roll < 8)
             p.at[axis] = roll < 4 ? 1 : AC_PREFILL;
-        else if (axis == AC_AXIS_PAGE && roll < 8)
-            p.at[axis] = roll < 4 ? 0 : any_value(domain, axis, false, name);
         else if (axis == AC_AXIS_KEYS && roll < 6)
             p.at[axis] = 257;
         else if (roll < (decisive ? 6 : 1) && !ac_axis_is_size(axis))
@@ -198,14 +227,34 @@ static ac_point company(const ac_domain *domain, uint32_t name) {
     return p;
 }
 
-static void try_value(ac_domain *domain, ac_axis axis, ac_domain_value *v, int first, int end) {
-    for (int n = first; n < end && !v->taken; n++) {
-        /* The first tries change nothing else, and differ only in their details. */
-        ac_slot slot = {.name = (uint32_t)n,
-                        .point = n < 8 ? domain->anchor : company(domain, (uint32_t)n)};
+/* Number n of the ways to store the cache, with a decode or a prefill, causal or not. */
+static ac_point setting(const ac_domain *domain, int64_t n) {
+    ac_point p = domain->anchor;
+    p.at[AC_AXIS_QUERIES] = n % 2 ? AC_PREFILL : 1;
+    p.at[AC_AXIS_MASK] = n / 2 % 2 ? AC_CAUSAL_BOTTOM_RIGHT : AC_NO_MASK;
+    n /= 4;
+    p.at[AC_AXIS_PAGE] = next_digit(domain, AC_AXIS_PAGE, &n);
+    return p;
+}
+
+/* The first round changes nothing else, and its tries differ only in their details. */
+static void try_value(ac_domain *domain, ac_axis axis, ac_domain_value *v, int round) {
+    for (int n = 0; n < (round ? TRIES_OF_A_VALUE : 8) && !v->taken; n++) {
+        const uint32_t name = (uint32_t)(round * TRIES_OF_A_VALUE + n);
+        ac_slot slot = {.name = name,
+                        .point = round == 0   ? domain->anchor
+                                 : round == 1 ? setting(domain, n)
+                                              : company(domain, name)};
         ac_slot_pin(&slot, axis, v->of.value);
-        v->taken = !refusal_of(domain, slot);
-        v->witness = slot.point;
+        if (refusal_of(domain, slot))
+            continue;
+        /* It has taken the others of these too. */
+        const ac_axis shown[] = {axis, AC_AXIS_PAGE, AC_AXIS_MASK};
+        for (size_t i = 0; i < G_N_ELEMENTS(shown); i++) {
+            ac_domain_value *also = ac_domain_find(domain, shown[i], slot.point.at[shown[i]]);
+            if (also && !also->taken)
+                *also = (ac_domain_value){also->of, true, slot.point};
+        }
     }
 }
 
@@ -217,12 +266,11 @@ static bool takes_usual(const ac_domain *domain, ac_axis axis) {
 }
 
 static void learn_values(ac_domain *domain) {
-    const int ends[] = {0, 8, 8 + TRIES_OF_A_VALUE, 8 + 2 * TRIES_OF_A_VALUE};
-    for (int round = 0; round < 3; round++)
+    for (int round = 0; round < 4; round++)
         for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
             AC_FOR_VALUES(v, domain, axis)
     if (v->of.weight != AC_SPARE || (!round && !takes_usual(domain, axis)))
-        try_value(domain, axis, v, ends[round], ends[round + 1]);
+        try_value(domain, axis, v, round);
     for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
         for (guint i = domain->values[axis]->len; i-- > 0;)
             if (!g_array_index(domain->values[axis], ac_domain_value, i).taken)
@@ -241,7 +289,8 @@ bool ac_domain_learn(ac_domain *domain, ac_runner *runner, GError **error) {
             continue;
         domain->ranks = rank_counts[i];
         list_values(domain);
-        if (follow_reasons(domain) || sweep(domain)) {
+        if (domain->values[AC_AXIS_DTYPE]->len &&
+            (follow_reasons(domain) || sweep_heads(domain) || sweep(domain))) {
             simplify_anchor(domain);
             learn_values(domain);
             return true;

@@ -5,7 +5,7 @@
 /* What a roll decides. */
 enum { SUBSTITUTE = 200, START = 300, ORDER };
 
-enum { ATTEMPTS = 3 };
+enum { TRIES = 3, MOST_ATTEMPTS = 24 };
 
 /* A case's tensors, as floats, may take under an eighth of the 4 GB that a suite stays within. */
 #define MOST_BYTES 0.45e9
@@ -70,9 +70,11 @@ static bool shrink(const fitting *f, ac_slot *slot, double cost) {
                  {1, AC_AXIS_BATCH, false}};
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
         const ac_axis axis = steps[i].axis;
+        const ac_allowance *a = &f->allowance;
+        const bool stretched = slot->stretched >> axis & 1;
         const bool spared = steps[i].incidental
-                                ? cost <= f->allowance.usual || slot->stressed >> axis & 1
-                                : cost <= f->allowance.most;
+                                ? cost <= a->usual || stretched || slot->stressed >> axis & 1
+                                : cost <= (stretched ? a->stretch : a->most);
         const int64_t smaller = next_down(f->domain, axis, steps[i].least, slot->point.at[axis]);
         if (!spared && !ac_slot_pins(slot, axis) && smaller != AC_NO_VALUE) {
             slot->point.at[axis] = smaller;
@@ -82,22 +84,25 @@ static bool shrink(const fitting *f, ac_slot *slot, double cost) {
     return false;
 }
 
-/* Sets the result if the kernel takes the slot, with any of a few draws of its details. */
-static bool offer(const fitting *f, const ac_slot *wanted, int attempts) {
-    for (int attempt = 0; attempt < attempts; attempt++) {
+/* Sets the result if the kernel takes the slot, with any of a few draws of its details. For pinned
+ * values, a draw that falls in another corner is not counted. */
+static bool offer(const fitting *f, const ac_slot *wanted, int tries) {
+    for (int attempt = 0; tries > 0 && attempt < MOST_ATTEMPTS; attempt++, tries--) {
         ac_slot slot = *wanted;
         slot.attempt = attempt;
         ac_fitted one;
         bool valid = ac_slot_realise(&slot, &one.c, &one.point);
         while (valid && shrink(f, &slot, ac_fit_cost(&one.c)))
             valid = ac_slot_realise(&slot, &one.c, &one.point);
-        const bool affordable = valid && ac_fit_cost(&one.c) <= f->allowance.dearest &&
-                                ac_tensors_bytes(&one.c, AC_CASE_TENSORS) <= MOST_BYTES;
-        if (affordable && !ac_domain_refusal(f->domain, &one.c) &&
-            ac_corners_of_case(&one.c) == f->corners) {
+        if (!valid || ac_fit_cost(&one.c) > f->allowance.dearest ||
+            ac_tensors_bytes(&one.c, AC_CASE_TENSORS) > MOST_BYTES ||
+            ac_domain_refusal(f->domain, &one.c))
+            continue;
+        if (ac_corners_of_case(&one.c) == f->corners) {
             *f->result = one;
             return true;
         }
+        tries += wanted->pinned != 0;
     }
     return false;
 }
@@ -113,7 +118,7 @@ static bool walk(const fitting *f, const ac_slot *target, const ac_point *from) 
     ac_slot slot = *target;
     for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
         slot.point.at[axis] = ac_slot_pins(target, axis) ? target->point.at[axis] : from->at[axis];
-    if (!offer(f, &slot, 2 * ATTEMPTS))
+    if (!offer(f, &slot, 2 * TRIES))
         return false;
     for (int n = 0; n < AC_AXIS_COUNT; n++) {
         const ac_axis axis = axis_at(target, n);
@@ -135,7 +140,7 @@ bool ac_fit(ac_domain *domain, ac_slot slot, ac_allowance allowance, uint32_t co
             return false;
         slot.point.at[axis] = value;
     }
-    if (offer(&f, &slot, ATTEMPTS))
+    if (offer(&f, &slot, TRIES))
         return true;
     /* It sets out from where the kernel took a pinned value, or else one of the slot's others. */
     const ac_axis other = (ac_axis)ac_fit_roll(slot.name, START, 0, AC_AXIS_GRAD + 1);

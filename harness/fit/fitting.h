@@ -3,11 +3,11 @@
 
 #include "harness/fit/domain.h"
 
-/* In the seconds of ac_fit_cost. A case's incidental sizes shrink until it is within `usual`, and
- * then its stressed ones until it is within `most`. If its pinned values keep it above `dearest`,
- * it is left out. */
+/* In the seconds of ac_fit_cost. A case's incidental sizes shrink until it is within `usual`, its
+ * stretched ones until it is within `stretch`, and any others until it is within `most`. If its
+ * pinned values keep it above `dearest`, it is left out. */
 typedef struct {
-    double usual, most, dearest;
+    double usual, stretch, most, dearest;
 } ac_allowance;
 
 typedef struct {

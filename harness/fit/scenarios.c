@@ -64,8 +64,7 @@ const ac_scenario ac_scenarios[] = {
     {"thresholds", "-", AC_TALL_QUERIES, 0, .prefers = {CAUSAL, SMALL}, .essential = true},
     {"thresholds", "-", .needs = {IS(BATCH, AC_MANY_TILES)}, .essential = true},
     /* A grid's second and third axes end at 65,535. */
-    {"thresholds", "b=65537,hq=1,hkv=1", 1, 2, .needs = {OFF(LENGTHS)},
-     .prefers = {SMALL, OFF(GRAD)}},
+    {"thresholds", "b=65537,hq=1,hkv=1", 1, 2, .needs = {OFF(LENGTHS)}, .prefers = {SMALL, CAUSAL}},
     {"thresholds", "b=1,hq=65537,hkv=65537", 1, 2, .needs = {OFF(LENGTHS)},
      .prefers = {SMALL, OFF(GRAD)}},
 

@@ -112,8 +112,14 @@ static void choose_heads(draft *d) {
     d->hkv = d->at[AC_AXIS_LAYOUT] == AC_LAYOUT_BROADCAST ? 1 : d->at[AC_AXIS_KV_HEADS];
     if (d->b == AC_MANY_TILES) {
         const int64_t heads = (AC_MANY_TILES - 1) / ac_tiles_of(1, group, d->sq) + 1;
-        d->hkv = MAX(d->hkv, (heads - 1) / AC_MAX_SEQUENCES + 1);
+        if (d->at[AC_AXIS_LENGTHS])
+            d->hkv = MAX(d->hkv, (heads - 1) / AC_MAX_SEQUENCES + 1);
         d->b = MAX((heads - 1) / d->hkv + 1, 2);
+    }
+    /* An id lists only so many lengths. */
+    if (d->at[AC_AXIS_LENGTHS] && d->b > AC_MAX_SEQUENCES) {
+        d->b = AC_MAX_SEQUENCES;
+        d->at[AC_AXIS_BATCH] = ac_axis_floor(AC_AXIS_BATCH, d->b);
     }
     const int64_t ways = mesh == AC_ULYSSES ? d->slot->ranks
                          : mesh == AC_RING_AND_ULYSSES || mesh == AC_TENSOR_AND_RING ? 2

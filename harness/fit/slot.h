@@ -11,8 +11,9 @@ typedef struct {
     int attempt; /* each gives other details */
     ac_point point;
     /* Bits by axis. A pinned value is what the slot is for. A stressed size is kept large if the
-     * case can be made cheap enough in its other sizes. */
-    uint32_t pinned, stressed;
+     * case can be made cheap enough in its other sizes, and a stretched one only if it is cheaper
+     * still. */
+    uint32_t pinned, stressed, stretched;
     int64_t sq, skv;  /* exact lengths, or 0 */
     const char *keys; /* further keys of the case, which take the place of any others; or NULL */
     int ranks;        /* for a mesh */

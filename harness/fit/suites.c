@@ -113,21 +113,21 @@ static void add_scenarios(builder *b, suite_kind kind, bool corners) {
     }
 }
 
-/* One size in six is past a threshold, at the cost of the others. */
+/* Most slots have one size as large as its cost allows, since a case that is past a threshold is
+ * past every lower one too. Those of level 0 are allowed more, so that most stay long. */
 static void stress(ac_slot *slot, int level) {
-    static const struct {
-        ac_axis axis;
-        int64_t values[4];
-    } stresses[] = {{AC_AXIS_KEYS, {1025, 2049, 4097, 4097}},
-                    {AC_AXIS_KEYS, {AC_LONG_KEYS, AC_LONG_KEYS, 16385, 32769}},
-                    {AC_AXIS_BATCH, {AC_MANY_TILES, AC_MANY_TILES, AC_MANY_TILES, AC_MANY_TILES}},
-                    {AC_AXIS_PREFILL, {513, 1025, 2049, AC_TALL_QUERIES}},
-                    {AC_AXIS_PREFILL, {1025, 2049, AC_TALL_QUERIES, AC_TALL_QUERIES}}};
-    if (level >= (int)G_N_ELEMENTS(stresses))
-        return;
-    slot->point.at[stresses[level].axis] =
-        stresses[level].values[ac_fit_roll(slot->name, TWEAK, 0, 4)];
-    slot->stressed = UINT32_C(1) << stresses[level].axis;
+    int64_t *at = slot->point.at;
+    const bool prefill = at[AC_AXIS_QUERIES] == AC_PREFILL;
+    if (level <= 2) {
+        at[AC_AXIS_KEYS] = level ? 32769 : 16385;
+        *(level ? &slot->stretched : &slot->stressed) = UINT32_C(1) << AC_AXIS_KEYS;
+    } else if (level <= 3 + !prefill) {
+        at[AC_AXIS_BATCH] = ac_fit_roll(slot->name, TWEAK, 0, 2) ? AC_MANY_TILES : AC_LARGE_BATCH;
+        slot->stretched = UINT32_C(1) << AC_AXIS_BATCH;
+    } else if (level <= 8 && prefill) {
+        at[AC_AXIS_PREFILL] = AC_TALL_QUERIES;
+        slot->stretched = UINT32_C(1) << AC_AXIS_PREFILL;
+    }
 }
 
 /* Row (x, y, z) of an orthogonal array. Column c has the level x + y c + z c^2, modulo 13. Three
@@ -267,9 +267,10 @@ static void add_variants(builder *b, guint total) {
 }
 
 static bool is_threshold(const ac_cover_item *item) {
-    return (item->axis == AC_AXIS_KEYS && item->value >= AC_LONG_KEYS) ||
+    return (item->axis == AC_AXIS_KEYS && (item->value == AC_LONG_KEYS || item->value == 32769)) ||
            (item->axis == AC_AXIS_PREFILL && item->value == AC_TALL_QUERIES) ||
-           (item->axis == AC_AXIS_BATCH && item->value == AC_MANY_TILES);
+           (item->axis == AC_AXIS_BATCH && item->value >= AC_LARGE_BATCH) ||
+           (item->axis == AC_AXIS_KV_HEADS && item->value == 8);
 }
 
 static bool is_long(const ac_cover_item *item) {
@@ -282,7 +283,7 @@ static bool full_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_
     for (int n = 0; n < 3; n++)
         if (!three[n]->crossed && !(pair ? is_threshold(three[n]) : is_long(three[n])))
             return a == b && b == c;
-    return a->crossed || b->crossed || c->crossed || (a == b && b == c);
+    return true;
 }
 
 /* What a run warns of, if a feature never meets it. */
@@ -310,9 +311,9 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
         ac_allowance allowance;
         guint most; /* before the cases of corners */
         bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
-    } kinds[] = {[AUTO] = {{0.06, 0.6, 1.5}, 310, auto_wants},
-                 [FULL] = {{0.06, 1, 6}, 2975, full_wants},
-                 [FEW] = {{0.06, 0.6, 1.5}, 40, few_wants}};
+    } kinds[] = {[AUTO] = {{0.05, 0.25, 0.5, 1.5}, 310, auto_wants},
+                 [FULL] = {{0.03, 0.25, 0.6, 6}, 2975, full_wants},
+                 [FEW] = {{0.05, 0.05, 0.5, 1.5}, 40, few_wants}};
     suite_kind kind = AUTO;
     while (strcmp(name, ac_fitted_suite_names[kind]) != 0)
         kind++;
@@ -346,7 +347,7 @@ bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c)
     favour_usual_queries(&slot);
     stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, 2 * LEVELS));
     ac_fitted fitted;
-    if (!ac_fit(domain, slot, (ac_allowance){0.06, 1, 1.5}, 0, &fitted))
+    if (!ac_fit(domain, slot, (ac_allowance){0.05, 0.25, 0.5, 1.5}, 0, &fitted))
         return false;
     *c = fitted.c;
     if (ac_fit_roll(name, SCENARIO, 2, 2))

@@ -11,7 +11,7 @@ static bool has_padding(const ac_case *c) {
     for (int64_t b = 0; b < MAX(c->qlens.count, c->kvlens.count); b++)
         short_sequence |= ac_case_queries(c, b) < c->sq || ac_case_keys(c, b) < c->skv;
     return c->page || c->batching == AC_PACKED_WITH_GAPS || (short_sequence && !c->batching) ||
-           ac_mesh_pads(c);
+           (ac_mesh_ranks(c) > 1 && ac_mesh_pads(c));
 }
 
 static bool row_is_empty(const ac_inputs *inputs, int64_t b, int64_t h, int64_t i, double *mask) {

@@ -150,3 +150,28 @@ def test_it(q, k, v, p):
     return attend(q, k, v, p)[0]
 """
     assert list(run_pytest(tool, source)[0].values()) == ["passed"]
+
+
+@pytest.mark.large
+def test_a_fitted_suite_is_listed_for_each_kernel(tool):
+    source = """
+@attncheck.suite(groups="range")
+@attncheck.kernel("numpy", dtypes="fp32", head_sizes=24)
+def test_mine(q, k, v, p):
+    return attend(q, k, v, p)[0]
+
+class TestClass:
+    test_inner = attncheck.suite("auto-few", groups="nonpositive-scale")(
+        attncheck.kernel("numpy", dtypes="fp16", decode_only=True)(test_mine.attncheck_kernel)
+    )
+
+@test_mine.query
+def query(p):
+    if p.sq == 1:
+        raise attncheck.Decline("no decodes")
+"""
+    kinds, printed = run_pytest(tool, source)
+    assert set(kinds.values()) == {"passed"}, printed
+    mine = [name for name in kinds if name.startswith("test_mine")]
+    assert len(mine) == 2 and all("d=24" in name and "qexp=" in name for name in mine)
+    assert ["sq=1," in name for name in kinds if name.startswith("test_inner")] == [True, True]

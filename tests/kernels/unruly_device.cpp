@@ -45,6 +45,9 @@ const char *misforward(void *state, const ac_problem *p) {
                       p->sq * p->d};
     if (!strikes || what != "write-nothing")
         forward(state, p);
+    /* Its own allocation would take the place of a buffer that had been released. */
+    if (void *own = nullptr; what == "tell-address" && !cudaMalloc(&own, 1 << 20))
+        printf("k is at %p\n", p->k->data);
     if (strikes && what == "host-reads")
         printf("%g\n", *t.k);
     if (strikes)
