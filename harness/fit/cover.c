@@ -92,8 +92,9 @@ static ac_slot slot_for(const ac_cover *cover, const int *pins, int size) {
     for (ac_axis axis = 0; axis < AC_AXIS_SQUARE; axis++) {
         if (ac_slot_pins(&slot, axis))
             continue;
-        /* Where nothing is gained, the features stay as plain as they can be. */
-        const int level = (int)ac_fit_roll(slot.name, LEVEL, axis, AC_LEVELS_OF_AXIS);
+        /* Where nothing is gained, the case stays cheap, and has no further feature. */
+        const int levels = axis == AC_AXIS_HEAD || axis == AC_AXIS_GROUP ? 3 : AC_LEVELS_OF_AXIS;
+        const int level = (int)ac_fit_roll(slot.name, LEVEL, axis, levels);
         const bool plain =
             (axis > AC_AXIS_PACKED && axis < AC_CROSSED_AXES) || axis == AC_AXIS_LAYOUT;
         const int64_t usual = plain ? slot.point.at[axis] : ac_axis_level(axis, level);
@@ -109,6 +110,13 @@ static ac_slot slot_for(const ac_cover *cover, const int *pins, int size) {
         }
         if (best >= 0)
             slot.point.at[axis] = item_at(cover, chosen[count++] = best)->value;
+    }
+    /* A case that is small in every other way has room for a large batch. */
+    if (size == 3 && slot.pinned >> AC_CROSSED_AXES == 0 &&
+        slot.point.at[AC_AXIS_QUERIES] != AC_PREFILL) {
+        slot.point.at[AC_AXIS_BATCH] = slot.name % 2 ? AC_MANY_TILES : AC_LARGE_BATCH;
+        slot.point.at[AC_AXIS_KEYS] = 17;
+        slot.stretched = UINT32_C(1) << AC_AXIS_BATCH;
     }
     return slot;
 }

@@ -67,14 +67,17 @@ static bool shrink(const fitting *f, ac_slot *slot, double cost) {
                  {17, AC_AXIS_KEYS, false},
                  {1, AC_AXIS_GROUP, false},
                  {AC_HEAD(32, 32), AC_AXIS_HEAD, false},
-                 {1, AC_AXIS_BATCH, false}};
+                 {1, AC_AXIS_BATCH, false},
+                 {0, AC_AXIS_GRAD, false},
+                 {AC_NO_MASK, AC_AXIS_MASK, false}};
     for (size_t i = 0; i < G_N_ELEMENTS(steps); i++) {
         const ac_axis axis = steps[i].axis;
         const ac_allowance *a = &f->allowance;
+        const bool large = slot->stretched || ac_slot_pins(slot, AC_AXIS_KEYS);
         const bool stretched = slot->stretched >> axis & 1;
-        const bool spared = steps[i].incidental
-                                ? cost <= a->usual || stretched || slot->stressed >> axis & 1
-                                : cost <= (stretched ? a->stretch : a->most);
+        const bool spared = steps[i].incidental ? cost <= (large ? a->stretch : a->usual) ||
+                                                      stretched || slot->stressed >> axis & 1
+                                                : cost <= (stretched ? a->stretch : a->most);
         const int64_t smaller = next_down(f->domain, axis, steps[i].least, slot->point.at[axis]);
         if (!spared && !ac_slot_pins(slot, axis) && smaller != AC_NO_VALUE) {
             slot->point.at[axis] = smaller;
@@ -130,6 +133,22 @@ static bool walk(const fitting *f, const ac_slot *target, const ac_point *from) 
     return true;
 }
 
+/* A few queries at the top left would see only a few keys, which tests little else. And a kernel
+ * that has no diagonal takes the other corner only in a square. */
+static void choose_corner(const ac_domain *domain, ac_slot *slot) {
+    int64_t *mask = &slot->point.at[AC_AXIS_MASK];
+    const bool few =
+        slot->sq ? slot->sq < AC_PREFILL : slot->point.at[AC_AXIS_QUERIES] != AC_PREFILL;
+    if (ac_slot_pins(slot, AC_AXIS_MASK) ||
+        (*mask != AC_CAUSAL_TOP_LEFT && *mask != AC_CAUSAL_BOTTOM_RIGHT))
+        return;
+    const int64_t better = !(domain->runner->kernel.features & AC_FEATURE_DIAGONAL)
+                               ? AC_CAUSAL_TOP_LEFT
+                           : few ? AC_CAUSAL_BOTTOM_RIGHT
+                                 : *mask;
+    *mask = ac_domain_find(domain, AC_AXIS_MASK, better) ? better : *mask;
+}
+
 bool ac_fit(ac_domain *domain, ac_slot slot, ac_allowance allowance, uint32_t corners,
             ac_fitted *result) {
     const fitting f = {domain, allowance, corners, result};
@@ -140,6 +159,7 @@ bool ac_fit(ac_domain *domain, ac_slot slot, ac_allowance allowance, uint32_t co
             return false;
         slot.point.at[axis] = value;
     }
+    choose_corner(domain, &slot);
     if (offer(&f, &slot, TRIES))
         return true;
     /* It sets out from where the kernel took a pinned value, or else one of the slot's others. */

@@ -70,7 +70,10 @@ const ac_scenario ac_scenarios[] = {
 
     {"range", "qexp=20,kexp=-20 qexp=-20,kexp=20 vexp=20,doexp=-20 vexp=-20,doexp=20 doexp=20",
      .needs = {IS(DTYPE, AC_BF16)}},
-    {"range", "qexp=12,kexp=-12 qexp=-12,kexp=12 vexp=12,doexp=-12 vexp=-12,doexp=12",
+    {"range", "qexp=7,kexp=-7 qexp=-7,kexp=7 vexp=7,doexp=-7 vexp=-7,doexp=7",
+     .needs = {IS(DTYPE, AC_FP16)}},
+    /* Past that, a sum for dQ or dK could overflow fp16 before it is scaled. */
+    {"range", "qexp=12,kexp=-12,vexp=12,grad=0 qexp=-12,kexp=12,vexp=-12,grad=0",
      .needs = {IS(DTYPE, AC_FP16)}},
     {"range", "qexp=20,kexp=-20,vexp=20,doexp=-20 qexp=-20,kexp=20,vexp=-20,doexp=20",
      .needs = {IS(DTYPE, AC_FP32)}},
@@ -80,6 +83,8 @@ const ac_scenario ac_scenarios[] = {
      */
     {"nan", "nan=q nan=k,grad=0 nan=v", .prefers = {ON(GRAD)}},
     {"nan", "nan=q,grad=0", .needs = {DECODE}},
+    /* A row that is shorter than a vector takes its max in other code. */
+    {"nan", "nan=q", 7, 7, .prefers = {UNMASKED}},
 
     {"second-call", "changed=q changed=k changed=v changed=scale", .prefers = {ON(GRAD)}},
     {"second-call", "changed=kv", .prefers = {DECODE, OFF(GRAD)}},
@@ -105,7 +110,8 @@ const ac_scenario ac_scenarios[] = {
     {"strides", "-", .needs = {IS(LAYOUT, AC_LAYOUT_FRAMEWORK), DECODE}},
 
     /* A kernel that takes the max before scaling overflows only if the scores are far apart. */
-    {"nonpositive-scale", "scale=-3 scale=0", .prefers = {CAUSAL, IS(SCALE, AC_SCALE_DEFAULT)},
+    {"nonpositive-scale", "scale=-3 scale=0",
+     .prefers = {IS(MASK, AC_CAUSAL_TOP_LEFT), IS(SCALE, AC_SCALE_DEFAULT)},
      .corners = AC_CORNER_NONPOSITIVE_SCALE, .essential = true},
     {"empty-rows", "causal=1,align=br window=9:3", 193, 67, .needs = {UNMASKED},
      .corners = AC_CORNER_EMPTY_ROWS, .essential = true},

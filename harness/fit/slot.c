@@ -171,8 +171,8 @@ static void add_lengths(draft *d) {
                       : multiple == 1 && !d->square && !roll(d, OF_SEQUENCES, 2 + n, 3)
                           ? 1
                           : round_up(1 + roll(d, OF_QUERY_LENGTH, n, d->sq), multiple);
-        /* Alone, a sequence keeps nearly all of its keys, so that its class of length stands. */
-        const int64_t least = MIN(full < 0 ? d->skv - d->skv / 16 : 1, d->skv);
+        /* Alone, a sequence stays in its class of length. */
+        const int64_t least = full < 0 ? ac_axis_floor(AC_AXIS_KEYS, d->skv) : 1;
         if (n != full)
             keys = round_up(least + roll(d, OF_KEY_LENGTH, n, d->skv - least + 1), multiple);
         if (d->square)

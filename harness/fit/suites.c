@@ -57,7 +57,7 @@ static ac_slot modest_slot(const ac_domain *domain, uint32_t name) {
     at[AC_AXIS_DTYPE] = ac_axis_level(AC_AXIS_DTYPE, (int)ac_fit_roll(name, TWEAK, 0, 9));
     at[AC_AXIS_HEAD] = ac_axis_level(AC_AXIS_HEAD, (int)ac_fit_roll(name, TWEAK, 1, 3));
     at[AC_AXIS_GROUP] = 1 + ac_fit_roll(name, TWEAK, 2, 2);
-    at[AC_AXIS_MASK] = ac_fit_roll(name, TWEAK, 3, 2) ? AC_CAUSAL_BOTTOM_RIGHT : AC_NO_MASK;
+    at[AC_AXIS_MASK] = ac_axis_level(AC_AXIS_MASK, (int)ac_fit_roll(name, TWEAK, 3, 8));
     at[AC_AXIS_QUERIES] = AC_PREFILL;
     at[AC_AXIS_GRAD] = 1;
     at[AC_AXIS_BATCH] = at[AC_AXIS_KV_HEADS] = 2;
@@ -67,9 +67,9 @@ static ac_slot modest_slot(const ac_domain *domain, uint32_t name) {
     return slot;
 }
 
-static uint32_t name_of(const ac_scenario *s, const char *keys, int round) {
+static uint32_t name_of(const ac_scenario *s, const char *keys) {
     g_autoptr(GString) text = g_string_new(NULL);
-    g_string_printf(text, "%s %s %d %d %d", s->group, keys, (int)s->sq, (int)s->skv, round);
+    g_string_printf(text, "%s %s %d %d", s->group, keys, (int)s->sq, (int)s->skv);
     for (size_t n = 0; n < G_N_ELEMENTS(s->needs); n++)
         g_string_append_printf(text, " %d %d %d %d", s->needs[n].axis, (int)s->needs[n].value,
                                s->prefers[n].axis, (int)s->prefers[n].value);
@@ -78,8 +78,8 @@ static uint32_t name_of(const ac_scenario *s, const char *keys, int round) {
     return (uint32_t)g_ascii_strtoull(digest.hex, NULL, 16);
 }
 
-static void add_scenario(builder *b, const ac_scenario *s, const char *keys, int round) {
-    ac_slot slot = modest_slot(b->domain, name_of(s, keys, round));
+static void add_scenario(builder *b, const ac_scenario *s, const char *keys) {
+    ac_slot slot = modest_slot(b->domain, name_of(s, keys));
     slot.keys = strcmp(keys, "-") ? keys : NULL;
     slot.sq = s->sq;
     slot.skv = s->skv;
@@ -106,10 +106,9 @@ static void add_scenario(builder *b, const ac_scenario *s, const char *keys, int
 static void add_scenarios(builder *b, suite_kind kind, bool corners) {
     for (const ac_scenario *s = ac_scenarios; s->group; s++) {
         g_auto(GStrv) words = g_strsplit(s->keys, " ", -1);
-        const int rounds = kind == FULL && !s->sq && !s->skv ? 2 : kind != FEW || s->essential;
         for (char **keys = words; *keys && !!s->corners == corners; keys++)
-            for (int round = 0; round < rounds; round++)
-                add_scenario(b, s, *keys, round);
+            if (kind != FEW || s->essential)
+                add_scenario(b, s, *keys);
     }
 }
 
@@ -134,7 +133,7 @@ static void stress(ac_slot *slot, int level) {
  * points fix such a polynomial, so any three columns have every combination of levels just once in
  * the 13^3 rows; and any two have in the 13^2 rows whose z is 0. The features have no column, and
  * are drawn. */
-static ac_slot array_slot(const ac_domain *domain, uint32_t name, int x, int y, int z) {
+static ac_slot array_slot(uint32_t name, int x, int y, int z) {
     static const ac_axis columns[] = {AC_AXIS_DTYPE,  AC_AXIS_HEAD,    AC_AXIS_GROUP,
                                       AC_AXIS_PAGE,   AC_AXIS_QUERIES, AC_AXIS_MASK,
                                       AC_AXIS_GRAD,   AC_AXIS_LENGTHS, AC_AXIS_PACKED,
@@ -153,10 +152,6 @@ static ac_slot array_slot(const ac_domain *domain, uint32_t name, int x, int y, 
     for (int c = 0; c < RICHNESS; c++)
         at[columns[c]] = ac_axis_level(columns[c], levels[c]);
     stress(&slot, levels[STRESS]);
-    /* A few queries at the top left would see only a few keys, which tests little else. */
-    if (at[AC_AXIS_MASK] == AC_CAUSAL_TOP_LEFT && at[AC_AXIS_QUERIES] != AC_PREFILL &&
-        domain->runner->kernel.features & AC_FEATURE_DIAGONAL)
-        at[AC_AXIS_MASK] = AC_CAUSAL_BOTTOM_RIGHT;
     return slot;
 }
 
@@ -172,7 +167,7 @@ static void add_array(builder *b, suite_kind kind) {
     b->group = "combinations";
     for (int row = 0; row < (kind == FULL ? LEVELS : 1) * LEVELS * LEVELS; row++) {
         const int x = row % LEVELS, y = row / LEVELS % LEVELS, z = row / LEVELS / LEVELS;
-        ac_slot slot = array_slot(b->domain, OF_ARRAY + (uint32_t)row, x, y, z);
+        ac_slot slot = array_slot(OF_ARRAY + (uint32_t)row, x, y, z);
         if (kind != FULL)
             favour_usual_queries(&slot);
         if (kind != FEW || y == 1)
@@ -232,7 +227,9 @@ static void vary_values(ac_case *c, int n) {
     while (ac_fill_name(fills))
         fills++;
     const int kinds = fills + RANGES + NANS + CHANGES, other = n % kinds - fills;
-    const int far = ac_dtype_is_fp8((ac_dtype)c->dtype) ? 5 : c->dtype == AC_FP16 ? 12 : 20;
+    const int far = ac_dtype_is_fp8((ac_dtype)c->dtype) ? 5
+                    : c->dtype == AC_FP16               ? (c->grad ? 7 : 12)
+                                                        : 20;
     const int exponent = other % 2 ? far : -far;
     c->seed += 1000 * (int64_t)(1 + n / kinds);
     if (other < 0) {
@@ -269,8 +266,7 @@ static void add_variants(builder *b, guint total) {
 static bool is_threshold(const ac_cover_item *item) {
     return (item->axis == AC_AXIS_KEYS && (item->value == AC_LONG_KEYS || item->value == 32769)) ||
            (item->axis == AC_AXIS_PREFILL && item->value == AC_TALL_QUERIES) ||
-           (item->axis == AC_AXIS_BATCH && item->value >= AC_LARGE_BATCH) ||
-           (item->axis == AC_AXIS_KV_HEADS && item->value == 8);
+           (item->axis == AC_AXIS_BATCH && item->value >= AC_LARGE_BATCH);
 }
 
 static bool is_long(const ac_cover_item *item) {
@@ -284,6 +280,33 @@ static bool full_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_
         if (!three[n]->crossed && !(pair ? is_threshold(three[n]) : is_long(three[n])))
             return a == b && b == c;
     return true;
+}
+
+/* The values that the most popular models have. */
+static bool is_common(const ac_cover_item *item) {
+    const int64_t v = item->value;
+    switch (item->axis) {
+    case AC_AXIS_DTYPE:
+        return !ac_dtype_is_fp8((ac_dtype)v) || v == AC_E4M3;
+    case AC_AXIS_HEAD:
+        return v == AC_HEAD(64, 64) || v == AC_HEAD(128, 128) || v == AC_HEAD(256, 256);
+    case AC_AXIS_GROUP:
+        return v == 1 || v == 4 || v == 8;
+    case AC_AXIS_PAGE:
+        return v == 0 || v == 16;
+    case AC_AXIS_QUERIES:
+        return v == 1 || v == AC_PREFILL;
+    case AC_AXIS_MASK:
+        return v <= AC_SLIDING;
+    default:
+        return item->crossed;
+    }
+}
+
+/* With the cases that are left, each threshold meets each pair of common values. */
+static bool spare_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
+    return is_common(a) + is_common(b) + is_common(c) == 2 &&
+           (is_threshold(a) || is_threshold(b) || is_threshold(c));
 }
 
 /* What a run warns of, if a feature never meets it. */
@@ -312,7 +335,7 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
         guint most; /* before the cases of corners */
         bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
     } kinds[] = {[AUTO] = {{0.05, 0.25, 0.5, 1.5}, 310, auto_wants},
-                 [FULL] = {{0.03, 0.25, 0.6, 6}, 2975, full_wants},
+                 [FULL] = {{0.03, 0.12, 0.4, 3}, 2985, full_wants},
                  [FEW] = {{0.05, 0.05, 0.5, 1.5}, 40, few_wants}};
     suite_kind kind = AUTO;
     while (strcmp(name, ac_fitted_suite_names[kind]) != 0)
@@ -329,6 +352,9 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
     b.group = "combinations";
     for (int size = 1; size <= 3; size++)
         ac_cover_complete(&b.cover, size, add_slot, &b);
+    b.cover.wants = spare_wants;
+    if (kind == FULL)
+        ac_cover_complete(&b.cover, 3, add_slot, &b);
     add_variants(&b, kind == FEW ? MAX(b.entries->len + 54, FEWEST_CASES) : FEWEST_CASES);
     add_scenarios(&b, kind, true);
     if (kind == FULL)

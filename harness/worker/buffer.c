@@ -14,7 +14,7 @@
 #endif
 
 /* Poison at each end; no access beyond the ends. */
-enum { END_GUARD = AC_GUARD_BYTES, FENCE = 1 << 24 };
+enum { END_GUARD = AC_GUARD_BYTES, FENCE = 1 << 24, HUGE_PAGE = 1 << 21 };
 
 static ac_shape shape_of(const ac_wire_tensor *spec) {
     const int64_t *n = spec->tensor.shape;
@@ -88,7 +88,9 @@ static char *map(const ac_buffer *buffer, char *over) {
             munmap(memory, buffer->size);
             return NULL;
         }
-        /* Only a hint: it saves a fault for each page. */
+        /* Only hints: they save a fault for each page. */
+        if (e->end - e->begin >= HUGE_PAGE)
+            madvise(memory + e->begin, e->end - e->begin, MADV_HUGEPAGE);
         madvise(memory + e->begin, e->end - e->begin, MADV_POPULATE_WRITE);
     }
     return memory;

@@ -93,7 +93,11 @@ def plan_of(backend: Any, p: Problem) -> Plan:
         chosen = choose(p)
     if chosen == "math":
         # It has worked in fp32 since PyTorch 2.5.
-        return Plan("exact" if torch.__version__ >= (2, 5) else "eager", path=chosen)
+        if torch.__version__ < (2, 5):
+            return Plan("eager", path=chosen)
+        # `mask_of` expands a broadcast bias, so dS is rounded to its dtype before it is summed.
+        expanded = "dbias" in p.features and p.features & MASKS
+        return Plan(("exact", "flash" if expanded else "exact"), path=chosen)
     if chosen == "efficient" and mask_layout(p).dtype != p.dtype:
         # PyTorch chooses this backend all the same, and its operator then raises.
         raise Decline("PyTorch refuses: the efficient backend's bias must have the dtype of Q")
