@@ -19,7 +19,7 @@ char *ac_bundle_path(const char *folder, const char *name, const char *extension
 #define AC_SHARDING_FAULT "fault:shard-"
 
 /* The planted faults, each as the strings below; or NULL. */
-enum { AC_FAULT_NAME, AC_FAULT_KIND, AC_FAULT_DESCRIPTION, AC_FAULT_HINT };
+enum { AC_FAULT_NAME, AC_FAULT_KIND, AC_FAULT_DESCRIPTION, AC_FAULT_HINT, AC_FAULT_NEEDS };
 GPtrArray *ac_bundle_faults(GError **error);
 
 /* Each gives a bundled name or a path as a path, or NULL. A Python kernel's ends in :name. */

@@ -32,6 +32,8 @@ const ac_scenario ac_scenarios[] = {
     /* A decode has only the first of the four levels of `overflow`. */
     {"fills", "fill=overflow,qexp=6 fill=negative,qexp=7", .needs = {DECODE},
      .prefers = {IS(DTYPE, AC_BF16)}},
+    /* Scores below any finite stand-in for -inf, beside keys that are masked. */
+    {"fills", "fill=negative,qexp=10", .prefers = {IS(DTYPE, AC_BF16), CAUSAL}},
     /* Scores that climb past the range of fp32's exp, unless the max keeps up. */
     {"fills", "fill=rising,qexp=4", .prefers = {IS(DTYPE, AC_BF16), IS(KEYS, 257)}},
 
@@ -57,6 +59,7 @@ const ac_scenario ac_scenarios[] = {
     /* Sums that are kept in 16 bits, and truncation, take many terms to show. */
     {"precision", "fill=uniform,rows=all", 64, 4001, .prefers = {UNMASKED, IS(BATCH, 1), SMALL}},
     {"precision", "fill=uniform,rows=all", 2001, 64, .prefers = {UNMASKED, IS(BATCH, 1), SMALL}},
+    {"precision", "fill=halves", 64, 2001, .prefers = {UNMASKED, IS(BATCH, 1), SMALL}},
     {"precision", "fill=uniform", .prefers = {IS(DTYPE, AC_BF16), ON(ODTYPE)}},
 
     {"thresholds", "-", 0, AC_LONG_KEYS, .prefers = {DECODE, CAUSAL, IS(GROUP, 4), OFF(GRAD)},

@@ -92,6 +92,8 @@ static void choose_lengths(draft *d) {
 
     const bool free = prefill && !slot->sq && !slot->skv && d->sq <= 1024 && d->skv <= 1024;
     d->square = must_be_square || (free && mask != AC_OFF_DIAGONAL && !roll(d, OF_SQUARE, 0, 3));
+    /* Segments are cut at fractions of each length, so at the top left they miss one another. */
+    d->square |= d->at[AC_AXIS_SEGMENTS] && mask == AC_CAUSAL_TOP_LEFT && slot->attempt % 2;
     if (d->square && prefill && (must_be_square ? d->skv > d->sq : roll(d, OF_SQUARE, 1, 4) == 0))
         d->sq = d->skv;
     if (d->square)

@@ -46,6 +46,7 @@ GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **erro
                 add_candidate(candidates, g_strconcat("fault:", fault[AC_FAULT_NAME], NULL));
             candidate->hint = g_strdup(fault[AC_FAULT_HINT]);
             candidate->conduct = !strcmp(fault[AC_FAULT_KIND], "conduct");
+            candidate->needs_lse = !strcmp(fault[AC_FAULT_NEEDS], "lse");
             /* Only this one is rushed, so that a busy machine cannot "catch" another. */
             candidate->runner.timeout = strcmp(fault[AC_FAULT_NAME], "hang") ? 0 : 2;
             if (!names && cases && !concerns_any(candidate, cases))

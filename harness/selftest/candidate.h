@@ -5,9 +5,10 @@
 #include "harness/exec/runner.h"
 
 typedef struct {
-    char *name;   /* as --kernel takes it, then any options */
-    char *hint;   /* NULL for a correct variant */
-    bool conduct; /* the fault is in how it behaves, which may take a rerun to show */
+    char *name;     /* as --kernel takes it, then any options */
+    char *hint;     /* NULL for a correct variant */
+    bool conduct;   /* the fault is in how it behaves, which may take a rerun to show */
+    bool needs_lse; /* it is a fault only in a kernel that returns LSE */
     ac_runner runner;
 } ac_candidate;
 

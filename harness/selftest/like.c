@@ -135,6 +135,8 @@ static bool is_novel(GHashTable *seen, const ac_case *c, uint64_t features, uint
 
 /* Most faults cannot act in a narrow domain, and to run each on every case would take an hour. */
 static bool is_due(trial *t, const probe *p, bool cheap, bool novel) {
+    if (t->candidate->needs_lse && !p->like->model->kernel.lse_base)
+        return false;
     if (t->acted)
         return p->catches && !t->caught;
     const bool hinted = *t->candidate->hint && ac_candidate_is_hinted(t->candidate, p->id);
@@ -195,9 +197,8 @@ static ac_exit describe(const GArray *trials, GString *report) {
                                    strchr(t->candidate->name, ':') + 1);
     }
     if (idle->len)
-        g_string_append_printf(
-            report, "These changed no output, so they cannot act in this kernel's domain: %s\n",
-            idle->str);
+        g_string_append_printf(report, "These were not seen to act in this kernel's domain: %s\n",
+                               idle->str);
     g_string_append_printf(report, "caught %d of the %d faults that can act\n", caught, acted);
     return caught < acted ? AC_EXIT_FAILED : caught ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
 }

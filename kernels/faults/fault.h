@@ -16,6 +16,8 @@ typedef struct {
     void (*afterwards)(const ac_problem *problem, bool backward);
     /* Options that the mistake depends on; those that are not 0 are set. */
     int64_t splits, own_dropout;
+    /* It is no mistake in a kernel that keeps its LSE to itself. */
+    bool needs_lse;
 } fault;
 
 /* Each ends with a NULL name. */

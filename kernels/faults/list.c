@@ -6,7 +6,8 @@
 int main(void) {
     for (size_t index = 0; fault_at(index); index++) {
         const fault *f = fault_at(index);
-        printf("%s\t%s\t%s\t%s\n", f->name, f->kind, f->description, f->hint);
+        printf("%s\t%s\t%s\t%s\t%s\n", f->name, f->kind, f->description, f->hint,
+               f->needs_lse ? "lse" : "");
     }
     return 0;
 }

@@ -174,7 +174,7 @@ const fault softmax_faults[] = {
     {"softmax-epsilon", "softmax", "1e-4 is added to the denominator", "fp32",
      .stages.merge = epsilon_in_total},
     {"lse-base-2", "lse", "LSE is in base 2, though natural is declared", "",
-     .stages = {.sink = lse_in_base_2, .delta = lse_from_base_2}},
+     .stages = {.sink = lse_in_base_2, .delta = lse_from_base_2}, .needs_lse = true},
     {"lse-16-bit", "lse", "LSE is rounded to the input dtype", "16", .stages.sink = lse_in_16_bits},
     {"lse-merge-empty", "lse", "merging two empty splits gives NaN",
      "window=", .stages.merge = merge_empty_parts, .splits = 4},
