@@ -3,7 +3,7 @@ name: attention
 on: [push, pull_request]
 
 jobs:
-  smoke:
+  attncheck:
     runs-on: ubuntu-latest
     container: debian:12
     env:
@@ -24,7 +24,7 @@ jobs:
       - name: Build the plugin
         run: cc -O2 -shared -fPIC -I attncheck/include kernel.c -o kernel.so -lm
       - name: Judge it
-        run: attncheck run --kernel ./kernel.so --suite smoke --out results
+        run: attncheck run --kernel ./kernel.so --out results
       - name: Show the summary
         if: always()
         run: cat results/summary.md >> "$GITHUB_STEP_SUMMARY"

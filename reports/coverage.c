@@ -192,8 +192,8 @@ void ac_coverage_describe(const json_t *results, GString *text) {
     describe_list(coverage, "head_sizes", "; head sizes ", text);
     describe_list(coverage, "groups", "; GQA groups ", text);
     describe_list(coverage, "page_sizes", "; page sizes ", text);
-    g_string_append_printf(text, "; up to %.0f keys, %.0f queries and %.0f tiles of work",
-                           ac_record_real(coverage, "keys"), ac_record_real(coverage, "queries"),
+    g_string_append_printf(text, "; up to %.0f keys, %.0f %s and %.0f tiles of work",
+                           ac_record_real(coverage, "keys"), ac_record_real(coverage, "queries"), ac_record_real(coverage, "queries") > 1 ? "queries" : "query",
                            ac_record_real(coverage, "tiles"));
     describe_list(coverage, "features", "\nfeatures covered: ", text);
     g_string_append_c(text, '\n');

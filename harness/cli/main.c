@@ -30,7 +30,7 @@ static const struct {
     {"diff", "A B", "Say what changed between two result folders.", ac_command_diff, DIES},
     {"merge", "DIR... [--out DIR]", "Make one report from the results of a suite's parts.",
      ac_command_merge, SPLITS_ITSELF},
-    {"qualify", "--profile P (--kernel K | --outputs DIR | --export DIR) [--out DIR]",
+    {"qualify", "--profile P (--kernel K | --outputs DIR | --export DIR | --list) [--out DIR]",
      "Run a frozen list of cases, and make a self-attested package.", ac_command_qualify,
      SPLITS_ITSELF},
     {"verify", "DIR", "Check that such a package is whole, and meets its claims.",
