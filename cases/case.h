@@ -31,6 +31,8 @@ static inline bool ac_axis_is_full(int broadcast, int axis) {
 }
 
 typedef enum { AC_BIAS_NORMAL, AC_BIAS_INF, AC_BIAS_FINITE, AC_BIAS_LOWEST } ac_bias_fill;
+/* An additive mask hides a key with this or less, which is -1e4 in bf16. */
+enum { AC_HIDING_BIAS = -9984 };
 typedef enum { AC_MASK_ANY, AC_MASK_NONEMPTY } ac_mask_fill;
 typedef enum { AC_NAN_NONE, AC_NAN_Q, AC_NAN_K, AC_NAN_V } ac_nan;
 typedef enum {

@@ -324,6 +324,33 @@ static bool check_mask(const reader *r, const ac_inputs *inputs, GError **error)
                    title_of(r, AC_MASK).text);
 }
 
+/* The rows of left padding are not judged, so they must be what the case says that they are. */
+static bool check_left_padding(const reader *r, const ac_inputs *inputs, GError **error) {
+    const ac_case *c = &inputs->c;
+    const ac_tensor_id hider = c->mask ? AC_MASK : AC_BIAS;
+    const float most = c->mask ? 0 : AC_HIDING_BIAS;
+    for (int64_t row = 0; c->leftpad.count && row < c->b * c->hq * c->sq; row++) {
+        const int64_t b = row / c->sq / c->hq, i = row % c->sq;
+        const bool unread = ac_case_query_is_unread(c, b, i);
+        const float *x =
+            inputs->tensors.at[hider] +
+            ac_shape_broadcast_row(ac_tensor_shape(c, hider), b, row / c->sq % c->hq, i);
+        for (int64_t j = 0; !unread && j < c->leftpad.of[b]; j++)
+            if (x[j] > most)
+                return ac_fail(error, AC_EXIT_USAGE,
+                               "%s does not hide key %" PRId64 " of sequence %" PRId64
+                               ", which leftpad says is padding",
+                               title_of(r, hider).text, j, b);
+        for (int64_t e = 0; unread && c->grad && e < c->dv; e++)
+            if (inputs->tensors.at[AC_DO][row * c->dv + e])
+                return ac_fail(error, AC_EXIT_USAGE,
+                               "%s is not zero at query %" PRId64 " of sequence %" PRId64
+                               ", which leftpad says that nobody reads",
+                               title_of(r, AC_DO).text, i, b);
+    }
+    return true;
+}
+
 static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **error) {
     ac_inputs *inputs = &capture->inputs;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
@@ -349,7 +376,8 @@ static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **erro
             return false;
     }
     return inputs->generated ||
-           (check_mask(r, inputs, error) && check_sampled_do(r, inputs, error));
+           (check_mask(r, inputs, error) && check_sampled_do(r, inputs, error) &&
+            check_left_padding(r, inputs, error));
 }
 
 bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,

@@ -122,8 +122,10 @@ static json_t *warnings_of(const json_t *kernel, const json_t *coverage, const j
             include(subjects, json_copy(json_array_get(json_object_get(kernel, declared[n]), i)));
     for (size_t i = 0; i < json_array_size(subjects); i++) {
         const char *subject = json_string_value(json_array_get(subjects, i));
-        /* Only a sharded strategy uses these two, in calls that no record shows. */
-        if (!strcmp(subject, "positions") || !strcmp(subject, "supplied"))
+        /* Only a sharded strategy uses the first two, in calls that no record shows. A Python
+         * kernel has the last without declaring it. */
+        if (!strcmp(subject, "positions") || !strcmp(subject, "supplied") ||
+            (!strcmp(subject, "singleton-strides") && json_object_get(kernel, "declares")))
             continue;
         if (json_object_get(met, subject))
             warn_of_pairs(warnings, subject, met, possible);
@@ -193,7 +195,8 @@ void ac_coverage_describe(const json_t *results, GString *text) {
     describe_list(coverage, "groups", "; GQA groups ", text);
     describe_list(coverage, "page_sizes", "; page sizes ", text);
     g_string_append_printf(text, "; up to %.0f keys, %.0f %s and %.0f tiles of work",
-                           ac_record_real(coverage, "keys"), ac_record_real(coverage, "queries"), ac_record_real(coverage, "queries") > 1 ? "queries" : "query",
+                           ac_record_real(coverage, "keys"), ac_record_real(coverage, "queries"),
+                           ac_record_real(coverage, "queries") > 1 ? "queries" : "query",
                            ac_record_real(coverage, "tiles"));
     describe_list(coverage, "features", "\nfeatures covered: ", text);
     g_string_append_c(text, '\n');
@@ -227,9 +230,18 @@ void ac_coverage_describe_corners(const json_t *results, GString *text) {
                 count, corner->description, corner->name, ids->str,
                 count > MOST_IDS_SHOWN ? "  ...\n" : "");
     }
-    json_array_foreach (records, index, record)
-        elsewhere +=
-            ac_record_is(record, "failed") && !json_array_size(json_object_get(record, "corners"));
+    bool mixed = false;
+    json_array_foreach (records, index, record) {
+        const json_t *corners = json_object_get(record, "corners");
+        if (!ac_record_is(record, "failed"))
+            continue;
+        elsewhere += !json_array_size(corners);
+        mixed |= json_array_size(corners) && !lists_word(corners, ac_record_text(record, "group"));
+    }
+    if (mixed)
+        g_string_append(text,
+                        "Those cases test other things too, so the corner may not be the cause. "
+                        "The suite auto keeps each corner in cases of its own.\n");
     if (text->len > before)
         g_string_append_printf(text, "failed %zu outside those corners\n", elsewhere);
 }

@@ -34,7 +34,9 @@ void ac_format_junit(const json_t *results, GString *text) {
     const json_t *summary = json_object_get(results, "summary");
     const json_t *records = json_object_get(results, "cases");
     /* A CI page that reads only this file must not show a run that was cut short as green. */
-    const size_t errors = !json_is_true(json_object_get(results, "complete"));
+    const bool complete = json_is_true(json_object_get(results, "complete"));
+    const char *warning = ac_record_text(results, AC_FAILED_ON_WARNING);
+    const size_t errors = (size_t)!complete + (*warning != '\0');
     g_autofree char *title = ac_summary_title(results);
     g_string_append(text, "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     ac_append_markup(text,
@@ -47,7 +49,12 @@ void ac_format_junit(const json_t *results, GString *text) {
     json_array_foreach (records, index, record)
         add_case(record, text);
     g_autofree char *why = ac_record_words(results, "errors");
-    if (errors)
+    if (*warning)
+        ac_append_markup(text,
+                         "    <testcase classname=\"attncheck\" name=\"coverage\"><error "
+                         "message=\"%s\"/></testcase>\n",
+                         warning);
+    if (!complete)
         ac_append_markup(text,
                          "    <testcase classname=\"attncheck\" name=\"complete\"><error "
                          "message=\"not every case was judged\">%s</error></testcase>\n",

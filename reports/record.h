@@ -11,6 +11,9 @@ enum { AC_RESULTS_VERSION = 1 };
 /* The cause of a skip that is a failure which the user expects. */
 #define AC_KNOWN_FAILURE "known-failure"
 
+/* The field of a run's record that holds the warning for which --fail-on-warning failed it. */
+#define AC_FAILED_ON_WARNING "failed_on_warning"
+
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(json_t, json_decref)
 
 /* Any bytes, made fit for JSON and XML by ac_printable. NULL becomes null. */

@@ -78,7 +78,8 @@ char *ac_summary_title(const json_t *results) {
 
 const char *ac_summary_verdict(const json_t *results) {
     const json_t *summary = json_object_get(results, "summary");
-    return ac_summary_count(summary, "failed")                   ? "failed"
+    return ac_summary_count(summary, "failed") || json_object_get(results, AC_FAILED_ON_WARNING)
+               ? "failed"
            : !json_is_true(json_object_get(results, "complete")) ? "incomplete"
            : ac_summary_tested(summary)                          ? "passed"
                                                                  : "nothing tested";
@@ -180,6 +181,9 @@ void ac_summary_describe(const json_t *results, GString *text) {
         g_string_append_printf(text, "of the failures, %s\n", json_string_value(sentence));
     if (!json_is_true(json_object_get(results, "complete")))
         g_string_append(text, "INCOMPLETE: not every case was judged\n");
+    if (json_object_get(results, AC_FAILED_ON_WARNING))
+        g_string_append_printf(text, "FAILED by --fail-on-warning: %s\n",
+                               ac_record_text(results, AC_FAILED_ON_WARNING));
     g_autofree char *counts = ac_summary_counts(summary);
     g_string_append_printf(text, "%s\n", counts);
 }

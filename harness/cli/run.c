@@ -91,14 +91,16 @@ static void run_files(ac_session *s, char **files, GError **error) {
 static GArray *choose_cases(request *r, GError **trouble, GError **error) {
     ac_session *s = r->session;
     ac_selection *chosen = &r->selection;
-    if (!chosen->soak)
+    if (!chosen->soak || s->reporter.baseline.results)
         ac_selection_default(chosen, s->reporter.baseline.results);
-    const bool only_soak = !chosen->suites && !chosen->cases && !chosen->random && chosen->soak;
-    if ((ac_selection_needs_kernel(chosen) &&
-         (*trouble || !ac_selection_domain(chosen, &s->runner, trouble))) ||
-        only_soak)
-        return g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
-    return ac_selection_resolve(chosen, s->kernel ? &s->runner : NULL, error);
+    const bool fits = ac_selection_needs_kernel(chosen);
+    const bool only_soak = !chosen->suites && !chosen->cases && !chosen->random && !chosen->earlier;
+    GArray *cases = only_soak || (fits && *trouble)
+                        ? NULL
+                        : ac_selection_resolve(chosen, s->kernel ? &s->runner : NULL, error);
+    if (fits && *error && ac_error_status(*error) == AC_EXIT_UNTESTED)
+        g_propagate_error(trouble, g_steal_pointer(error));
+    return cases || *error ? cases : g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
 }
 
 static void run_cases(request *r, const GArray *cases, GError **error) {

@@ -44,6 +44,10 @@ static bool take_step(search *s, GError **error) {
         if (!g_hash_table_add(s->tried, ac_case_id(&entry.c)))
             continue;
         s->session->reporter.progress(i, steps->len, ac_record_text(s->record, "case"));
+        /* A kernel that fails a second call keeps something, which must not come from another step.
+         */
+        if (s->smallest.changed)
+            ac_process_stop(&s->session->runner.workers.process, 10);
         g_auto(ac_verdict) verdict = {0};
         g_autoptr(json_t) record = ac_session_verdict(s->session, &entry, &verdict, error);
         if (!record)

@@ -80,6 +80,8 @@ static const ac_axis_value *const table[AC_AXIS_COUNT] = {
                ANY(256, AC_RARE), ANY(512, AC_RARE), ANY(1024, AC_RARE)),
 };
 
+enum { PAIRED_SIZES = 6 };
+
 static void add(GArray *values, ac_axis_value more) {
     for (guint i = 0; i < values->len; i++) {
         ac_axis_value *known = &g_array_index(values, ac_axis_value, i);
@@ -98,6 +100,12 @@ GArray *ac_axis_values(ac_axis axis, const ac_limits *limits) {
     const int32_t *heads = limits->head_sizes, *pages = limits->page_sizes;
     for (int n = 0; axis == AC_AXIS_HEAD && n < AC_MOST_SIZES && heads[n]; n++)
         add(values, (ac_axis_value)HEAD(heads[n], 1));
+    /* Only a kernel with a few sizes is likely to pair them, as latent attention does. */
+    for (int n = 0; axis == AC_AXIS_HEAD && n < PAIRED_SIZES * PAIRED_SIZES; n++) {
+        const int32_t d = heads[n / PAIRED_SIZES], dv = heads[n % PAIRED_SIZES];
+        if (dv && d > dv)
+            add(values, (ac_axis_value)WITH(DV, AC_HEAD(d, dv), AC_RARE));
+    }
     for (int d = 4; axis == AC_AXIS_HEAD && d <= 1024; d += d < 256 ? 4 : 32)
         add(values, (ac_axis_value)HEAD(d, AC_SPARE));
     for (int n = 0; axis == AC_AXIS_PAGE && n < AC_MOST_SIZES && pages[n]; n++)

@@ -5,7 +5,7 @@
 /* What a roll decides. */
 enum { STRAYS = 100, STRAYS_TO };
 
-enum { MOST_REASONS = 40, LEAST_DRAWS = 8000, TRIES_OF_A_VALUE = 32 };
+enum { MOST_MISHAPS = 2, MOST_REASONS = 40, LEAST_DRAWS = 8000, TRIES_OF_A_VALUE = 32 };
 
 void ac_domain_clear(ac_domain *domain) {
     for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
@@ -14,11 +14,14 @@ void ac_domain_clear(ac_domain *domain) {
 }
 
 const char *ac_domain_refusal(ac_domain *domain, const ac_case *c) {
+    if (domain->mishaps >= MOST_MISHAPS && !ac_runner_undeclared(domain->runner, c))
+        return NULL;
     g_autofree char *id = ac_case_id(c);
     char *answer = g_hash_table_lookup(domain->answers, id);
     if (!answer) {
         g_auto(ac_verdict) verdict = {0};
         ac_runner_ask(domain->runner, c, &verdict);
+        domain->mishaps += verdict.status == AC_FAILED;
         answer = g_strdup(verdict.status == AC_SKIPPED ? verdict.reason : "");
         g_hash_table_insert(domain->answers, g_steal_pointer(&id), answer);
     }

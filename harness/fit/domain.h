@@ -16,6 +16,7 @@ typedef struct {
     GArray *values[AC_AXIS_COUNT]; /* of ac_domain_value; once it is learnt, those that are taken */
     ac_point anchor;               /* the plainest point that it takes */
     GHashTable *answers;           /* by id: why the kernel declined, or "" */
+    int mishaps;                   /* how often it has crashed or hung on being asked */
 } ac_domain;
 
 #define AC_FOR_VALUES(v, domain, axis)                                                        \
@@ -28,7 +29,8 @@ bool ac_domain_learn(ac_domain *domain, ac_runner *runner, GError **error);
 void ac_domain_clear(ac_domain *domain);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_domain, ac_domain_clear)
 
-/* Why the kernel would skip the case, or NULL. Each case is asked about once. */
+/* Why the kernel would skip the case, or NULL. Each case is asked about once. A kernel that
+ * keeps crashing on being asked is asked no more, and is given what it declares, to fail on. */
 const char *ac_domain_refusal(ac_domain *domain, const ac_case *c);
 
 /* NULL if the axis has no such value. */

@@ -329,7 +329,7 @@ static bool few_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_c
     return a == b && b == c && a->crossed && (a->axis >= AC_AXIS_MASK || is_companion(a));
 }
 
-GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
+GArray *ac_fitted_suite(ac_domain *domain, const char *name, GError **error) {
     static const struct {
         ac_allowance allowance;
         guint most; /* before the cases of corners */
@@ -360,7 +360,13 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name) {
     if (kind == FULL)
         add_dense(&b);
     ac_cover_clear(&b.cover);
-    return b.entries;
+    if (b.entries->len)
+        return b.entries;
+    g_array_unref(b.entries);
+    ac_fail(error, AC_EXIT_UNTESTED,
+            "every case that the kernel takes is too large for %s; give --case, with rows=64",
+            name);
+    return NULL;
 }
 
 bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c) {

@@ -3,9 +3,6 @@
 #include "cases/mesh.h"
 #include "reference/exact/scores.h"
 
-/* An additive mask hides a key with this or less, which is -1e4 in bf16. */
-#define HIDDEN (-9984)
-
 static bool has_padding(const ac_case *c) {
     bool short_sequence = false;
     for (int64_t b = 0; b < MAX(c->qlens.count, c->kvlens.count); b++)
@@ -23,7 +20,7 @@ static bool row_is_empty(const ac_inputs *inputs, int64_t b, int64_t h, int64_t 
     const float *bias = inputs->tensors.at[AC_BIAS] + ac_shape_broadcast_row(shape, b, h, i);
     ac_scores_row_mask(inputs, row, mask);
     for (int64_t j = 0; j < c->skv; j++)
-        if (mask[j] == 0 && bias[shape.n[3] > 1 ? j : 0] > HIDDEN)
+        if (mask[j] == 0 && bias[shape.n[3] > 1 ? j : 0] > AC_HIDING_BIAS)
             return false;
     return true;
 }

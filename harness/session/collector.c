@@ -168,23 +168,17 @@ static size_t held_to_baseline(ac_collector *c) {
     return held;
 }
 
-static void refuse_gaps(ac_collector *c) {
+static bool refuse_gaps(ac_collector *c) {
     g_autoptr(json_t) coverage = ac_coverage_of(c->results.all);
-    const json_t *warnings = json_object_get(coverage, "warnings");
-    GError *error = NULL;
-    if (json_array_size(warnings)) {
-        ac_fail(&error, AC_EXIT_FAILED, "--fail-on-warning: %s",
-                json_string_value(json_array_get(warnings, 0)));
-        note_trouble(c, &error);
-    }
+    json_t *first = json_array_get(json_object_get(coverage, "warnings"), 0);
+    return first && !json_object_set(c->results.all, AC_FAILED_ON_WARNING, first);
 }
 
 static ac_exit finish(ac_collector *c, GString *summary) {
     const ac_reporter *r = c->reporter;
     const size_t held = r->baseline.folder ? held_to_baseline(c) : 0;
     GError *error = NULL;
-    if (r->fail_on_warning && !r->split.enough)
-        refuse_gaps(c);
+    const bool gaps = r->fail_on_warning && refuse_gaps(c);
     json_object_set(c->results.all, "errors", c->errors);
     const bool written =
         ac_results_finish(&c->results, done(c) >= r->total && !c->trouble, &error) &&
@@ -210,7 +204,7 @@ static ac_exit finish(ac_collector *c, GString *summary) {
     /* A kernel that fails, and then will not load again, has still failed. */
     if (c->trouble && !(failed && c->trouble == AC_EXIT_UNTESTED))
         return c->trouble;
-    if (failed)
+    if (failed || gaps)
         return AC_EXIT_FAILED;
     return ac_summary_tested(counts) ? AC_EXIT_PASSED : AC_EXIT_UNTESTED;
 }

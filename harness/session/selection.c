@@ -36,6 +36,11 @@ bool ac_selection_needs_kernel(const ac_selection *s) {
     return false;
 }
 
+static bool has_every_pair(const ac_selection *s) {
+    const char *const *suites = (const char *const *)s->suites;
+    return suites && (g_strv_contains(suites, "auto") || g_strv_contains(suites, "auto-full"));
+}
+
 ac_domain *ac_selection_domain(ac_selection *s, ac_runner *runner, GError **error) {
     return s->domain.runner || ac_domain_learn(&s->domain, runner, error) ? &s->domain : NULL;
 }
@@ -60,10 +65,14 @@ static GArray *load_suite(ac_selection *s, const char *spec, ac_runner *runner, 
                 spec, spec);
         return NULL;
     }
-    return ac_selection_domain(s, runner, error) ? ac_fitted_suite(&s->domain, spec) : NULL;
+    return ac_selection_domain(s, runner, error) ? ac_fitted_suite(&s->domain, spec, error) : NULL;
 }
 
 static bool gather_earlier(const ac_selection *s, GArray *all, GError **error) {
+    if (!json_is_true(json_object_get(s->earlier, "complete")))
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "the baseline is of a run that did not finish, so it has only some of its "
+                       "cases; finish it with --resume, or give --suite");
     if (s->part && json_is_object(json_object_get(s->earlier, "part")))
         return ac_fail(
             error, AC_EXIT_USAGE,
@@ -205,9 +214,8 @@ GArray *ac_selection_resolve(ac_selection *s, ac_runner *runner, GError **error)
         !parse_patterns(s->exclusions, exclusions, error) || !gather(s, runner, all, error) ||
         !check_groups(s, all, error))
         return NULL;
-    s->fitted =
-        !s->groups && !s->filters && !s->exclusions &&
-        (ac_selection_needs_kernel(s) || json_is_true(json_object_get(s->earlier, "fitted")));
+    s->fitted = !s->groups && !s->filters && !s->exclusions &&
+                (has_every_pair(s) || json_is_true(json_object_get(s->earlier, "fitted")));
 
     g_autoptr(GArray) chosen = g_array_new(FALSE, FALSE, sizeof(ac_suite_entry));
     g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);

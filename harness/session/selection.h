@@ -12,7 +12,7 @@ typedef struct {
     /* Results whose cases stand in for a suite, or NULL. They are borrowed. */
     const json_t *earlier;
     ac_domain domain; /* of the kernel, once something has been fitted to it */
-    bool fitted;      /* once it is resolved: it has a whole fitted suite, or a part of one */
+    bool fitted;      /* once it is resolved: it has all of auto or auto-full, or a --part */
     /* Once it is resolved with a part: which, of how many, and a digest of all of their ids. */
     int64_t number, parts;
     ac_digest whole;

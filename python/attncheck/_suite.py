@@ -1,5 +1,6 @@
 """Turns a suite into a pytest test for each case."""
 
+import argparse
 import json
 import os
 import re
@@ -162,11 +163,16 @@ class Fitted(Sequence[str]):
     a worker finds a decorated kernel by its name in the file, which it does not have until then."""
 
     def __init__(self, lister: Callable[[], list[str]]) -> None:
-        self.lister = lister
+        self.lister, self.trouble = lister, ""
 
     @cached_property
     def ids(self) -> list[str]:
-        return self.lister()
+        try:
+            return self.lister()
+        except RuntimeError as error:
+            # One test fails for it, where an error in collection would stop every test.
+            self.trouble = str(error)
+            return ["no-cases"]
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -184,6 +190,15 @@ def name_in(namespace: Mapping[str, Any], test: object) -> str:
         if own_class and (inner := name_in(vars(value), test)):
             return f"{name}.{inner}"
     return ""
+
+
+def kernel_flags(arguments: Iterable[str]) -> list[str]:
+    """Those of `run`'s flags that can change what a kernel takes."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("opt", "python", "launcher", "listen"):
+        parser.add_argument(f"--{name}", action="append", default=[])
+    found = vars(parser.parse_known_args(list(arguments))[0])
+    return [word for name, values in found.items() for word in flags(name, values)]
 
 
 def flags(flag: str, values: Texts) -> list[str]:
@@ -221,11 +236,11 @@ def suite(
 
     selection = flags("suite", [located(name)] if name else []) + flags("case", cases)
     selection += flags("group", groups) + flags("filter", filter) + flags("exclude", exclude)
-    launch = flags("opt", [f"{key}={text_of(value)}" for key, value in (options or {}).items()])
-    launch += flags("python", [os.path.expanduser(python)] if python else [])
-    settings = flags("known-failures", [str(caller / known_failures)] if known_failures else [])
+    settings = flags("opt", [f"{key}={text_of(value)}" for key, value in (options or {}).items()])
+    settings += flags("known-failures", [str(caller / known_failures)] if known_failures else [])
     settings += flags("timeout", [str(timeout)] if timeout else [])
-    settings += [*launch, *arguments]
+    settings += flags("python", [os.path.expanduser(python)] if python else [])
+    settings += arguments
 
     def environment_of_tests() -> dict[str, str]:
         environment = _native.environment()
@@ -243,6 +258,10 @@ def suite(
 
         # In a class, the first parameter becomes `self`.
         def test(pytestconfig: object, request: Any, case: str) -> None:
+            if fitted.trouble:
+                import pytest
+
+                pytest.fail(fitted.trouble, pytrace=False)
             if isinstance(kernel, Kernel):
                 owner = f"{request.cls.__qualname__}." if request.cls else ""
                 spec = f"{request.path}:{owner}{request.node.originalname}"
@@ -255,9 +274,10 @@ def suite(
                 spec = f"{file}:{name_in(namespace, test)}"
             else:
                 spec = located(kernel)
-            words = ["list", f"--kernel={spec}", *launch, *selection]
+            words = ["list", f"--kernel={spec}", *kernel_flags(settings), *selection]
             return _native.output_of(*words, env=environment_of_tests()).split()
 
+        fitted = Fitted(fitted_ids)
         vars(test)["attncheck_kernel"] = kernel
         if isinstance(kernel, Kernel):
             vars(test).update(backward=kernel.backward, query=kernel.query, open=kernel.open)
@@ -265,8 +285,7 @@ def suite(
             return test
         import pytest
 
-        fitted = name in FITTED
-        ids = Fitted(fitted_ids) if fitted else _native.output_of("list", *selection).split()
+        ids = fitted if name in FITTED else _native.output_of("list", *selection).split()
         return pytest.mark.parametrize("case", ids)(test)
 
     return decorate

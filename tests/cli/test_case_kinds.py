@@ -1,4 +1,4 @@
-"""Ranges, NaN inputs, second calls, left padding, windows off the diagonal and framework strides."""
+"""Ranges, NaN inputs, second calls, left padding, new windows and the strides of frameworks."""
 
 import re
 from pathlib import Path
@@ -157,3 +157,20 @@ def test_a_crash_on_the_first_call_is_named(tool):
 )
 def test_keys_that_make_no_sense_are_refused(tool, keys, complaint):
     assert complaint in tool("list", "--case", f"{SMALL},{keys}", status=2).err
+
+
+def test_left_padding_in_a_capture_must_be_hidden_and_unread(tool):
+    case = f"{SMALL},leftpad=15:0,mask=b11k"
+    inputs = tool.inputs(case)
+    outputs = {"o": inputs["q"]}
+    tool.check(case, inputs=inputs, outputs=outputs, status=1)
+    for name, complaint in (("mask", "does not hide key 0"), ("do", "is not zero at query 0")):
+        wrong = inputs | {name: np.ones_like(inputs[name])}
+        assert complaint in tool.check(case, inputs=wrong, outputs=outputs, status=2).err
+
+
+@pytest.mark.large
+def test_shrink_keeps_the_second_call(tool):
+    case = "dtype=fp32,sq=2,d=1,grad=0,changed=scale"
+    said = tool("shrink", "--kernel", PICKY, "--opt", "bug=caches-scale", "--case", case)
+    assert "changed=scale" in said.out.splitlines()[0]

@@ -44,10 +44,11 @@ def test_failures_in_corners_are_listed_apart_and_can_be_left_out(tool):
     outcome = tool.run(PICKY, *run, status=1)
     assert f"--undefined empty-rows leaves such cases out:\n  {BASE},mask=11qk\n" in outcome.out
     assert "--undefined nan-padding" in outcome.out and "failed 0 outside" in outcome.out
+    assert "the corner may not be the cause" in outcome.out
     assert outcome.out.endswith("1 passed, 2 failed, 1 skipped\n")
-    assert "empty-rows" not in tool.run(PICKY, *run, "--undefined=empty-rows", status=1).out.replace(
-        "--undefined empty-rows --case", ""
-    )
+    assert "empty-rows" not in tool.run(
+        PICKY, *run, "--undefined=empty-rows", status=1
+    ).out.replace("--undefined empty-rows --case", "")
     outcome = tool.run(PICKY, *run, "--undefined", "empty-rows,nan_padding")
     assert [case["cause"] for case in outcome.cases] == [None, *["undefined"] * 2, "undeclared"]
     assert "skipped 1: left out, since a row with no keys is declared undefined" in outcome.out
@@ -77,7 +78,8 @@ def test_a_run_says_what_it_covered_and_warns_of_the_rest(tool):
     assert "bf16 was never tested with the backward pass" in warnings
     assert f"warning: {warnings[0]}\n" in outcome.out
     strict = tool.run("example", *chosen, "--fail-on-warning", status=1)
-    assert warnings[0] in strict.err and 'errors="1"' in (tool.folder / "out/junit.xml").read_text()
+    assert strict.results["complete"] and f"--fail-on-warning: {warnings[0]}" in strict.out
+    assert 'errors="1"' in (tool.folder / "out/junit.xml").read_text()
 
 
 def test_a_declared_dtype_that_no_case_has_is_a_gap(tool):
@@ -123,3 +125,6 @@ def test_a_baseline_alone_reruns_its_cases_and_a_new_refusal_fails(tool):
     narrower = ("--opt", "takes=not features & {'causal', 'mask'}")
     after = tool.run(PICKY, *narrower, "--baseline", "before", status=1).cases
     assert [case["cause"] for case in after] == [None, "drift", "drift", "undeclared"]
+    tool.run(PICKY, *first, "--fail-fast", status=1)
+    refused = tool("run", "--kernel", PICKY, "--baseline", "out", status=2)
+    assert "did not finish" in refused.err

@@ -13,7 +13,8 @@ HEADS = [(d, d) for d in (32, 64, 72, 80, 96, 112, 128, 160, 192, 256, 512)]
 HEADS += [(192, 128), (576, 512)]
 GROUPS = [*range(1, 9), 12, 16, 32, 64, 128]
 DTYPES = ["bf16", "fp16", "fp32", "e4m3", "e5m2", "e4m3fnuz", "e5m2fnuz"]
-FEATURES = "kvlens batching mask segments bias prebias alibi softcap sinks dropout odtype".split()
+FEATURES = ["kvlens", "batching", "mask", "segments", "bias", "prebias", "alibi", "softcap"]
+FEATURES += ["sinks", "dropout", "odtype"]
 AXES = {
     "dtype": DTYPES,
     "head": HEADS,
@@ -90,7 +91,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
 def test_the_ids_are_the_same_on_every_machine(tool):
     """A change that is meant to move them changes this digest."""
     digest = hashlib.sha256(" ".join(fitted(tool, "cpu")).encode()).hexdigest()
-    assert digest[:16] == "PIN"
+    assert digest[:16] == "9b8f4b46c6dee7e0"
 
 
 def missing(cases, size):
@@ -199,7 +200,7 @@ def test_stated_limits_skip_cases_and_shape_the_suite(tool, language, limit):
     cases = [parse(case) for case in fitted(tool, kernel)]
     assert len(cases) > 150
     if limit == "head_sizes":
-        assert {case["head"] for case in cases} == {(44, 44), (64, 64)}
+        assert {case["head"] for case in cases} == {(44, 44), (64, 64), (64, 44)}
     if limit == "length_multiple":
         assert any(case["skv"] % 32 for case in cases)
 
@@ -248,3 +249,9 @@ def test_selftest_like_tells_caught_from_survived_from_idle(tool):
     assert total == "caught 2 of the 2 faults that can act"
     weak = tool(*like, "--case", "dtype=fp32,sq=64,d=32", status=1).out
     assert "SURVIVED  fault:tail-dropped" in weak and "SURVIVED  fault:softmax-no-max" in weak
+
+
+def test_a_kernel_that_crashes_on_being_asked_is_soon_left_alone(tool):
+    takes = "d == 64 or print('asked') or __import__('os').abort()"
+    listed = tool("list", "--kernel", PICKY, "--opt", f"takes={takes}")
+    assert listed.err.count("asked\n") == 2 and "d=128" in listed.out

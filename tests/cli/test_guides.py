@@ -73,7 +73,13 @@ def make_history(tool):
 
 
 @pytest.mark.parametrize(
-    "page", ["debugging", "ci", pytest.param("qualification", marks=pytest.mark.nightly)]
+    "page",
+    [
+        "debugging",
+        "ci",
+        pytest.param("qualification", marks=pytest.mark.nightly),
+        pytest.param("auto", marks=pytest.mark.nightly),
+    ],
 )
 def test_a_guide(tool, page):
     follow(tool, f"docs/{page}.md")

@@ -28,8 +28,8 @@ def test_the_ctypes_structs_are_those_of_kernel_h(tmp_path):
         words = [name.upper().replace("-", "_") for name in names]
         header = (ROOT / "include/attncheck/kernel.h").read_text()
         assert re.findall(rf"#define AC_{prefix}_(\w+)", header) == words
-    for struct in (_abi.Tensor, _abi.Mesh, _abi.Problem, _abi.Plan, _abi.Option, _abi.Kernel):
-        name = f"ac_{struct.__name__.lower()}"
+    for title in ("Tensor", "Mesh", "Problem", "Plan", "Option", "Limits", "Kernel"):
+        struct, name = getattr(_abi, title), f"ac_{title.lower()}"
         checks.append(f"sizeof({name}) == {ctypes.sizeof(struct)}")
         for field, _ in struct._fields_:
             checks.append(f"offsetof({name}, {field}) == {getattr(struct, field).offset}")

@@ -155,8 +155,8 @@ def test_it(q, k, v, p):
 @pytest.mark.large
 def test_a_fitted_suite_is_listed_for_each_kernel(tool):
     source = """
-@attncheck.suite(groups="range")
-@attncheck.kernel("numpy", dtypes="fp32", head_sizes=24)
+@attncheck.suite(groups="range", arguments=["--opt", "multiple=64", "--reruns=0"])
+@attncheck.kernel("numpy", dtypes="fp32", head_sizes=24, options={"multiple": 1})
 def test_mine(q, k, v, p):
     return attend(q, k, v, p)[0]
 
@@ -167,10 +167,13 @@ class TestClass:
 
 @test_mine.query
 def query(p):
-    if p.sq == 1:
-        raise attncheck.Decline("no decodes")
+    if p.sq % p.options["multiple"]:
+        raise attncheck.Decline("not a multiple")
+
+test_missing = attncheck.suite("auto")("./missing.so")
 """
     kinds, printed = run_pytest(tool, source)
+    assert kinds.pop("test_missing[no-cases]") == "failure"
     assert set(kinds.values()) == {"passed"}, printed
     mine = [name for name in kinds if name.startswith("test_mine")]
     assert len(mine) == 2 and all("d=24" in name and "qexp=" in name for name in mine)
