@@ -220,10 +220,10 @@ def suite(
 ) -> Callable[[Kernel | FileName], Any]:
     """Decorates a kernel, making it a pytest test for each case of a suite.
 
-    With no suite and no cases, the suite is `auto`. The result must have a name that begins with `test`. In place of a kernel it takes whatever
-    `--kernel` does. The other parameters are flags of `attncheck run`, and `arguments` is for the
-    rest, as in ["--merge=16"]. The paths of suites, kernels and known failures are relative to the
-    file that calls this.
+    With no suite and no cases, the suite is `auto`. The result must have a name that begins with
+    `test`. In place of a kernel it takes whatever `--kernel` does. The other parameters are flags
+    of `attncheck run`, and `arguments` is for the rest, as in ["--merge=16"]. The paths of suites,
+    kernels and known failures are relative to the file that calls this.
     """
     namespace = sys._getframe(1).f_globals
     file = Path(namespace.get("__file__", "-")).absolute()
