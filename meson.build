@@ -77,7 +77,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/exec/reruns.c', 'harness/exec/runner.c', 'harness/exec/shard.c',
     'harness/exec/launcher.c', 'harness/exec/storage.c',
     'harness/fit/axes.c', 'harness/fit/cover.c', 'harness/fit/domain.c', 'harness/fit/fitting.c',
-    'harness/fit/scenarios.c', 'harness/fit/slot.c', 'harness/fit/suites.c',
+    'harness/fit/goals.c', 'harness/fit/scenarios.c', 'harness/fit/slot.c', 'harness/fit/suites.c',
     'harness/policy/audit.c', 'harness/policy/baseline.c', 'harness/policy/known.c',
     'harness/policy/qualification.c', 'harness/policy/scope.c',
     'harness/session/collector.c', 'harness/session/declaration.c', 'harness/session/identity.c',

@@ -32,16 +32,21 @@ static bool can_pad(const ac_case *c, int shape) {
            (c->skv == 1 || ac_axis_is_full(shape, 3));
 }
 
-static const char *broken_rule(const ac_case *c) {
-    const bool fp8 = ac_dtype_is_fp8((ac_dtype)c->dtype), ragged = c->batching || c->page;
-    const bool same_tokens = c->sq == c->skv && !c->page &&
-                             (!c->batching || !memcmp(&c->qlens, &c->kvlens, sizeof c->qlens));
-    const ac_window w = c->window;
-    const struct {
-        bool broken;
-        const char *text;
-    } rules[] = {
-        {MAX(w.left, w.right) < AC_UNBOUNDED,
+typedef struct {
+    bool broken;
+    const char *text;
+} rule;
+
+static const char *first_broken(const rule *rules, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        if (rules[i].broken)
+            return rules[i].text;
+    return NULL;
+}
+
+static const char *broken_rule_of_inputs(const ac_case *c) {
+    const rule rules[] = {
+        {MAX(c->window.left, c->window.right) < AC_UNBOUNDED,
          "a window can end short of the diagonal on only one side"},
         {c->leftpad.count && !(c->mask ? can_pad(c, c->mask) : can_pad(c, c->bias)),
          "leftpad needs a mask, or else a bias, with an entry for each sequence and key, such as "
@@ -51,6 +56,15 @@ static const char *broken_rule(const ac_case *c) {
         {c->nan && (c->dropout || (c->grad && (c->bias || c->prebias || c->sinks))),
          "nan cannot go with dropout, or with the gradient of a bias or a sink"},
         {c->nan && ac_nan_place_of(c).b < 0, "nan needs a sequence that has a query and a key"},
+    };
+    return first_broken(rules, G_N_ELEMENTS(rules));
+}
+
+static const char *broken_rule(const ac_case *c) {
+    const bool fp8 = ac_dtype_is_fp8((ac_dtype)c->dtype), ragged = c->batching || c->page;
+    const bool same_tokens = c->sq == c->skv && !c->page &&
+                             (!c->batching || !memcmp(&c->qlens, &c->kvlens, sizeof c->qlens));
+    const rule rules[] = {
         {c->softcap < 0, "softcap must be positive"},
         {c->dropout < 0 || c->dropout >= 1, "dropout must be at least 0, and under 1"},
         {fp8 && c->grad, "fp8 is forward only, so grad must be 0"},
@@ -72,10 +86,9 @@ static const char *broken_rule(const ac_case *c) {
              (ragged ? c->b : 1) * MAX(MAX(c->sq, c->skv), c->page) > MAX_FAR_LENGTH,
          "layout=far is limited to 1024 tokens, counting all sequences if packed or paged"},
     };
-    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
-        if (rules[i].broken)
-            return rules[i].text;
-    return ac_earlier_obstacle(c);
+    const char *text = first_broken(rules, G_N_ELEMENTS(rules));
+    text = text ? text : broken_rule_of_inputs(c);
+    return text ? text : ac_earlier_obstacle(c);
 }
 
 static bool divides(int64_t parts, const char *key, int64_t count, const char *what,
@@ -87,10 +100,7 @@ static bool divides(int64_t parts, const char *key, int64_t count, const char *w
 
 static bool check_mesh(const ac_case *c, GError **error) {
     const int64_t context = ac_mesh_context(c), ranks = c->dp * c->tp * context;
-    const struct {
-        bool broken;
-        const char *text;
-    } rules[] = {
+    const rule rules[] = {
         {ranks > AC_MAX_RANKS, "a case is limited to 1024 ranks"},
         {context == 1 && (c->order || c->kv), "order and kv need ring or ulysses"},
         {c->stripe > 1 && c->order != AC_ORDER_STRIPED, "stripe needs order=striped"},
@@ -101,9 +111,9 @@ static bool check_mesh(const ac_case *c, GError **error) {
         {ac_mesh_pads(c) && c->b / c->dp > AC_MAX_SEQUENCES,
          "a rank is limited to 64 sequences, unless the ranks divide their lengths"},
     };
-    for (size_t i = 0; i < G_N_ELEMENTS(rules); i++)
-        if (rules[i].broken)
-            return ac_fail(error, AC_EXIT_USAGE, "%s", rules[i].text);
+    const char *text = first_broken(rules, G_N_ELEMENTS(rules));
+    if (text)
+        return ac_fail(error, AC_EXIT_USAGE, "%s", text);
     return divides(c->dp, "dp", c->b, "sequences", error) &&
            divides(c->tp, "tp", c->hq, "query heads", error) &&
            divides(c->ulysses, "ulysses", c->hq / c->tp,

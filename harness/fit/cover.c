@@ -81,6 +81,20 @@ static int gain_of(const ac_cover *cover, const int *chosen, int count, int item
     return gain;
 }
 
+/* The axis's item that gains most, with ties going to the usual value; or -1. */
+static int best_item(const ac_cover *cover, const int *chosen, int count, ac_axis axis,
+                     int64_t usual) {
+    int best = -1, most = -1;
+    for (int n = 0; axis < AC_CROSSED_AXES && n < (int)cover->items->len; n++) {
+        const ac_cover_item *item = item_at(cover, n);
+        const int gain = item->axis == axis ? gain_of(cover, chosen, count, n) : -1;
+        const int score = gain < 0 ? -1 : 4 * gain + 2 * (item->value == usual) + item->crossed;
+        best = score > most ? n : best;
+        most = MAX(most, score);
+    }
+    return best;
+}
+
 static ac_slot slot_for(const ac_cover *cover, const int *pins, int size) {
     ac_slot slot = {.point = cover->domain->anchor};
     int chosen[AC_AXIS_COUNT + 3], count = 0;
@@ -99,15 +113,7 @@ static ac_slot slot_for(const ac_cover *cover, const int *pins, int size) {
             (axis > AC_AXIS_PACKED && axis < AC_CROSSED_AXES) || axis == AC_AXIS_LAYOUT;
         const int64_t usual = plain ? slot.point.at[axis] : ac_axis_level(axis, level);
         slot.point.at[axis] = ac_fit_substitute(cover->domain, &slot, axis, usual);
-        int best = -1, most = -1;
-        for (int n = 0; axis < AC_CROSSED_AXES && n < (int)cover->items->len; n++) {
-            const ac_cover_item *item = item_at(cover, n);
-            const int gain = item->axis == axis ? gain_of(cover, chosen, count, n) : -1;
-            const int score =
-                gain < 0 ? -1 : 4 * gain + 2 * (item->value == slot.point.at[axis]) + item->crossed;
-            best = score > most ? n : best;
-            most = MAX(most, score);
-        }
+        const int best = best_item(cover, chosen, count, axis, slot.point.at[axis]);
         if (best >= 0)
             slot.point.at[axis] = item_at(cover, chosen[count++] = best)->value;
     }

@@ -9,10 +9,12 @@ typedef struct {
     bool crossed;
 } ac_cover_item;
 
-typedef struct ac_cover {
+/* Whether the suite is to have these together. Some of the three may be the same item. */
+typedef bool ac_cover_goal(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
+
+typedef struct {
     const ac_domain *domain;
-    /* Whether the suite is to have these together. Some of the three may be the same item. */
-    bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
+    ac_cover_goal *wants;
     GArray *items;
     guint8 *states; /* by three items' numbers, in order */
 } ac_cover;

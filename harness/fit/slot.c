@@ -73,6 +73,18 @@ static int64_t exact_length(int64_t n, int64_t multiple) {
     return n & (n + 1) || n < multiple ? round_up(n, multiple) : n / multiple * multiple;
 }
 
+/* Where the diagonal lies; and enough keys for every query to keep one. */
+static void choose_corner(draft *d, bool prefill) {
+    const int64_t multiple = d->at[AC_AXIS_MULTIPLE], mask = d->at[AC_AXIS_MASK];
+    const bool by_position = mask >= AC_SLIDING || (mask == AC_NO_MASK && d->at[AC_AXIS_ALIBI]);
+    d->bottom_right =
+        mask == AC_CAUSAL_BOTTOM_RIGHT ||
+        (by_position && !d->square && roll(d, OF_CORNER, 0, prefill || d->slot->attempt ? 3 : 12));
+    d->margin = mask == AC_OFF_DIAGONAL ? 2 + roll(d, OF_WINDOW, 0, 8) : 0;
+    if (!d->square && mask >= AC_CAUSAL_BOTTOM_RIGHT && d->skv < d->sq + d->margin)
+        d->skv = round_up(d->sq + d->margin + d->skv % 100, multiple);
+}
+
 static void choose_lengths(draft *d) {
     const ac_slot *slot = d->slot;
     const int64_t multiple = d->at[AC_AXIS_MULTIPLE], mask = d->at[AC_AXIS_MASK];
@@ -90,22 +102,15 @@ static void choose_lengths(draft *d) {
     if (!slot->skv && !ac_slot_pins(slot, AC_AXIS_KEYS) && d->skv <= d->at[AC_AXIS_PAGE])
         d->skv += round_up(d->at[AC_AXIS_PAGE], multiple);
 
-    const bool free = prefill && !slot->sq && !slot->skv && d->sq <= 1024 && d->skv <= 1024;
-    d->square = must_be_square || (free && mask != AC_OFF_DIAGONAL && !roll(d, OF_SQUARE, 0, 3));
+    const bool drawn = prefill && !slot->sq && !slot->skv && d->sq <= 1024 && d->skv <= 1024;
+    d->square = must_be_square || (drawn && mask != AC_OFF_DIAGONAL && !roll(d, OF_SQUARE, 0, 3));
     /* Segments are cut at fractions of each length, so at the top left they miss one another. */
     d->square |= d->at[AC_AXIS_SEGMENTS] && mask == AC_CAUSAL_TOP_LEFT && slot->attempt % 2;
     if (d->square && prefill && (must_be_square ? d->skv > d->sq : roll(d, OF_SQUARE, 1, 4) == 0))
         d->sq = d->skv;
     if (d->square)
         d->skv = d->sq;
-
-    const bool by_position = mask >= AC_SLIDING || (mask == AC_NO_MASK && d->at[AC_AXIS_ALIBI]);
-    d->bottom_right =
-        mask == AC_CAUSAL_BOTTOM_RIGHT ||
-        (by_position && !d->square && roll(d, OF_CORNER, 0, prefill || slot->attempt ? 3 : 12));
-    d->margin = mask == AC_OFF_DIAGONAL ? 2 + roll(d, OF_WINDOW, 0, 8) : 0;
-    if (!d->square && mask >= AC_CAUSAL_BOTTOM_RIGHT && d->skv < d->sq + d->margin)
-        d->skv = round_up(d->sq + d->margin + d->skv % 100, multiple);
+    choose_corner(d, prefill);
 }
 
 static void choose_heads(draft *d) {
@@ -160,7 +165,15 @@ static void add_position_mask(draft *d) {
         ADD(d, ",chunk=%" PRId64, MAX(reach(d, OF_CHUNK, 0), 2));
 }
 
-/* One sequence is full. In a prefill, a third of the others may be decodes. */
+/* Of sequence n. Beside a prefill, a third of the sequences may be decodes. */
+static int64_t some_queries(const draft *d, int n) {
+    const int64_t multiple = d->sq < AC_PREFILL ? 1 : d->at[AC_AXIS_MULTIPLE];
+    if (d->sq >= AC_PREFILL && multiple == 1 && !d->square && !roll(d, OF_SEQUENCES, 2 + n, 3))
+        return 1;
+    return round_up(1 + roll(d, OF_QUERY_LENGTH, n, d->sq), multiple);
+}
+
+/* In a batch, one sequence is full. */
 static void add_lengths(draft *d) {
     const int64_t multiple = d->at[AC_AXIS_MULTIPLE];
     const int64_t full = d->b > 1 ? roll(d, OF_SEQUENCES, 0, d->b) : -1;
@@ -169,10 +182,7 @@ static void add_lengths(draft *d) {
     for (int n = 0; n < d->b; n++) {
         int64_t queries = d->sq, keys = d->skv;
         if (n != full && ragged_queries)
-            queries = d->sq < AC_PREFILL ? 1 + roll(d, OF_QUERY_LENGTH, n, d->sq)
-                      : multiple == 1 && !d->square && !roll(d, OF_SEQUENCES, 2 + n, 3)
-                          ? 1
-                          : round_up(1 + roll(d, OF_QUERY_LENGTH, n, d->sq), multiple);
+            queries = some_queries(d, n);
         /* Alone, a sequence stays in its class of length. */
         const int64_t least = full < 0 ? ac_axis_floor(AC_AXIS_KEYS, d->skv) : 1;
         if (n != full)

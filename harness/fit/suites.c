@@ -2,7 +2,7 @@
 
 #include "cases/fill.h"
 #include "cases/tensors.h"
-#include "harness/fit/cover.h"
+#include "harness/fit/goals.h"
 #include "harness/fit/scenarios.h"
 #include "harness/judge/corners.h"
 
@@ -263,80 +263,14 @@ static void add_variants(builder *b, guint total) {
     }
 }
 
-static bool is_threshold(const ac_cover_item *item) {
-    return (item->axis == AC_AXIS_KEYS && (item->value == AC_LONG_KEYS || item->value == 32769)) ||
-           (item->axis == AC_AXIS_PREFILL && item->value == AC_TALL_QUERIES) ||
-           (item->axis == AC_AXIS_BATCH && item->value >= AC_LARGE_BATCH);
-}
-
-static bool is_long(const ac_cover_item *item) {
-    return item->axis == AC_AXIS_KEYS && item->value == AC_LONG_KEYS;
-}
-
-static bool full_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
-    const bool pair = a == b || b == c || a == c;
-    const ac_cover_item *three[] = {a, b, c};
-    for (int n = 0; n < 3; n++)
-        if (!three[n]->crossed && !(pair ? is_threshold(three[n]) : is_long(three[n])))
-            return a == b && b == c;
-    return true;
-}
-
-/* The values that the most popular models have. */
-static bool is_common(const ac_cover_item *item) {
-    const int64_t v = item->value;
-    switch (item->axis) {
-    case AC_AXIS_DTYPE:
-        return !ac_dtype_is_fp8((ac_dtype)v) || v == AC_E4M3;
-    case AC_AXIS_HEAD:
-        return v == AC_HEAD(64, 64) || v == AC_HEAD(128, 128) || v == AC_HEAD(256, 256);
-    case AC_AXIS_GROUP:
-        return v == 1 || v == 4 || v == 8;
-    case AC_AXIS_PAGE:
-        return v == 0 || v == 16;
-    case AC_AXIS_QUERIES:
-        return v == 1 || v == AC_PREFILL;
-    case AC_AXIS_MASK:
-        return v <= AC_SLIDING;
-    default:
-        return item->crossed;
-    }
-}
-
-/* With the cases that are left, each threshold meets each pair of common values. */
-static bool spare_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
-    return is_common(a) + is_common(b) + is_common(c) == 2 &&
-           (is_threshold(a) || is_threshold(b) || is_threshold(c));
-}
-
-/* What a run warns of, if a feature never meets it. */
-static bool is_companion(const ac_cover_item *item) {
-    return item->axis == AC_AXIS_DTYPE || (item->axis == AC_AXIS_GRAD && item->value) ||
-           (item->axis == AC_AXIS_QUERIES && (item->value == 1 || item->value == AC_PREFILL));
-}
-
-static bool auto_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
-    if (a != b && b != c && a != c)
-        return false;
-    const ac_cover_item *other = a == b ? c : b;
-    return a == other ||
-           (is_companion(a) && (other->axis >= AC_AXIS_MASK || is_companion(other)) &&
-            other->crossed) ||
-           (is_companion(other) && a->axis >= AC_AXIS_MASK && a->crossed);
-}
-
-static bool few_wants(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c) {
-    return a == b && b == c && a->crossed && (a->axis >= AC_AXIS_MASK || is_companion(a));
-}
-
 GArray *ac_fitted_suite(ac_domain *domain, const char *name, GError **error) {
     static const struct {
         ac_allowance allowance;
         guint most; /* before the cases of corners */
-        bool (*wants)(const ac_cover_item *a, const ac_cover_item *b, const ac_cover_item *c);
-    } kinds[] = {[AUTO] = {{0.05, 0.25, 0.5, 1.5}, 310, auto_wants},
-                 [FULL] = {{0.03, 0.12, 0.4, 3}, 2985, full_wants},
-                 [FEW] = {{0.05, 0.05, 0.5, 1.5}, 40, few_wants}};
+        ac_cover_goal *wants;
+    } kinds[] = {[AUTO] = {{0.05, 0.25, 0.5, 1.5}, 310, ac_goal_of_auto},
+                 [FULL] = {{0.03, 0.12, 0.4, 3}, 2985, ac_goal_of_full},
+                 [FEW] = {{0.05, 0.05, 0.5, 1.5}, 40, ac_goal_of_few}};
     suite_kind kind = AUTO;
     while (strcmp(name, ac_fitted_suite_names[kind]) != 0)
         kind++;
@@ -352,7 +286,7 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name, GError **error) {
     b.group = "combinations";
     for (int size = 1; size <= 3; size++)
         ac_cover_complete(&b.cover, size, add_slot, &b);
-    b.cover.wants = spare_wants;
+    b.cover.wants = ac_goal_of_spare;
     if (kind == FULL)
         ac_cover_complete(&b.cover, 3, add_slot, &b);
     add_variants(&b, kind == FEW ? MAX(b.entries->len + 54, FEWEST_CASES) : FEWEST_CASES);
@@ -377,7 +311,7 @@ bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c)
     for (ac_axis axis = AC_AXIS_EXPLICIT_MASK; axis < AC_CROSSED_AXES; axis++)
         slot.point.at[axis] &= ac_fit_roll(name, SCENARIO, 0, 2);
     favour_usual_queries(&slot);
-    stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, 2 * LEVELS));
+    stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, INT64_C(2) * LEVELS));
     ac_fitted fitted;
     if (!ac_fit(domain, slot, (ac_allowance){0.05, 0.25, 0.5, 1.5}, 0, &fitted))
         return false;
