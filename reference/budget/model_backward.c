@@ -265,7 +265,11 @@ static void finish_query(const ac_model_block *mb, int64_t r) {
 
 static void finish_key(const ac_model_block *mb, int64_t x) {
     const ac_case *c = mb->m->c;
-    const double terms = mb->seen[x], bias = ac_sum_bias(mb->m, terms, mb->seen_clustered[x]);
+    /* Each query head is a product of its own, whose last 16 terms are truncated even if there is
+     * only one of them. */
+    const int64_t group = c->hq / c->hkv;
+    const double terms = mb->seen[x], padding = 15 * (MIN((double)group, terms) - 1);
+    const double bias = ac_sum_bias(mb->m, terms + padding, mb->seen_clustered[x]);
     ac_model_sum_and_store(mb, AC_DV, x, terms, bias, mb->variance[AC_DV] + x * c->dv);
     ac_model_sum_and_store(mb, AC_DK, x, terms, bias, mb->variance[AC_DK] + x * c->d);
     for (int64_t at = x * c->d; at < (x + 1) * c->d; at++)

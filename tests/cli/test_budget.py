@@ -346,3 +346,9 @@ def test_eager_code_may_subtract_a_large_sink_in_the_input_dtype(tool):
     p = softmax(low(np.concatenate([s, np.full((1, 1, 200, 1), 18)], -1) - 18))
     o = low(low(p[..., :-1]) @ x["v"])
     tool.check("dtype=bf16,causal=1", "--accuracy", "eager", inputs=x, outputs={"o": o})
+
+
+def test_each_query_head_truncates_its_own_sum(tool):
+    """Without that term in the budget, dK and dV are rejected."""
+    case = "dtype=fp32,hq=128,hkv=1,sq=1,skv=68,d=32"
+    assert tool.run("cpu", "--opt", "truncate=1", "--case", case).tensors["dv"]["rms"] > 0.1
