@@ -101,7 +101,8 @@ def test_the_steps_of_the_workflow_after_installing(tool):
     workflow = (ROOT / "docs/workflow.yml").read_text()
     (tool.folder / "attncheck").symlink_to(ROOT)
     # The plain loop is slow on the larger cases, and another test runs it on them.
-    small = 'if (p->sq * p->skv > 10000) return "too large";\n    plan->workspace_bytes ='
+    work = "p->b * p->hq * p->sq * p->skv * p->d"
+    small = f'if ({work} > 1000000) return "too large";\n    plan->workspace_bytes ='
     (tool.folder / "kernel.c").write_text(EXAMPLE.replace("plan->workspace_bytes =", small))
     steps = re.findall(r"run: (.*)", workflow)
     assert (tool.folder / steps[1].split()[0]).is_file()

@@ -40,7 +40,7 @@ Test(case, bad_ids_name_their_cause) {
         {"dtype=bf16,sq=1,d=1,causal", "'causal' is not key=value"},
         {"dtype=bf16,sq=1,d=1,hq=3,hkv=2", "not a multiple"},
         {"dtype=bf16,sq=1,d=1,window=5", "LEFT:RIGHT"},
-        {"dtype=bf16,sq=1,d=1,window=-2:0", "from -1"},
+        {"dtype=bf16,sq=1,d=1,window=-2:-2", "only one side"},
         {"dtype=bf16,sq=1,d=1,scale=nan", "not finite"},
         {"dtype=bf16,sq=1,d=1,scale=1x", "not a number"},
         {"dtype=bf16,sq=9,d=4,rows=4,dropout=0.1", "rows cannot go with"},

@@ -2,6 +2,7 @@
  * a step of docs/development.md's recipe for a new tensor is left out. */
 #include "cases/suite.h"
 #include "harness/exec/problem.h"
+#include "harness/fit/axes.h"
 #include "harness/worker/mirror.h"
 #include "reference/exact/multiprecision.h"
 #include "reference/truth.h"
@@ -80,7 +81,7 @@ Test(tables, each_extra_changes_the_output_alike_in_both_references) {
     }
 }
 
-Test(tables, some_case_of_smoke_needs_each_feature) {
+Test(tables, a_case_of_smoke_or_an_axis_of_auto_needs_each_feature) {
     g_autoptr(GArray) cases = smoke();
     g_autofree ac_problem_spec *spec = g_new(ac_problem_spec, 1);
     const ac_wire_hello kernel = {.features = all_features(), .has_backward = true};
@@ -90,6 +91,12 @@ Test(tables, some_case_of_smoke_needs_each_feature) {
         ac_problem_spec_init(spec, &g_array_index(cases, ac_suite_entry, n).c, n ? AC_WHOLE : 0,
                              &kernel);
         needed |= spec->wire.problem.features;
+    }
+    /* A released suite does not change, so later features are only in the fitted ones. */
+    for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++) {
+        g_autoptr(GArray) values = ac_axis_values(axis, &(ac_limits){0});
+        for (guint n = 0; n < values->len; n++)
+            needed |= g_array_index(values, ac_axis_value, n).needs;
     }
     g_auto(GStrv) unused = ac_feature_names(all_features() & ~needed);
     cr_expect_null(*unused, "no case needs %s", *unused);
