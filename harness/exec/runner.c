@@ -204,7 +204,9 @@ bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
         (double)MAX(ac_dtype_format(ac_tensor_dtype(c, AC_Q))->bytes, 2) / sizeof(float);
     const double running =
         tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1) + !!c->changed);
-    return ac_memory_fits(MAX(running, ac_compare_bytes(c)), sharers, error);
+    /* A rerun among other sequences has inputs of its own, which are packed beside the first. */
+    const double neighbours = c->b > 1 ? ac_tensors_bytes(c, AC_INPUTS) * (1 + 0.75 * share) : 0;
+    return ac_memory_fits(MAX(running + neighbours, ac_compare_bytes(c)), sharers, error);
 }
 
 void ac_runner_ask(ac_runner *runner, const ac_case *c, ac_verdict *verdict) {
