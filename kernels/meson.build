@@ -18,6 +18,9 @@ faults = static_library('fault-catalogue',
   'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
   include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
 shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
+
+matrix_units = static_library('matrix-units', 'simulated/unit.c', include_directories: public,
+  dependencies: libm, gnu_symbol_visibility: 'hidden')
 subdir('gpu')
 
 listers = [executable('list-faults', 'faults/list.c',

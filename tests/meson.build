@@ -3,13 +3,14 @@ unit_sources = files(
   'unit/test_gates.c', 'unit/test_library.c', 'unit/test_normalise.c', 'unit/test_process.c',
   'unit/test_profile.c', 'unit/test_properties.c',
   'unit/test_reference.c', 'unit/test_sample.c', 'unit/test_storage.c', 'unit/test_tables.c',
-  'unit/test_machine.c', '../harness/worker/mirror.c')
+  'unit/test_machine.c', 'unit/test_unit.c', '../harness/worker/mirror.c')
 unit_dependencies = [core, criterion]
 if mpi.found()
   unit_sources += files('unit/test_strategy.c') + strategy_sources
   unit_dependencies += with_mpi
 endif
-executable('unit', unit_sources, link_with: libattncheck, dependencies: unit_dependencies,
+executable('unit', unit_sources, link_with: [libattncheck, matrix_units],
+  dependencies: unit_dependencies,
   c_args: ['-DFROZEN_FOLDER="@0@"'.format(meson.project_source_root() / 'golden/frozen'),
     '-DSUITES_FOLDER="@0@"'.format(meson.project_source_root() / 'cases/suites')])
 
