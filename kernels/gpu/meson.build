@@ -6,15 +6,17 @@ on_device = in_gpu + {'input': device_source, 'build_by_default': true}
 
 nvcc = find_program(get_option('nvcc'), required: get_option('cuda'))
 if nvcc.found()
-  flags = get_option('werror') ? ['-Werror', 'all-warnings'] : []
+  nvcc_command = [nvcc, '-O2', '-std=c++17', '-shared', '-Xcompiler', '-fPIC', '-cudart', 'static',
+    get_option('werror') ? ['-Werror', 'all-warnings'] : [], include_flag,
+    '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
+  flags = []
   foreach target : get_option('nvidia_targets')
     # With its PTX too, which a newer device can compile.
     flags += '-gencode=arch=@0@,code=[@0@,@1@]'.format(target.replace('sm_', 'compute_'), target)
   endforeach
   # Meson's own CUDA support misses changes to headers, and links the shared runtime.
   custom_target(output: 'cuda.so', depfile: 'cuda.d', kwargs: on_device,
-    command: [nvcc, '-O2', '-std=c++17', '-shared', '-Xcompiler', '-fPIC', '-cudart', 'static', flags,
-      include_flag, '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'])
+    command: [nvcc_command, flags])
 endif
 
 hipcc = find_program(get_option('hipcc'), required: get_option('hip'))
@@ -23,9 +25,9 @@ if hipcc.found()
   foreach target : get_option('amd_targets')
     flags += '--offload-arch=' + target
   endforeach
-  custom_target(output: 'hip.so', depfile: 'hip.d', kwargs: on_device,
-    command: [hipcc, '-O2', '-std=c++17', '-shared', '-fPIC', flags, include_flag,
-      '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@'])
+  hipcc_command = [hipcc, '-O2', '-std=c++17', '-shared', '-fPIC', flags, include_flag,
+    '-MD', '-MF', '@DEPFILE@', '@INPUT@', '-o', '@OUTPUT@']
+  custom_target(output: 'hip.so', depfile: 'hip.d', kwargs: on_device, command: hipcc_command)
 endif
 
 if add_languages('cpp', native: false, required: false)
@@ -33,8 +35,13 @@ if add_languages('cpp', native: false, required: false)
     'gnu_symbol_visibility': 'hidden', 'override_options': ['cpp_std=c++17']}
   emulator = static_library('emulator',
     'emulator/matrix.cpp', 'emulator/memory.cpp', 'emulator/threads.cpp', kwargs: as_cpp)
-  foreach name, defines : {'cuda-emu': [], 'hip-emu': ['-D__HIP_PLATFORM_AMD__']}
+  emulated_platforms = {'cuda-emu': [], 'hip-emu': ['-D__HIP_PLATFORM_AMD__']}
+  foreach name, defines : emulated_platforms
     shared_module(name, 'emulated.cpp', cpp_args: ['-Wno-unknown-pragmas'] + defines,
       link_with: emulator, kwargs: plugin + as_cpp + in_gpu)
   endforeach
+endif
+
+if not wheel
+  subdir('probe')
 endif

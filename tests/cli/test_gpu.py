@@ -18,6 +18,7 @@ EVERYTHING = [
     "dtype=fp16,sq=40,d=128,qlens=17:40,kvlens=33:0,bias=b1qk,biasfill=inf,layout=qkv",
 ]
 CASES = [f"--case={case}" for case in EVERYTHING]
+EMULATED_PROBE = BUILD / "kernels/gpu/probe/probe-cuda-emu.so"
 NO_DEVICE = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
 
 
@@ -176,11 +177,12 @@ WITHOUT_GPU = pytest.mark.skipif(
 )
 
 
-def gpu_check(tool, *args, nvidia=True, absent="hip *", real=""):
+def gpu_check(tool, *args, nvidia=True, absent="hip *", real="", others=()):
     (tool.folder / "scripts").mkdir()
     shutil.copy(ROOT / "scripts/gpu-check", tool.folder / "scripts")
     programs = {"attncheck": STAND_IN, "nvidia-smi": f"#!/bin/sh\nexit {int(not nvidia)}\n"}
-    for name, text in programs.items():
+    for name, text in (programs | dict(others)).items():
+        (tool.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (tool.folder / name).write_text(text)
         (tool.folder / name).chmod(0o755)
     env = tool.env | {"ABSENT": absent, "REAL": real, "COMMAND": str(tool.program)}
@@ -233,6 +235,50 @@ def test_gpu_check_says_when_a_kernel_ran_on_the_cpu(tool):
     assert "0 skipped (on the CPU)" in gpu_check(tool, "-kcpu", "-sone.yaml", real="cpu").stdout
 
 
+def probe_with(*options):
+    """A stand-in that runs the real probe, with the options that choose an emulated unit."""
+    line = f'exec "{BUILD}/kernels/gpu/probe/probe" "$1" {" ".join(options)}'
+    return {"kernels/gpu/probe/probe": f"#!/bin/sh\n{line}\n"}
+
+
+@WITHOUT_GPU
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("others", "text"),
+    [
+        (probe_with("gpu=h100"), "bf16 (mma.sync m16n8k16): matches h100 and b200 on all"),
+        (probe_with("more_kept_bits=-1"), "  the device gives "),
+        ({"kernels/gpu/probe/probe": "#!/bin/sh\nkill -9 $$\n"}, "not probed: it crashed or hung"),
+        ({}, "not probed: the probe was not built"),
+    ],
+)
+def test_gpu_check_probes_first_and_passes_whatever_it_finds(tool, others, text):
+    (tool.folder / "kernels/gpu/probe").mkdir(parents=True)
+    (tool.folder / "kernels/gpu/probe/cuda.so").symlink_to(EMULATED_PROBE)
+    assert gpu_check(tool, "-kcuda", "-ssmoke", nvidia=False, others=others).returncode == 0
+    *probed, last = (tool.folder / "gpu-check/summary.txt").read_text().splitlines()
+    assert any(line.startswith(f"cuda probe: {text}") for line in probed)
+    assert all(line.startswith("cuda probe: ") for line in probed) and "1 passed" in last
+
+
+@WITHOUT_GPU
+@pytest.mark.large
+@pytest.mark.parametrize(
+    ("capability", "target"),
+    [("8.0", "-arch=native"), ("9.0", "-gencode=arch=compute_90a,code=sm_90a")],
+)
+def test_gpu_check_builds_again_what_will_not_load(tool, capability, target):
+    others = probe_with() | {
+        "nvidia-smi": f"#!/bin/sh\necho {capability}\n",
+        "nvcc": f'#!/bin/bash\necho "$*" >>builds\nln -s "{EMULATED_PROBE}" "${{@: -1}}"\n',
+    }
+    done = gpu_check(tool, "-kcuda", "-ssmoke", absent="cuda *", others=others)
+    assert done.returncode == 0 and "matches a100 on all" in done.stdout
+    probe, kernel = (tool.folder / "builds").read_text().splitlines()
+    assert probe.startswith(target) and "kernels/gpu/probe/device.cu" in probe
+    assert kernel.startswith("-arch=native") and "kernels/gpu/attention.cu" in kernel
+
+
 def test_gpu_check_refuses_an_empty_kernel(tool):
     assert gpu_check(tool, "-k", " ").returncode == 2
 
@@ -253,7 +299,10 @@ def test_gpu_check_runs_from_the_bundle_on_its_own_libraries(tool):
         assert "libc" in outside and set(outside) <= {"libc", "libm", "libresolv"}
 
     assert run(home / "scripts/gpu-check", "none").returncode == 3
-    assert (tool.folder / "none/summary.txt").read_text().count("not tested") == 8
+    summary = (tool.folder / "none/summary.txt").read_text()
+    assert summary.count("not tested") == 8 and "cuda probe: not probed: no CUDA driver" in summary
+    source = home / "kernels/gpu/probe/device.cu"
+    assert run("nvcc", "-std=c++17", "-M", "-I", home / "include", source).returncode == 0
     (tool.folder / "few.yaml").write_text(f"groups: [{{name: few, cases: {EVERYTHING}}}]")
     assert run(home / "scripts/gpu-check", "-kcuda", "-kcpu", "-sfew.yaml", "one").returncode == 3
     kernels = ["cuda", "hip-emu atomic=1", "fault:causal-no-diagonal", "cpu"]
