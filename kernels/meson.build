@@ -21,6 +21,11 @@ shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu,
 
 matrix_units = static_library('matrix-units', 'simulated/unit.c', include_directories: public,
   dependencies: libm, gnu_symbol_visibility: 'hidden')
+shared_module('simulated',
+  'simulated/backward.c', 'simulated/ck.c', 'simulated/efficient.c', 'simulated/flash.c',
+  'simulated/flash2.c', 'simulated/flash3.c', 'simulated/flash4.c', 'simulated/forward.c',
+  'simulated/head.c', 'simulated/instructions.c', 'simulated/plugin.c', 'simulated/products.c',
+  link_with: matrix_units, dependencies: cpu, kwargs: plugin)
 subdir('gpu')
 
 listers = [executable('list-faults', 'faults/list.c',

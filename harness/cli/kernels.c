@@ -35,13 +35,13 @@ static ac_exit list_faults(GError **error) {
 
 static void list_bundled(void) {
     for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++) {
-        printf("%-16s %s\n", k->name, k->description);
+        printf("%-18s %s\n", k->name, k->description);
         g_autoptr(GError) trouble = NULL;
         /* An adapter would take seconds to import its framework. */
         if (!k->adapter && !describe(&(ac_launch){.spec = (char *)k->name}, &trouble))
             printf("    not available: %s\n", trouble->message);
     }
-    printf("%-16s cpu with one planted fault; --faults lists them\n\n"
+    printf("%-18s cpu with one planted fault; --faults lists them\n\n"
            "--kernel K says whether a kernel can run here, and what it declares.\n",
            "fault:NAME");
 }

@@ -73,6 +73,9 @@ static const char *habits_help(void) {
                                : habit[1].name    ? ", "
                                                   : " and ",
                                habit->name);
+    g_string_append(text, "; or a kernel's preset:");
+    for (const ac_preset *preset = ac_presets; preset->name; preset++)
+        g_string_append_printf(text, "%s %s", preset == ac_presets ? "" : ",", preset->name);
     return g_intern_string(text->str);
 }
 

@@ -7,6 +7,12 @@ const ac_bundled_kernel ac_bundled_kernels[] = {
     {"hip", "the same source on an AMD GPU", .needs = "hipcc"},
     {"cuda-emu", "cuda, emulated on the CPU", .needs = "g++"},
     {"hip-emu", "hip, emulated on the CPU", .needs = "g++"},
+    {"sim:fa2-a100", "FlashAttention 2's arithmetic on an A100, simulated on the CPU", NULL, NULL},
+    {"sim:fa3-h100", "FlashAttention 3's on an H100", NULL, NULL},
+    {"sim:fa4-b200", "FlashAttention 4's on a B200", NULL, NULL},
+    {"sim:efficient-a100", "that of PyTorch's memory-efficient kernel on an A100", NULL, NULL},
+    {"sim:ck-mi200", "that of AMD's Composable Kernel on an MI200", NULL, NULL},
+    {"sim:ck-mi300", "that of AMD's Composable Kernel on an MI300", NULL, NULL},
     {"torch:flash", "PyTorch's SDPA, flash backend", .adapter = "torch_sdpa.py:flash"},
     {"torch:math", "PyTorch's SDPA, math backend", .adapter = "torch_sdpa.py:math"},
     {"torch:efficient", "PyTorch's SDPA, memory-efficient backend (GPU)",
@@ -100,6 +106,8 @@ char *ac_bundle_find_kernel(const char *spec, GError **error) {
             continue;
         if (k->adapter)
             return ac_bundle_path(AC_PYTHON_PACKAGE, "adapters/", k->adapter);
+        if (g_str_has_prefix(spec, "sim:"))
+            return ac_bundle_path("kernels/", "simulated", ".so");
         g_autofree char *path = ac_bundle_path(k->needs ? "kernels/gpu/" : "kernels/", spec, ".so");
         if (!k->needs || g_file_test(path, G_FILE_TEST_EXISTS))
             return g_steal_pointer(&path);

@@ -96,9 +96,12 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
     runner->source = python ? g_strndup(source, (size_t)(colon - source)) : g_strdup(source);
 
     g_autoptr(GStrvBuilder) options = g_strv_builder_new();
-    if (g_str_has_prefix(launch->spec, "fault:") &&
+    /* One plugin has all of the faults and another all of the simulations, and an option chooses.
+     */
+    if (g_regex_match_simple("^(fault:|sim:[^./]*$)", launch->spec, G_REGEX_RAW, 0) &&
         !g_str_has_prefix(launch->spec, AC_SHARDING_FAULT)) {
-        g_autofree char *choice = g_strconcat("fault=", strchr(launch->spec, ':') + 1, NULL);
+        g_autofree char *choice = g_strdup(launch->spec);
+        *strchr(choice, ':') = '=';
         g_strv_builder_add(options, choice);
     }
     for (char **option = launch->options; option && *option; option++) {

@@ -185,6 +185,24 @@ typedef enum {
 #define AC_HABIT_BF16_PRODUCTS (UINT32_C(1) << 2) /* fp32 operands are rounded to bf16 */
 #define AC_HABIT_SHORT_SUM (UINT32_C(1) << 3)     /* sums of fp8 products keep 13 fraction bits */
 #define AC_HABIT_DEFERRED (UINT32_C(1) << 4)      /* the max may lag by 2^8, so fp8 P is unscaled */
+#define AC_HABIT_3XTF32 (UINT32_C(1) << 5)        /* an fp32 product is three tf32 products */
+#define AC_HABIT_TRUNCATES (UINT32_C(1) << 6)     /* conversions to 16 bits may round toward zero */
+#define AC_HABIT_APPROX_TANH (UINT32_C(1) << 7)   /* the softcap uses the tanh.approx instruction */
+#define AC_HABIT_SCALE16 (UINT32_C(1) << 8)       /* the scale or log2(e) is rounded to 16 bits */
+#define AC_HABIT_SINKS16 (UINT32_C(1) << 9)       /* sinks are held in 16 bits */
+#define AC_HABIT_DROPOUT16 (UINT32_C(1) << 10)    /* dropout's factor is applied in 16 bits */
+#define AC_HABIT_GQA16 \
+    (UINT32_C(1) << 11) /* each query head's dK and dV are rounded, then summed */
+
+/* Presets: the habits of a well-known kernel, whose class is AC_CLASS_FLASH, on one GPU. */
+#define AC_PRESET_FA2_A100 (AC_HABIT_APPROX_TANH | AC_HABIT_GQA16)
+#define AC_PRESET_FA2_H100 AC_PRESET_FA2_A100
+#define AC_PRESET_FA3_H100 (AC_HABIT_APPROX_TANH | AC_HABIT_SHORT_SUM)
+#define AC_PRESET_FA4_B200 AC_HABIT_APPROX_TANH
+#define AC_PRESET_EFFICIENT_A100 (AC_HABIT_3XTF32 | AC_HABIT_DROPOUT16 | AC_HABIT_GQA16)
+#define AC_PRESET_EFFICIENT_H100 AC_PRESET_EFFICIENT_A100
+#define AC_PRESET_CK_MI200 (AC_HABIT_TRUNCATES | AC_HABIT_GQA16 | AC_HABIT_FLUSH16)
+#define AC_PRESET_CK_MI300 (AC_HABIT_TRUNCATES | AC_HABIT_GQA16)
 
 /* The answer to `query`. It arrives holding AC_CLASS_FLASH for both passes, and otherwise zero. */
 typedef struct {

@@ -109,7 +109,7 @@ static void differentiate_group(cpu_head *head, cpu_tile *tile, int64_t b, int64
     head->cpu->stages.store(head, head->dv, kv_head, head->skv, p->dvalue);
 }
 
-static void store_whole(const float *sums, const ac_tensor *to) {
+void cpu_store_whole(const float *sums, const ac_tensor *to) {
     if (!to)
         return;
     const ac_tensor flat = {.data = to->data, .dtype = to->dtype, .strides = {0, 0, 0, 1}};
@@ -129,8 +129,8 @@ const char *cpu_backward(void *state, const ac_problem *problem) {
     for (int64_t b = 0; b < problem->b; b++)
         for (int64_t kv_head = 0; kv_head < problem->hkv; kv_head++)
             differentiate_group(&head, &tile, b, kv_head);
-    store_whole(head.dbias, problem->dbias);
-    store_whole(head.dprebias, problem->dprebias);
-    store_whole(head.dsink, problem->dsink);
+    cpu_store_whole(head.dbias, problem->dbias);
+    cpu_store_whole(head.dprebias, problem->dprebias);
+    cpu_store_whole(head.dsink, problem->dsink);
     return NULL;
 }

@@ -146,6 +146,9 @@ void cpu_logits(const cpu_head *head, cpu_tile *tile);
 /* The masks and the changes to a score that those steps apply. */
 extern const uint64_t cpu_score_features;
 
+/* Stores the gradient of a bias or of the sinks, if the problem has it. */
+void cpu_store_whole(const float *sums, const ac_tensor *to);
+
 /* With own_dropout, draws the mask and writes it to `keep`. */
 void cpu_draw_mask(const ac_problem *problem);
 

@@ -47,6 +47,7 @@ TENSORS = {row["name"]: TensorInfo(**row) for row in _TABLES["tensors"]}
 # Each name has its bit.
 FEATURES: dict[str, int] = _TABLES["features"]
 HABITS: dict[str, int] = _TABLES["habits"]
+PRESETS: dict[str, int] = _TABLES["presets"]  # each has the bits of some habits
 CORNERS: dict[str, int] = _TABLES["corners"]
 # Each in the order of its values.
 CLASSES: list[str] = _TABLES["classes"]

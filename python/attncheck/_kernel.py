@@ -36,6 +36,13 @@ def bits_of(names: Iterable[str], bits: Mapping[str, int]) -> int:
     return sum(bits[name] for name in names)
 
 
+def habits_of(given: Names) -> frozenset[str]:
+    """The names of some habits, among which a preset stands for its own."""
+    known = _abi.HABITS | _abi.PRESETS
+    bits = [known[name] for name in names_of(given, known, "habit")]
+    return frozenset(name for name, bit in _abi.HABITS.items() if any(bit & some for some in bits))
+
+
 def sizes_of(given: Sizes, what: str) -> tuple[int, ...]:
     words = [str(word) for word in words_of(given)]
     if bad := [word for word in words if not (word.isdecimal() and 0 < int(word) <= 1 << 16)]:
@@ -76,7 +83,7 @@ class Plan:
                     raise ValueError(f"partials must be a count up to 2^20, not '{count}'")
                 fields[f"{name}_partials"] = int(count)
         if self.habits is not None:
-            fields["habits"] = bits_of(names_of(self.habits, _abi.HABITS, "habit"), _abi.HABITS)
+            fields["habits"] = bits_of(habits_of(self.habits), _abi.HABITS)
         return fields
 
 
@@ -128,7 +135,7 @@ class Kernel:
             raise ValueError("JAX arrays have no strides, so a JAX kernel cannot declare them")
         if "backward" in self.hooks and not self.grad:
             raise ValueError("it has a backward function, but declares grad=False")
-        self.habits = names_of(self.habits, _abi.HABITS, "habit")
+        self.habits = habits_of(self.habits)
         self.undefined = names_of(self.undefined, _abi.CORNERS, "corner")
         self.plan().fields()
         self.limits()

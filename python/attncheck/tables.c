@@ -1,5 +1,5 @@
-/* Run by the build. Prints the tables of dtypes, features, habits, corners and tensors as JSON,
- * which is installed as tables.json, so that the Python package needs no copy of them. */
+/* Run by the build. Prints the tables of dtypes, features, habits, presets, corners and tensors as
+ * JSON, which is installed as tables.json, so that the Python package needs no copy of them. */
 #include "cases/corner.h"
 #include "reference/budget/accuracy.h"
 
@@ -29,6 +29,13 @@ static json_t *habits(void) {
     json_t *bits = json_object();
     for (const ac_habit *habit = ac_habits; habit->name; habit++)
         json_object_set_new(bits, habit->name, json_integer(habit->bit));
+    return bits;
+}
+
+static json_t *presets(void) {
+    json_t *bits = json_object();
+    for (const ac_preset *preset = ac_presets; preset->name; preset++)
+        json_object_set_new(bits, preset->name, json_integer(preset->habits));
     return bits;
 }
 
@@ -66,9 +73,9 @@ static json_t *tensors(void) {
 }
 
 int main(void) {
-    json_t *all =
-        json_pack("{so so so so so so}", "dtypes", dtypes(), "features", features(), "habits",
-                  habits(), "corners", corners(), "classes", classes(), "tensors", tensors());
+    json_t *all = json_pack("{so so so so so so so}", "dtypes", dtypes(), "features", features(),
+                            "habits", habits(), "presets", presets(), "corners", corners(),
+                            "classes", classes(), "tensors", tensors());
     const int failed = json_dumpf(all, stdout, JSON_INDENT(1));
     json_decref(all);
     return failed;

@@ -12,12 +12,43 @@ static bool is_fp32(ac_dtype dtype) {
     return dtype == AC_FP32;
 }
 
+static bool is_narrow(ac_dtype dtype) {
+    return dtype != AC_FP32;
+}
+
+static bool is_16_bits(ac_dtype dtype) {
+    return dtype == AC_FP16 || dtype == AC_BF16;
+}
+
+static bool is_any(ac_dtype dtype G_GNUC_UNUSED) {
+    return true;
+}
+
 const ac_habit ac_habits[] = {
     {"flush16", AC_HABIT_FLUSH16, is_fp16},
     {"tf32", AC_HABIT_TF32, is_fp32},
     {"bf16-products", AC_HABIT_BF16_PRODUCTS, is_fp32},
     {"short-sum", AC_HABIT_SHORT_SUM, ac_dtype_is_fp8},
     {"deferred", AC_HABIT_DEFERRED, ac_dtype_is_fp8},
+    {"3xtf32", AC_HABIT_3XTF32, is_fp32},
+    {"truncates", AC_HABIT_TRUNCATES, is_any},
+    {"approx-tanh", AC_HABIT_APPROX_TANH, is_any},
+    {"scale16", AC_HABIT_SCALE16, is_narrow},
+    {"sinks16", AC_HABIT_SINKS16, is_narrow},
+    {"dropout16", AC_HABIT_DROPOUT16, is_16_bits},
+    {"gqa16", AC_HABIT_GQA16, is_16_bits},
+    {0},
+};
+
+const ac_preset ac_presets[] = {
+    {"fa2-a100", AC_PRESET_FA2_A100},
+    {"fa2-h100", AC_PRESET_FA2_H100},
+    {"fa3-h100", AC_PRESET_FA3_H100},
+    {"fa4-b200", AC_PRESET_FA4_B200},
+    {"efficient-a100", AC_PRESET_EFFICIENT_A100},
+    {"efficient-h100", AC_PRESET_EFFICIENT_H100},
+    {"ck-mi200", AC_PRESET_CK_MI200},
+    {"ck-mi300", AC_PRESET_CK_MI300},
     {0},
 };
 
@@ -79,16 +110,19 @@ char *ac_accuracy_partials(const ac_accuracy *accuracy) {
 }
 
 static bool parse_habits(ac_accuracy *accuracy, const char *text, GError **error) {
-    const char *names[G_N_ELEMENTS(ac_habits) + 1] = {0};
-    for (size_t n = 0; n < G_N_ELEMENTS(ac_habits); n++)
-        names[n] = ac_habits[n].name ? ac_habits[n].name : "none";
+    enum { HABITS = G_N_ELEMENTS(ac_habits), COUNT = HABITS + G_N_ELEMENTS(ac_presets) };
+    const char *names[COUNT];
+    for (size_t n = 0; n < COUNT; n++)
+        names[n] = n < HABITS ? ac_habits[n].name : ac_presets[n - HABITS].name;
+    names[HABITS - 1] = "none";
     g_auto(GStrv) words = g_strsplit(text, ",", -1);
     accuracy->habits = 0;
     for (char **word = words; *word; word++) {
         int index = 0;
         if (!ac_parse_choice(g_strstrip(*word), names, &index, error))
             return ac_fail_in(error, "habits");
-        accuracy->habits |= ac_habits[index].bit;
+        accuracy->habits |=
+            index < HABITS ? ac_habits[index].bit : ac_presets[index - HABITS].habits;
     }
     return true;
 }

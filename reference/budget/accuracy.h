@@ -25,11 +25,19 @@ typedef struct {
 
 extern const ac_habit ac_habits[];
 
+/* One for each AC_PRESET of kernel.h, and then a NULL name. */
+typedef struct {
+    const char *name;
+    uint32_t habits;
+} ac_preset;
+
+extern const ac_preset ac_presets[];
+
 /* Whether each class, count and habit is one that this release knows. */
 bool ac_accuracy_is_valid(const ac_accuracy *accuracy);
 
 /* Applies each text that is not NULL. The first two are one value for both passes, or
- * FORWARD:BACKWARD. Habits are names joined by commas, or `none`. */
+ * FORWARD:BACKWARD. Habits are names of habits or presets joined by commas, or `none`. */
 bool ac_accuracy_parse(ac_accuracy *accuracy, const char *classes, const char *partials,
                        const char *habits, GError **error);
 
