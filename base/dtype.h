@@ -49,12 +49,23 @@ static inline double ac_double_of(uint64_t bits) {
     return x;
 }
 
-/* Rounds to nearest, ties to even, with subnormals, and with no largest value. */
-static inline double ac_format_quantise(const ac_format *format, double x) {
+/* The power of two that the format's exponent field stands for at x. */
+static inline double ac_format_binade(const ac_format *format, double x) {
     const uint64_t exponent_field = UINT64_C(0x7FF) << 52;
     const double lowest = ac_double_of((uint64_t)(1024 - format->bias) << 52);
     const double own = ac_double_of(ac_bits_of(x) & exponent_field);
-    const double binade = own < lowest ? lowest : own > 0x1p877 ? 0x1p877 : own;
+    return own < lowest ? lowest : own > 0x1p877 ? 0x1p877 : own;
+}
+
+/* Rounds toward zero. */
+static inline double ac_format_truncate(const ac_format *format, double x) {
+    const double step = ac_format_binade(format, x) / (double)(1 << format->fraction_bits);
+    return trunc(x / step) * step;
+}
+
+/* Rounds to nearest, ties to even, with subnormals, and with no largest value. */
+static inline double ac_format_quantise(const ac_format *format, double x) {
+    const double binade = ac_format_binade(format, x);
     /* Doubles near `magic` are spaced as the format is near x. */
     const double magic = binade * (double)(INT64_C(3) << (51 - format->fraction_bits));
     return x + magic - magic;

@@ -64,6 +64,8 @@ static void put_golden(ac_h5_writer *w, const ac_golden *golden, const ac_inputs
                          truth->sigma[tensor]);
         ac_h5_set_real(w, sigma.text, "gain_slack", truth->slack[tensor]);
         ac_h5_set_real(w, sigma.text, "live_rows", truth->live_rows[tensor]);
+        if (truth->gain_sigma[tensor])
+            ac_h5_set_real(w, sigma.text, "gain_sigma", truth->gain_sigma[tensor]);
     }
     ac_layout_put_accuracy(w, "/budget", &golden->accuracy);
     if (golden->maker == AC_BY_FLOAT64) {
@@ -104,6 +106,9 @@ static bool read_output(ac_truth *truth, const ac_case *c, ac_h5 file, ac_tensor
     truth->value[tensor] = ac_h5_read(file, value.text, H5T_NATIVE_DOUBLE, count, error);
     if (truth->value[tensor])
         truth->sigma[tensor] = ac_h5_read(file, sigma.text, H5T_NATIVE_FLOAT, count, error);
+    if (truth->sigma[tensor])
+        ac_h5_get_numbers(file, sigma.text, "gain_sigma", H5T_NATIVE_DOUBLE,
+                          &truth->gain_sigma[tensor], 1);
     return truth->sigma[tensor] &&
            get_real(file, sigma.text, "gain_slack", &truth->slack[tensor], error) &&
            get_real(file, sigma.text, "live_rows", &truth->live_rows[tensor], error);

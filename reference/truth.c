@@ -6,6 +6,7 @@
 /* What a block adds to the figures of its whole side: those of O, or of dV. */
 typedef struct {
     ac_gain_sums gains;
+    ac_gain_noise noise;
     ac_part_sums parts;
     double live; /* tokens that have any on the other side */
 } tally;
@@ -23,8 +24,10 @@ typedef struct {
 } sweep;
 
 AC_VECTORISED static void set_sigma(float *sigma, ac_dtype dtype, const double *value,
-                                    const double *variance, const double *worst, int64_t count) {
+                                    const double *variance, const ac_emulation_errors *errors,
+                                    int64_t count) {
     const ac_format format = *ac_dtype_format(dtype);
+    const double *worst = errors->worst;
 #pragma omp simd
     for (int64_t at = 0; at < count; at++) {
         /* Equal elements are all stored with the same error, which can be 1.7 times its mean. */
@@ -34,6 +37,8 @@ AC_VECTORISED static void set_sigma(float *sigma, ac_dtype dtype, const double *
         const double bounded = MIN(larger, FLT_MAX);
         sigma[at] = (float)MAX(bounded, AC_SIGMA_EXACT);
     }
+    for (int64_t at = 0; errors->added && at < count; at++)
+        sigma[at] = (float)fmin(hypot(sigma[at], errors->added[at]), FLT_MAX);
 }
 
 typedef struct {
@@ -62,7 +67,7 @@ static void keep_block(const sweep *s, int64_t task, const ac_model_block *model
         float *sigma = s->truth->sigma[tensor] + first;
         memcpy(s->truth->value[tensor] + first, value, (size_t)count * sizeof *value);
         set_sigma(sigma, s->truth->precision.stored[tensor], value, model->variance[tensor],
-                  emulations->errors[tensor].worst, count);
+                  &emulations->errors[tensor], count);
         if (tensor == AC_O || tensor == AC_DV) {
             ac_emulations_add_gains(emulations, tensor, sigma, &sums->gains);
             ac_model_add_parts(&sums->parts, &block->out[tensor], count);
@@ -88,6 +93,7 @@ static void run_block(void *context, int64_t task) {
     if (s->side == AC_PER_QUERY) {
         ac_f64_forward(&s->f, &block);
         ac_model_forward(&model);
+        ac_model_add_gain_noise(&model, &s->tallies[task].noise);
         ac_emulations_forward(&emulations);
     }
     if (c->grad) {
@@ -118,8 +124,11 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
     ac_parallel_for(tasks, run_block, s);
     tally all = {0};
     for (const tally *t = tallies; t < tallies + tasks; t++) {
-        for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++)
-            all.gains.zx[n] += t->gains.zx[n];
+        for (ac_emulation_kind kind = 0; kind < AC_EMULATION_KINDS; kind++)
+            for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++)
+                all.gains.zx[kind][n] += t->gains.zx[kind][n];
+        all.noise.variance += t->noise.variance;
+        all.noise.weight += t->noise.weight;
         all.gains.xx += t->gains.xx;
         all.parts =
             (ac_part_sums){all.parts.reach + t->parts.reach, all.parts.spans + t->parts.spans,
@@ -142,7 +151,7 @@ static void keep_sums(sweep *s) {
         s->truth->value[tensor] = g_steal_pointer(&s->f.whole[tensor]);
         s->truth->sigma[tensor] = ac_floats(count);
         set_sigma(s->truth->sigma[tensor], s->truth->precision.stored[tensor],
-                  s->truth->value[tensor], s->model.variance[tensor], errors[tensor].worst,
+                  s->truth->value[tensor], s->model.variance[tensor], &errors[tensor],
                   (int64_t)count);
         ac_emulation_errors_clear(&errors[tensor]);
     }
@@ -173,6 +182,8 @@ void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accu
                                            : of_queries.live;
     truth->slack[AC_O] = ac_emulations_largest_gain(&of_queries.gains);
     truth->slack[AC_DV] = ac_emulations_largest_gain(&of_keys.gains);
+    if (of_queries.noise.weight > 0)
+        truth->gain_sigma[AC_O] = sqrt(of_queries.noise.variance) / of_queries.noise.weight;
     const ac_part_sums parts[AC_TENSOR_COUNT] = {
         [AC_O] = of_queries.parts, [AC_DV] = of_keys.parts};
     ac_model_add_slack(&s.model, parts, truth->slack);
@@ -197,9 +208,9 @@ void ac_truth_clear(ac_truth *truth) {
 double ac_truth_bytes(const ac_case *c) {
     /* A value and a sigma. A gradient of a bias is also whole in the model and in each emulation.
      */
-    const double per_output = 12, per_sum = per_output + 8 * (5 + AC_MOST_EMULATIONS);
+    const double per_output = 12, per_sum = per_output + 8 * (5 + AC_USUAL_EMULATIONS);
     const double per_query =
-        sizeof(ac_model_query) + (1 + AC_MOST_EMULATIONS) * sizeof(ac_softmax_row);
+        sizeof(ac_model_query) + (1 + AC_USUAL_EMULATIONS) * sizeof(ac_softmax_row);
     const double per_token = 200; /* for finding those that are alike */
     double bytes = ac_parallel_threads() * ac_block_bytes(c) +
                    (double)(c->b * c->hq) * (double)c->sq * (per_query + per_token) +

@@ -14,7 +14,9 @@ typedef struct {
                             /* By tensor id; NULL where the case has no such output. */
     double *value[AC_TENSOR_COUNT];
     float *sigma[AC_TENSOR_COUNT];
-    double slack[AC_TENSOR_COUNT];     /* the gain that rounding explains, for O and dV */
+    double slack[AC_TENSOR_COUNT]; /* the gain that rounding explains, for O and dV */
+    /* For an O of few rows: the deviation of its gain, from errors that a row shares. Else 0. */
+    double gain_sigma[AC_TENSOR_COUNT];
     double live_rows[AC_TENSOR_COUNT]; /* how many independent rows the tensor's rms rests on */
 } ac_truth;
 

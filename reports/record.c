@@ -1,6 +1,7 @@
 #include "reports/record.h"
 
 #include "base/text.h"
+#include "reports/blind_spots.h"
 
 #include <math.h>
 #include <string.h>
@@ -172,6 +173,10 @@ static void describe_figures(const char *name, const json_t *tensor, GString *te
         g_string_append_printf(text, "  FAILS %s", ac_record_text(tensor, "failed_gate"));
     if (json_is_true(json_object_get(tensor, "inconclusive")))
         g_string_append(text, "  inconclusive");
+    if (json_object_get(tensor, "waived_heads"))
+        g_string_append_printf(text, " in %.0f of %.0f heads",
+                               ac_record_real(tensor, "waived_heads"),
+                               ac_record_real(tensor, "heads"));
     g_string_append_c(text, '\n');
 }
 
@@ -209,6 +214,9 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
     }
     json_object_foreach (json_object_get(record, "tensors"), name, tensor)
         describe_figures(name, tensor, g_string_append(text, indent));
+    g_autofree char *blind_spot = ac_blind_spot_of_case(record);
+    if (*blind_spot)
+        g_string_append_printf(text, "%s%s\n", indent, blind_spot);
     describe_passes(record, indent, text);
 
     g_autofree char *absent = ac_record_words(record, "absent");

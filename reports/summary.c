@@ -1,6 +1,7 @@
 #include "reports/summary.h"
 
 #include "reference/budget/accuracy.h"
+#include "reports/blind_spots.h"
 #include "reports/coverage.h"
 #include "reports/traits.h"
 
@@ -173,6 +174,7 @@ void ac_summary_describe(const json_t *results, GString *text) {
     if (json_object_size(worst))
         g_string_append_printf(text, "worst among the passes: max |z| %.2f, rms %.2f\n",
                                ac_record_real(worst, "max_z"), ac_record_real(worst, "rms"));
+    ac_blind_spots_describe(json_object_get(results, "cases"), text);
     ac_coverage_describe(results, text);
     ac_coverage_describe_corners(results, text);
     size_t index = 0;

@@ -1,6 +1,7 @@
 #include "harness/judge/gates.h"
 
 #include "cases/nan.h"
+#include "harness/judge/blind_spot.h"
 
 const char *ac_gate_name(ac_gate gate) {
     static const char *const names[] = {NULL, "non-finite", "max", "rms", "gain"};
@@ -28,9 +29,11 @@ typedef struct {
 
 /* gain = sum of a / sum of w: the slope of z on x. Errors within a row are correlated, so its
  * standard error comes from the spread of the rows about that slope. With under 12 effective rows
- * that spread says little, and their spread about zero is taken. */
-static void measure_gain(ac_spread *m, const slope_sums *s, double slack, double unit,
-                         double elements) {
+ * that spread says little, and their spread about zero is taken. That keeps t under the root of the
+ * rows, so where they are few, as in decoding, the budget's own standard error counts too. */
+static void measure_gain(ac_spread *m, const slope_sums *s, const ac_truth *truth,
+                         ac_tensor_id tensor, double unit, double elements) {
+    const double slack = truth->slack[tensor], shared = truth->gain_sigma[tensor];
     m->gain_limit = AC_GAIN_LIMIT + slack / unit;
     if (s->w == 0)
         return;
@@ -40,7 +43,9 @@ static void measure_gain(ac_spread *m, const slope_sums *s, double slack, double
     /* A truth far below its sigma may underflow, which is a gain of -1 and means nothing. */
     if (fabs(slope) * sqrt(s->w / elements) < 0.01)
         return;
-    m->gain_t = s->a / sqrt(MAX(spread, 1e-12 * s->aa + DBL_MIN));
+    const double by_rows = fabs(s->a) / sqrt(MAX(spread, 1e-12 * s->aa + DBL_MIN));
+    const double by_budget = shared ? (fabs(slope) - slack) / sqrt(1 / s->w + shared * shared) : 0;
+    m->gain_t = copysign(MAX(by_rows, by_budget), slope);
 }
 
 static bool fails_gain(const ac_spread *s) {
@@ -72,19 +77,22 @@ static void note_rank(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size
         m->bad_ranks[rank / 8] |= (uint8_t)(1 << rank % 8);
 }
 
-/* One tensor, which is the whole case's unless there is a sample. With `got` NULL it is all zeros.
- */
+/* One tensor, which is the whole case's unless there is a sample. With `got` NULL it is the truth
+ * times `factor`, and the question is only whether that would fail. */
 typedef struct {
     const ac_case *c, *whole;
     const ac_sample *sample;
     const ac_truth *truth;
     ac_tensor_id tensor;
     const float *got;
+    double factor;
 } tested;
 
 typedef struct {
     double squares, live;
     slope_sums slope;
+    double head_truths, head_variances;
+    ac_sigma_histogram sigmas;
 } totals;
 
 static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t width, totals *sums,
@@ -96,7 +104,9 @@ static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t wid
     const bool near_nan = ac_nan_may_reach(s->c, s->tensor, row);
     double a = 0, w = 0;
     for (int64_t e = 0; e < width; e++) {
-        const double got = s->got ? s->got[row * width + e] : 0;
+        const double got = s->got      ? s->got[row * width + e]
+                           : s->factor ? s->factor * expected[e]
+                                       : 0;
         /* An infinity gives a NaN away as well as a NaN does. */
         const bool spoilt = near_nan && !isfinite(got);
         const double z = zs[e] = spoilt ? 0 : z_of(got, expected[e], sigma[e], largest);
@@ -115,6 +125,9 @@ static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t wid
         m->errors += z * sigma[e] * z * sigma[e];
         m->truths += expected[e] * expected[e];
         sums->live++;
+        sums->head_truths += expected[e] * expected[e];
+        sums->head_variances += (double)sigma[e] * sigma[e];
+        ac_sigma_histogram_add(&sums->sigmas, sigma[e]);
         a += z * x;
         w += x * x;
     }
@@ -123,28 +136,50 @@ static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t wid
     sums->slope = (slope_sums){t.a + a, t.w + w, t.aa + a * a, t.aw + a * w, t.ww + w * w};
 }
 
+/* The least limit of the rms gate. */
+#define RMS_LIMIT 1.5
+
+static void finish_head(ac_measure *m, ac_tensor_id tensor, totals *sums) {
+    if (sums->head_truths > 0 && (tensor == AC_DQ || tensor == AC_DK || tensor == AC_DV)) {
+        m->heads++;
+        m->waived_heads +=
+            RMS_LIMIT * sqrt(sums->head_variances) > AC_GROSS_ERROR * sqrt(sums->head_truths);
+    }
+    sums->head_truths = sums->head_variances = 0;
+}
+
+/* Products in fp8 round far more coarsely than a 16-bit output does, but without bias. */
+static double gain_unit(const ac_precision *precision, ac_tensor_id tensor) {
+    const ac_dtype stored = precision->stored[tensor];
+    if (ac_dtype_is_fp8(precision->compute))
+        return ac_dtype_unit(stored == AC_FP32 ? precision->partial_sums : stored);
+    return MAX(ac_dtype_unit(stored), ac_dtype_unit(precision->compute));
+}
+
 /* Adds the elements to m's, and returns the figures of this tensor alone for the other gates. */
 static ac_spread measure(ac_measure *m, const tested *s) {
     const ac_shape shape = ac_tensor_shape(s->c, s->tensor);
-    const ac_precision *precision = &s->truth->precision;
-    const double unit =
-        MAX(ac_dtype_unit(precision->stored[s->tensor]), ac_dtype_unit(precision->compute));
+    const double unit = gain_unit(&s->truth->precision, s->tensor);
     m->has_gain = (s->tensor == AC_O || s->tensor == AC_DV) && unit > 0x1p-24;
     totals sums = {0};
     g_autofree double *zs = g_new(double, (size_t)shape.n[3]);
     const bool of_queries = ac_tensor_tokens(s->tensor) == AC_QUERY_TOKENS;
-    /* Of zeros, it is enough to know that they fail. */
-    for (int64_t row = 0; row < ac_shape_rows(shape) && (s->got || !m->over); row++)
+    for (int64_t row = 0; row < ac_shape_rows(shape) && (s->got || !m->over); row++) {
         if (!of_queries ||
             !ac_case_query_is_unread(s->c, row / shape.n[2] / shape.n[1], row % shape.n[2]))
             measure_row(m, s, row, shape.n[3], &sums, zs);
+        if ((row + 1) % shape.n[2] == 0)
+            finish_head(m, s->tensor, &sums);
+    }
     ac_spread spread = {
         .rms = sqrt(sums.squares / MAX(sums.live, 1)),
         .rms_limit =
-            MAX(1.5, 1 + 3 / sqrt(MAX(MIN(sums.live, s->truth->live_rows[s->tensor]), 1)))};
+            MAX(RMS_LIMIT, 1 + 3 / sqrt(MAX(MIN(sums.live, s->truth->live_rows[s->tensor]), 1)))};
     m->live += sums.live;
+    m->unseen +=
+        ac_blind_spot(&sums.sigmas, AC_MAX_Z, spread.rms_limit * spread.rms_limit * sums.live);
     if (m->has_gain)
-        measure_gain(&spread, &sums.slope, s->truth->slack[s->tensor], unit, sums.live);
+        measure_gain(&spread, &sums.slope, s->truth, s->tensor, unit, sums.live);
     return spread;
 }
 
@@ -163,12 +198,13 @@ static void keep_worse(ac_spread *all, const ac_spread *one) {
 }
 
 static void add(ac_measure *m, const tested *s) {
-    tested nothing = *s;
-    nothing.got = NULL;
-    ac_measure zeros = {0};
-    zeros.spread = measure(&zeros, &nothing);
-    m->conclusive |= first_failure(&zeros) != AC_GATE_NONE;
-    m->inconclusive = !m->conclusive && (m->inconclusive || zeros.max_z > 0);
+    tested shrunk = *s;
+    shrunk.got = NULL;
+    shrunk.factor = s->tensor == AC_O ? 1 - AC_GROSS_ERROR : 0;
+    ac_measure wrong = {0};
+    wrong.spread = measure(&wrong, &shrunk);
+    m->conclusive |= first_failure(&wrong) != AC_GATE_NONE;
+    m->inconclusive = !m->conclusive && (m->inconclusive || wrong.max_z > 0);
 
     const ac_spread spread = measure(m, s);
     keep_worse(&m->spread, &spread);
@@ -178,12 +214,12 @@ static void add(ac_measure *m, const tested *s) {
 void ac_gates_measure(ac_measure *m, const ac_case *c, const ac_truth *truth, ac_tensor_id tensor,
                       const float *got) {
     *m = (ac_measure){0};
-    add(m, &(tested){c, c, NULL, truth, tensor, got});
+    add(m, &(tested){c, c, NULL, truth, tensor, got, 0});
 }
 
 void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth *truth,
                          ac_tensor_id tensor, const float *got) {
-    add(m, &(tested){&sample->inputs.c, sample->inputs.whole, sample, truth, tensor, got});
+    add(m, &(tested){&sample->inputs.c, sample->inputs.whole, sample, truth, tensor, got, 0});
 }
 
 void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at,

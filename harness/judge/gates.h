@@ -10,6 +10,9 @@
 #define AC_MAX_Z 8.0
 #define AC_GAIN_LIMIT 0.25 /* in units of roundoff */
 #define AC_GAIN_T 6.0
+/* A pass of O, or of a head of a gradient, says too little if this relative error would pass too.
+ */
+#define AC_GROSS_ERROR 0.25
 
 /* In the order in which they are tested. */
 typedef enum { AC_GATE_NONE, AC_GATE_NONFINITE, AC_GATE_MAX, AC_GATE_RMS, AC_GATE_GAIN } ac_gate;
@@ -25,14 +28,17 @@ typedef struct {
 
 typedef struct {
     ac_gate failed;
-    bool conclusive;   /* all zeros would fail */
-    bool inconclusive; /* they would pass, though the truth is not zero */
+    bool conclusive;   /* all zeros would fail; for O, so would a loss of AC_GROSS_ERROR */
+    bool inconclusive; /* that would pass, though the truth is not zero */
+    /* Of dQ, dK and dV: the heads that are not all zeros, and those of them in which the rms gate
+     * allows AC_GROSS_ERROR. */
+    int64_t heads, waived_heads;
     bool has_gain;
     size_t nonfinite, over; /* how many elements fail the first gate, and the second */
     double max_z;
     /* Of the elements that rounding reaches: how many, and the sums of their squared errors and
-     * truths. These decide nothing. */
-    double live, errors, truths;
+     * truths, and the largest sum of squared errors that could pass. These decide nothing. */
+    double live, errors, truths, unseen;
     ac_spread spread;
     ac_heat_map heat_map;
     uint8_t bad_ranks[AC_MAX_RANKS / 8]; /* a bit for each that owns an element which fails */

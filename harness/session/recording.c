@@ -135,14 +135,21 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_ten
     const ac_measure *m = &verdict->measures[tensor];
     json_t *record = json_pack(
         "{ss ss? sb sI sI sI so sf so sf so}", "digest", verdict->digests[tensor].hex,
-        "failed_gate", ac_gate_name(m->failed), "inconclusive", m->inconclusive, "elements",
-        (json_int_t)ac_tensor_elements(c, tensor), "nonfinite", (json_int_t)m->nonfinite, "over",
-        (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit", AC_MAX_Z, "rms",
-        ac_json_real(m->spread.rms), "rms_limit", m->spread.rms_limit, "worst",
-        worst_element(c, tensor, m));
+        "failed_gate", ac_gate_name(m->failed), "inconclusive", m->inconclusive || m->waived_heads,
+        "elements", (json_int_t)ac_tensor_elements(c, tensor), "nonfinite",
+        (json_int_t)m->nonfinite, "over", (json_int_t)m->over, "max_z", ac_json_real(m->max_z),
+        "max_z_limit", AC_MAX_Z, "rms", ac_json_real(m->spread.rms), "rms_limit",
+        m->spread.rms_limit, "worst", worst_element(c, tensor, m));
     json_object_update_new(
         record, json_pack("{sI so}", "live_elements", (json_int_t)m->live, "relative_error",
                           ac_json_real(m->errors ? sqrt(m->errors / m->truths) : 0)));
+    if (m->waived_heads && !m->inconclusive)
+        json_object_update_new(record,
+                               json_pack("{sI sI}", "waived_heads", (json_int_t)m->waived_heads,
+                                         "heads", (json_int_t)m->heads));
+    /* LSE has no natural zero, so an error relative to it means nothing. */
+    if (m->truths > 0 && tensor != AC_LSE)
+        json_object_set_new(record, "blind_spot", ac_json_real(sqrt(m->unseen / m->truths)));
     if (m->has_gain)
         json_object_update_new(
             record, json_pack("{so so so sf}", "gain", ac_json_real(m->spread.gain), "gain_limit",

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import tempfile
+import warnings
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import IO, Any, Literal
@@ -178,12 +179,26 @@ def assert_attention(
         raise AssertionError(text)
     if record["status"] != "passed":
         raise Inconclusive(f"nothing was tested: {record['reason']}. Change the inputs")
-    if untested := [name for name, figures in record["tensors"].items() if figures["inconclusive"]]:
+    report_inconclusive(record["tensors"])
+    return record
+
+
+def report_inconclusive(tensors: dict[str, Any]) -> None:
+    __tracebackhide__ = True
+    advice = "If a finite mask hides whole rows, make their dO zero"
+    waived = {name: t for name, t in tensors.items() if "waived_heads" in t}
+    if untested := [name for name, t in tensors.items() if t["inconclusive"] and name not in waived]:
         raise Inconclusive(
             f"rounding could explain any {', '.join(untested)} here, even all zeros. Change the "
-            "inputs, or leave that out. If a finite mask hides whole rows, make their dO zero"
+            f"inputs, or leave that out. {advice}"
         )
-    return record
+    if waived:
+        heads = (f"{name} in {t['waived_heads']} of {t['heads']} heads" for name, t in waived.items())
+        warnings.warn(
+            f"inconclusive, since rounding could explain an error of 25%: {', '.join(heads)}. {advice}",
+            InconclusiveWarning,
+            stacklevel=3,
+        )
 
 
 def capture(

@@ -1,112 +1,10 @@
 #include "reference/budget/emulation.h"
 
-/* As the kernel does it, in fp32: that decides the ties. */
-AC_VECTORISED static void round_scaled(const ac_emulation *emulation, const double *factors,
-                                       double *x, int64_t count) {
-    const ac_format format = *ac_dtype_format(emulation->precision->compute);
-    double product = 1;
-    for (int n = 0; n < 2 && factors[n]; n++) {
-        const float factor = (float)factors[n];
-        for (int64_t at = 0; at < count; at++)
-            x[at] = ac_format_quantise(&format, (float)(x[at] * factor));
-        product *= factors[n];
-    }
-    for (int64_t at = 0; at < count; at++)
-        x[at] /= product;
-}
-
-static void alter(const ac_f64 *f, ac_tensor_id tensor, double *x, int64_t count) {
-    const ac_emulation *emulation = (const ac_emulation *)f;
-    const double *factors = tensor == AC_Q ? emulation->q_factors : emulation->k_factors;
-    if ((tensor == AC_Q || tensor == AC_K) && *factors)
-        round_scaled(emulation, factors, x, count);
-    for (int64_t at = 0; emulation->habit && at < count; at++)
-        x[at] = emulation->truncates ? ac_from_bits(ac_to_bits((float)x[at]) & 0xFFFFE000U)
-                                     : ac_matmul_round(&emulation->precision->matmul, x[at]);
-}
-
-/* A scale that is a power of two changes nothing, unless it makes a subnormal. */
-static bool changes(const ac_emulation *emulation, ac_tensor_id tensor) {
-    const ac_inputs *inputs = emulation->f.inputs;
-    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
-    const int64_t width = shape.n[3];
-    g_autofree double *x = ac_doubles(2 * width);
-    for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
-        ac_inputs_load(inputs, tensor, row, 1, x);
-        memcpy(x + width, x, (size_t)width * sizeof *x);
-        alter(&emulation->f, tensor, x, width);
-        for (int64_t e = 0; e < width; e++)
-            if (x[e] != x[width + e])
-                return true;
-    }
-    return false;
-}
-
-static void add_emulation(ac_emulations *emulations, ac_emulation how) {
-    const ac_f64 *f = emulations->m->f;
-    const ac_f64 settings = how.f;
-    how.f.inputs = f->inputs;
-    how.precision = &emulations->m->precision;
-    if (!how.habit && !settings.round_scores && !changes(&how, AC_Q) && !changes(&how, AC_K))
-        return;
-    ac_f64_init(&how.f, f->inputs);
-    how.f.checkpoints = 1;
-    how.f.alter = alter;
-    how.f.round_scores = settings.round_scores;
-    how.f.given = settings.given;
-    g_assert(emulations->count < AC_MOST_EMULATIONS);
-    emulations->own[emulations->count++] = how;
-}
-
-void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy) {
-    *emulations = (ac_emulations){.m = m, .accuracy = *accuracy};
-    const double scale = m->c->scale, root = sqrt(fabs(scale));
-    const struct {
-        double q[2], k;
-        ac_class level;
-        bool backward_only;
-    } recipes[] = {
-        {.level = AC_CLASS_PRESCALED, .q = {scale}},
-        {.level = AC_CLASS_PRESCALED, .q = {scale * M_LOG2E}},
-        {.level = AC_CLASS_PRESCALED, .q = {scale, M_LOG2E}},
-        {.level = AC_CLASS_PRESCALED, .k = scale},
-        {.level = AC_CLASS_PRESCALED, .k = scale * M_LOG2E},
-        {.level = AC_CLASS_PRESCALED, .k = scale * M_LOG2E, .backward_only = true},
-        {.level = AC_CLASS_PRESCALED, .q = {root}, .k = root},
-        {.level = AC_CLASS_PRESCALED, .q = {M_LOG2E}, .k = scale},
-        {.level = AC_CLASS_EAGER},
-    };
-    _Static_assert(G_N_ELEMENTS(recipes) == AC_EMULATION_RECIPES, "each recipe needs room");
-    const ac_format *eager = ac_dtype_format(m->precision.compute);
-    for (size_t n = 0; n < G_N_ELEMENTS(recipes); n++) {
-        const ac_class level = recipes[n].level;
-        const bool forward = accuracy->level[AC_FORWARD] >= level && !recipes[n].backward_only;
-        const bool backward = m->c->grad && (forward || accuracy->level[AC_BACKWARD] >= level);
-        if (forward || backward)
-            add_emulation(
-                emulations,
-                (ac_emulation){.f = {.round_scores = level == AC_CLASS_EAGER ? eager : NULL,
-                                     .given = recipes[n].backward_only ? m->f->softmax : NULL},
-                               .q_factors = {recipes[n].q[0], recipes[n].q[1]},
-                               .k_factors = {recipes[n].k},
-                               .counts = {forward, backward}});
-    }
-    if (m->precision.matmul.narrowed || m->precision.matmul.flush_below)
-        add_emulation(emulations, (ac_emulation){.habit = true, .counts = {true, true}});
-    if (m->precision.matmul.may_truncate)
-        add_emulation(emulations,
-                      (ac_emulation){.habit = true, .truncates = true, .counts = {true, true}});
-}
-
-void ac_emulations_clear(ac_emulations *emulations) {
-    for (int n = 0; n < emulations->count; n++)
-        ac_f64_clear(&emulations->own[n].f);
-}
-
 void ac_emulation_errors_clear(ac_emulation_errors *errors) {
     for (int n = 0; n < errors->count; n++)
         g_free(errors->of[n]);
     g_free(errors->worst);
+    g_free(errors->added);
 }
 
 void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulations,
@@ -133,15 +31,14 @@ void ac_emulation_block_clear(ac_emulation_block *eb) {
 }
 
 /* The error of rounding x after multiplying it by `factor`, in x's own units. Returns their sum. */
-AC_VECTORISED static double rounding_errors(const ac_emulations *emulations, const double *x,
-                                            int64_t count, double factor, double *errors) {
-    const ac_matmul_format matmul = emulations->m->precision.matmul;
+AC_VECTORISED static double rounding_errors(ac_matmul_format matmul, const double *x, int64_t count,
+                                            double factor, double *errors) {
     const double inverse = factor ? 1 / factor : 0;
     double sum = 0;
 #pragma omp simd reduction(+ : sum)
     for (int64_t at = 0; at < count; at++) {
         const double scaled = x[at] * factor;
-        errors[at] = (ac_matmul_round(&matmul, scaled) - scaled) * inverse;
+        errors[at] = (ac_matmul_convert(&matmul, scaled) - scaled) * inverse;
         sum += errors[at];
     }
     return sum;
@@ -162,11 +59,15 @@ static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
     g_autofree double *errors = ac_doubles(ac_tile_size(t));
     for (int second = 0; second < 2; second++) {
         const bool normalised = second && !m->precision.p_unnormalised;
+        ac_matmul_format matmul = m->precision.matmul;
+        /* As in ac_model_forward_rounding. */
+        if (normalised && !m->rounding[AC_FORWARD].eager)
+            matmul.flush_below = 0;
         for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
             const double factor =
                 m->precision.matmul.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
-            const double sum = rounding_errors(eb->emulations, (normalised ? t->pd : t->p) + at,
-                                               t->cols, normalised ? 1 : factor, errors + at);
+            const double sum = rounding_errors(matmul, (normalised ? t->pd : t->p) + at, t->cols,
+                                               normalised ? 1 : factor, errors + at);
             eb->shared_pass[AC_LSE][0].total[r] += second ? 0 : sum;
         }
         if (!normalised)
@@ -182,16 +83,33 @@ void ac_emulations_forward(const ac_emulation_block *eb) {
         emulate_p_rounding(eb, &eb->block->tiles[n]);
 }
 
-/* Errors in dS line up only if it underflows, is narrowed, or has equal terms. Otherwise an
- * emulation's are one more draw of what the model has already counted. */
+/* Errors in dS line up only if it underflows, is narrowed or truncated, or has equal terms.
+ * Otherwise an emulation's are one more draw of what the model has already counted. */
 static bool ds_errors_line_up(const ac_model *m, const ac_tile *t, ac_side side) {
     return m->precision.compute != AC_BF16 || !m->bounded_scores ||
+           m->precision.matmul.toward_zero ||
            (side == AC_PER_QUERY
                 ? ac_model_any_clustered(&m->same_ds[AC_PER_KEY], t->key, t->cols)
                 : ac_model_any_clustered(&m->same_ds[AC_PER_QUERY], t->query, t->rows));
 }
 
+/* Where a cap is saturated, 1 - tanh^2 is nothing but tanh's error, which may have one sign
+ * throughout. The two sums take it with opposite signs, so that one adds to the errors of dS. */
+static void emulate_slope(const ac_emulation_block *eb, const ac_tile *t) {
+    const ac_model *m = eb->emulations->m;
+    const bool of_queries = eb->block->side == AC_PER_QUERY;
+    g_autofree double *errors = ac_doubles(ac_tile_size(t));
+    for (size_t at = 0; at < ac_tile_size(t); at++)
+        errors[at] = 2 * AC_TANH_ERROR * (1 - t->slope[at]) * t->ds[at];
+    for (int n = 0; n < 2; n++)
+        ac_tile_apply(t, eb->block->side, n ? m->c->scale : -m->c->scale, errors,
+                      ac_model_operand(m, t, of_queries ? AC_K : AC_Q, false),
+                      eb->shared_pass[of_queries ? AC_DQ : AC_DK][n].total);
+}
+
 void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t) {
+    if (eb->emulations->m->precision.habits & AC_HABIT_APPROX_TANH)
+        emulate_slope(eb, t);
     if (!rounds_operands(eb->emulations, AC_BACKWARD))
         return;
     const ac_model *m = eb->emulations->m;
@@ -200,13 +118,13 @@ void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t) {
     const ac_tensor_id output = side == AC_PER_QUERY ? AC_DQ : AC_DK;
     g_autofree double *errors = ac_doubles(size);
     for (int scaled = 0; scaled < 2 && ds_errors_line_up(m, t, side); scaled++) {
-        rounding_errors(eb->emulations, t->dr, size, scaled ? m->c->scale : 1, errors);
+        rounding_errors(m->precision.matmul, t->dr, size, scaled ? m->c->scale : 1, errors);
         ac_tile_apply(t, side, m->c->scale, errors,
                       ac_model_operand(m, t, output == AC_DQ ? AC_K : AC_Q, false),
                       eb->shared_pass[output][scaled].total);
     }
     for (int dropped = 0; side == AC_PER_KEY && dropped <= (t->drop != NULL); dropped++) {
-        rounding_errors(eb->emulations, dropped ? t->pd : t->p, size, 1, errors);
+        rounding_errors(m->precision.matmul, dropped ? t->pd : t->p, size, 1, errors);
         if (!dropped)
             drop_errors(t, errors);
         ac_tile_apply(t, side, 1, errors, ac_model_operand(m, t, AC_DO, false),
@@ -215,11 +133,19 @@ void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t) {
 }
 
 /* Takes over an array of one emulation's errors. */
-AC_VECTORISED static void record(ac_emulation_errors *errors, double *own, int64_t count) {
+AC_VECTORISED static void record(ac_emulation_errors *errors, ac_emulation_kind kind, double *own,
+                                 int64_t count) {
     double *worst = errors->worst;
     g_assert(errors->count < AC_MOST_EMULATION_ERRORS);
+    errors->kind[errors->count] = kind;
     errors->of[errors->count++] = own;
     /* An empty row's LSE gives NaN, which is passed over. */
+    if (kind == AC_CONSTANTS) {
+        errors->added = errors->added ? errors->added : ac_zeros((size_t)count);
+        for (int64_t at = 0; at < count; at++)
+            errors->added[at] += isnan(own[at]) ? 0 : fabs(own[at]);
+        return;
+    }
 #pragma omp simd
     for (int64_t at = 0; at < count; at++)
         worst[at] = fabs(own[at]) > worst[at] ? fabs(own[at]) : worst[at];
@@ -246,10 +172,10 @@ static void run_emulation(ac_emulation_block *eb, const ac_emulation *emulation)
             continue;
         const int64_t count = ac_block_elements(&own, c, tensor);
         double *errors = combined(own.out[tensor].total, -1, eb->block->out[tensor].total, count);
-        record(&eb->errors[tensor], errors, count);
+        record(&eb->errors[tensor], emulation->kind, errors, count);
         /* Hardware that narrows or flushes the inputs does so on top of rounding P and dS. */
         for (int n = 0; emulation->habit && n < 2; n++)
-            record(&eb->errors[tensor],
+            record(&eb->errors[tensor], AC_ROUNDINGS,
                    combined(errors, 1, eb->shared_pass[tensor][n].total, count), count);
     }
 }
@@ -264,7 +190,8 @@ void ac_emulation_block_finish(ac_emulation_block *eb) {
         for (int64_t at = 0; worst && tensor == AC_O && at < count; at++)
             worst[at] = MAX(worst[at], ac_sum_span(eb->shared_pass[AC_O], at));
         for (int n = 0; worst && n < 2; n++)
-            record(&eb->errors[tensor], g_steal_pointer(&eb->shared_pass[tensor][n].total), count);
+            record(&eb->errors[tensor], AC_ROUNDINGS,
+                   g_steal_pointer(&eb->shared_pass[tensor][n].total), count);
     }
 }
 
@@ -279,7 +206,7 @@ void ac_emulations_finish(ac_emulations *emulations, ac_emulation_errors *errors
             double *own = g_steal_pointer(&emulations->own[n].f.whole[tensor]);
             for (size_t at = 0; at < count; at++)
                 own[at] -= f->whole[tensor][at];
-            record(&errors[tensor], own, (int64_t)count);
+            record(&errors[tensor], emulations->own[n].kind, own, (int64_t)count);
         }
     }
 }
@@ -294,6 +221,7 @@ AC_VECTORISED void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tens
     const int parts = 1 + eb->emulations->accuracy.partials[ac_tensor_pass(tensor)];
     const ac_matmul_format stored = {
         .format = *ac_dtype_format(dtype),
+        .toward_zero = ac_precision_truncates(&m->precision, dtype),
         .flush_below = dtype == AC_FP16 ? m->precision.matmul.flush_below * parts : 0};
     g_autofree double *weight = ac_doubles(count);
     double xx = 0;
@@ -305,18 +233,23 @@ AC_VECTORISED void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tens
     sums->xx += xx;
     for (int n = 0; n < eb->errors[tensor].count; n++) {
         const double *errors = eb->errors[tensor].of[n];
+        const ac_emulation_kind kind = eb->errors[tensor].kind[n];
         double zx = 0;
 #pragma omp simd reduction(+ : zx)
-        for (int64_t at = 0; at < count; at++)
-            zx += weight[at] * (ac_matmul_round(&stored, truth[at] + errors[at]) - truth[at]);
-        sums->zx[n] += zx;
+        for (int64_t at = 0; at < count; at++) {
+            const double once_stored =
+                ac_matmul_convert(&stored, truth[at] + errors[at]) - truth[at];
+            zx += weight[at] * (kind == AC_CONSTANTS ? errors[at] : once_stored);
+        }
+        sums->zx[kind][n] += zx;
     }
 }
 
 double ac_emulations_largest_gain(const ac_gain_sums *sums) {
-    double largest = 0;
-    for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++)
-        if (fabs(sums->zx[n]) > largest * sums->xx)
-            largest = fabs(sums->zx[n]) / sums->xx;
-    return largest;
+    double largest = 0, added = 0;
+    for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++) {
+        largest = fmax(largest, fabs(sums->zx[AC_ROUNDINGS][n]));
+        added += fmax(0, fabs(sums->zx[AC_CONSTANTS][n]));
+    }
+    return sums->xx > 0 ? (largest + added) / sums->xx : 0;
 }

@@ -6,22 +6,32 @@
 
 #include "reference/budget/model.h"
 
-/* Each recipe of emulation.c and each way of narrowing the inputs is a run of its own. An output
- * has the errors of those runs, and of the two ways of rounding P or dS, alone and with each
- * narrowing. */
+/* Each of these is a run of its own: a way of scaling Q or K, which may round or truncate; eager
+ * scores; a way of narrowing the inputs; and a constant that is wrong. An output has the errors of
+ * those runs, and of the two ways of rounding P or dS, alone and with each narrowing. */
 enum {
-    AC_EMULATION_RECIPES = 9,
+    AC_SCALINGS = 8,
     AC_NARROWINGS = 2,
-    AC_MOST_EMULATIONS = AC_EMULATION_RECIPES + AC_NARROWINGS,
+    AC_WRONG_CONSTANTS = 4,
+    AC_USUAL_EMULATIONS = AC_SCALINGS + 1 + AC_NARROWINGS, /* at most, with no habit of 16 bits */
+    AC_MOST_EMULATIONS = AC_USUAL_EMULATIONS + AC_SCALINGS + AC_WRONG_CONSTANTS,
     AC_MOST_EMULATION_ERRORS = AC_MOST_EMULATIONS + 2 * (1 + AC_NARROWINGS)
 };
 
-/* One that rounds its inputs or scores, and so is a run of the reference by itself. */
+/* A kernel rounds in one of several ways, so the largest of those errors counts. Its constants can
+ * all be wrong at once, and on top of that, so their errors add up. */
+typedef enum { AC_ROUNDINGS, AC_CONSTANTS, AC_EMULATION_KINDS } ac_emulation_kind;
+
+/* One that changes its inputs or scores, and so is a run of the reference by itself. */
 typedef struct {
     ac_f64 f; /* first, so that `alter` can find the rest */
+    ac_emulation_kind kind;
+    ac_inputs inputs;    /* the case's own, but for a constant */
+    ac_tensors replaced; /* those of its tensors that it owns */
     const ac_precision *precision;
     double q_factors[2], k_factors[2]; /* Q and K are rounded after each that is not 0 */
-    bool habit, truncates;             /* or all inputs are narrowed, as the hardware would */
+    bool habit;                        /* or all inputs are narrowed, as the hardware would */
+    bool truncates;                    /* either is toward zero */
     bool counts[AC_PASS_COUNT];
 } ac_emulation;
 
@@ -35,11 +45,13 @@ typedef struct {
 void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy);
 void ac_emulations_clear(ac_emulations *emulations);
 
-/* Each emulation's errors in some elements of an output, and the largest of them. */
+/* Each emulation's errors in some elements of an output; the largest of the roundings'; and the
+ * sum of the constants' magnitudes, which is NULL if there are none. */
 typedef struct {
     double *of[AC_MOST_EMULATION_ERRORS];
+    ac_emulation_kind kind[AC_MOST_EMULATION_ERRORS];
     int count;
-    double *worst;
+    double *worst, *added;
 } ac_emulation_errors;
 
 void ac_emulation_errors_clear(ac_emulation_errors *errors);
@@ -67,9 +79,9 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_emulation_block, ac_emulation_block_clear)
 /* After the last block: the errors, by tensor id, in the gradients of biases and sinks. */
 void ac_emulations_finish(ac_emulations *emulations, ac_emulation_errors *errors);
 
-/* The gain of emulation n in O or dV, once stored, is zx[n] / xx. */
+/* The gain of emulation n in O or dV is zx[kind][n] / xx. A rounding's is that once stored. */
 typedef struct {
-    double zx[AC_MOST_EMULATION_ERRORS], xx;
+    double zx[AC_EMULATION_KINDS][AC_MOST_EMULATION_ERRORS], xx;
 } ac_gain_sums;
 
 void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tensor_id tensor, const float *sigma,

@@ -6,52 +6,6 @@
 #include <stdatomic.h>
 #include <xxhash.h>
 
-static double relative_variance(ac_dtype dtype) {
-    return ac_square(ac_dtype_unit(dtype)) / 3;
-}
-
-/* Of a subnormal, which is rounded or flushed. */
-static double underflow_variance(const ac_model *m, ac_dtype dtype) {
-    if (dtype == AC_FP16 && m->precision.matmul.flush_below)
-        return ac_square(m->precision.matmul.flush_below) / 3;
-    return ac_square(2 * ac_dtype_unit(dtype) * ac_dtype_min_normal(dtype)) / 12;
-}
-
-static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, ac_pass pass) {
-    const ac_dtype dtype = m->precision.compute;
-    const ac_class level = accuracy->level[pass];
-    /* A backward pass may reuse the forward's scores. */
-    const ac_class scores = MAX(level, accuracy->level[AC_FORWARD]);
-    const double r = relative_variance(dtype);
-    const double narrow =
-        m->precision.matmul.narrowed ? 2 * ac_square(m->precision.matmul.unit) / 3 : 0;
-
-    return (ac_rounding){
-        .rp = (level >= AC_CLASS_FLASH ? r : 0) + narrow,
-        .tp = level >= AC_CLASS_FLASH
-                  ? underflow_variance(m, dtype) / ac_square(m->precision.matmul.p_scale)
-                  : 0,
-        .prescale = scores >= AC_CLASS_PRESCALED ? 2 * r : 0,
-        .eager = scores >= AC_CLASS_EAGER ? r : 0,
-        .narrow = narrow,
-        .partials = accuracy->partials[pass],
-        .held = relative_variance(m->precision.partial_sums),
-    };
-}
-
-static void init_store(ac_model *m, ac_tensor_id tensor) {
-    const ac_dtype dtype = m->precision.stored[tensor];
-    /* A sum may be stored before it is scaled, or before dropout's factor. */
-    const double scaled =
-        (tensor == AC_DQ || tensor == AC_DK ? MAX(1, ac_square(m->c->scale)) : 1) /
-        ac_square(1 - m->c->dropout);
-    const double partials =
-        m->precision.partial_sums == AC_FP16 ? m->rounding[ac_tensor_pass(tensor)].partials : 0;
-    m->store[tensor].r = relative_variance(dtype);
-    m->store[tensor].t = AC_T32 + scaled * (underflow_variance(m, dtype) +
-                                            partials * underflow_variance(m, AC_FP16));
-}
-
 typedef struct {
     ac_model *m;
     ac_tensor_id tensors[AC_TENSOR_COUNT];
@@ -96,6 +50,23 @@ static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
     }
 }
 
+static int by_size(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+static double median_step(const ac_model *m, int64_t head) {
+    const int64_t dv = m->c->dv, count = ac_case_keys(m->c, head / m->c->hkv) - 1;
+    if (count < 1)
+        return 0;
+    const ac_scaled_rows v = ac_inputs_view(m->f->inputs, AC_V, head * m->c->skv);
+    g_autofree double *steps = ac_zeros((size_t)count);
+    for (int64_t at = 0; at < count * dv; at++)
+        steps[at / dv] += ac_square(v.scale * ((double)v.x[at + dv] - v.x[at])) / 2;
+    qsort(steps, (size_t)count, sizeof *steps, by_size);
+    return steps[count / 2];
+}
+
 /* One input of one KV head. */
 static void survey_input(void *context, int64_t task) {
     survey *s = context;
@@ -105,6 +76,9 @@ static void survey_input(void *context, int64_t task) {
     const int64_t rows = ac_shape_rows(ac_tensor_shape(c, tensor)) / (c->b * c->hkv);
     if (!measure_rows(s->m, tensor, head * rows, rows))
         s->outside_fp32 = true;
+    if (tensor == AC_V &&
+        (s->m->rounding[AC_FORWARD].partials || s->m->rounding[AC_BACKWARD].partials))
+        s->m->v_steps[head] = median_step(s->m, head);
     if (tensor == AC_DO)
         survey_do(s->m, head, rows);
 }
@@ -127,12 +101,12 @@ static void survey_inputs(ac_model *m) {
         m->squared_norm[tensor] = ac_doubles(ac_shape_rows(ac_tensor_shape(c, tensor)));
     }
     m->mean_do = ac_zeros((size_t)(c->b * c->hkv * c->dv));
+    m->v_steps = ac_zeros((size_t)(c->b * c->hkv));
     ac_parallel_for(inputs * c->b * c->hkv, survey_input, &s);
     m->fits_fp32 = !s.outside_fp32;
 
     const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
-    const bool plain =
-        !backward->prescale && !backward->narrow && m->precision.matmul.sum_step == 0x1p-24;
+    const bool plain = !backward->prescale && !backward->narrow && !m->precision.matmul.short_step;
     const double terms = ac_square(c->scale) * largest_norm(m, AC_Q) * largest_norm(m, AC_K);
     m->bounded_scores =
         plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
@@ -153,14 +127,10 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
                    const ac_precision *precision) {
     const ac_case *c = &f->inputs->c;
     *m = (ac_model){.f = f, .c = c, .precision = *precision};
-    m->bias = m->precision.matmul.may_truncate ? 2 * m->precision.matmul.unit : 0;
-    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
-        m->rounding[pass] = rounding_of(m, accuracy, pass);
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
-        init_store(m, tensor);
+    ac_model_init_rounding(m, accuracy);
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (f->whole[tensor])
             init_whole(m, tensor);
-    }
     m->queries = g_new0(ac_model_query, ac_tensor_elements(c, AC_LSE));
     survey_inputs(m);
     for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
@@ -183,6 +153,7 @@ void ac_model_clear(ac_model *m) {
         ac_clusters_clear(&m->same_ds[side]);
     }
     g_free(m->mean_do);
+    g_free(m->v_steps);
     g_free(m->queries);
 }
 
@@ -196,6 +167,12 @@ void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block)
         mb->mean_k = ac_zeros((size_t)(block->count * c->d));
     if (block->side == AC_PER_QUERY)
         return;
+    AC_FOR_LISTED (tensor, AC_DK, AC_DV) {
+        if (!(m->precision.habits & AC_HABIT_GQA16))
+            break;
+        mb->before[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+        mb->of_heads[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+    }
     mb->shift = ac_zeros((size_t)(block->count * c->d));
     mb->shift_sigma = ac_zeros((size_t)(block->count * c->d));
     for (int64_t x = 0, j = block->tokens.begin; x < block->count; x++, j++) {
@@ -208,8 +185,11 @@ void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block)
 }
 
 void ac_model_block_clear(ac_model_block *mb) {
-    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS)
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
         g_free(mb->variance[tensor]);
+        g_free(mb->before[tensor]);
+        g_free(mb->of_heads[tensor]);
+    }
     g_free(mb->mean_k);
     g_free(mb->shift);
     g_free(mb->shift_sigma);
@@ -252,9 +232,8 @@ AC_VECTORISED void ac_model_sum_and_store(const ac_model_block *mb, ac_tensor_id
     const int64_t width = tensor == AC_O || tensor == AC_DV ? mb->m->c->dv : mb->m->c->d;
     const ac_sum sum = mb->block->out[tensor];
     const double summing = ac_sum_variance(mb->m, ac_tensor_pass(tensor), terms) + bias * bias;
-    const double r = mb->m->store[tensor].r, t = mb->m->store[tensor].t;
 #pragma omp simd
     for (int64_t e = 0; e < width; e++)
         variance[e] += summing * ac_square(ac_sum_span(&sum, row * width + e)) +
-                       r * ac_square(sum.total[row * width + e]) + t;
+                       ac_model_store(mb->m, tensor, sum.total[row * width + e]);
 }

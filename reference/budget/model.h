@@ -12,10 +12,14 @@
 #define AC_R32 (0x1p-48 / 3)
 /* Hardware flushes what is below 2^-126, in exp as well as in sums. */
 #define AC_T32 0x1p-232
+/* The largest relative error that was measured of the tanh.approx instruction: 2^-16.5. */
+#define AC_TANH_ERROR (M_SQRT2 * 0x1p-17)
 
 /* How a pass rounds, in the model's terms. */
 typedef struct {
-    double rp, tp;   /* rounding P and dS: relative, and of subnormals */
+    double rp, tp; /* rounding P and dS: relative, and of subnormals */
+    double flush;  /* the square of the magnitude under which they are flushed to zero */
+    double lean; /* relative error that all of P may share: from truncation, and dropout's factor */
     double prescale; /* relative variance of each term of a score */
     double eager;    /* relative variance of a whole score or dP */
     double narrow;   /* relative variance of each term of a product of narrowed operands */
@@ -31,6 +35,7 @@ typedef struct {
     double sum_a[AC_PASS_COUNT];  /* what the scores' errors do to the softmax's denominator */
     double own_a;                 /* the same, with each key counted once */
     double sum_bias;              /* relative bias of an fp32 sum over its keys */
+    double short_loss;            /* the gain that a short sum can give its O */
     double var_norm; /* relative variance of dividing by the denominator, or by exp(LSE), in fp32 */
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
     double merged; /* relative variance that merging partial sums adds when one of them is heavy */
@@ -53,14 +58,19 @@ typedef struct {
     double bias; /* relative, of a product whose operands are truncated */
     ac_rounding rounding[AC_PASS_COUNT];
     struct {
-        double r, t;
+        double r, t, flush; /* as rp, tp and flush, of the conversion to the output's dtype */
+        double lean;        /* relative error that its elements share before that conversion */
+        double cut;         /* and what the conversion adds to it, if it truncates */
     } store[AC_TENSOR_COUNT];
     bool fits_fp32; /* all of Q, K, V and dO do; see ac_operand */
     /* For each token, the 2-norm of its vector's squares. The product of two bounds the sum of a
      * dot product's squared terms, and stands in for it where fp32 errors count for nothing. */
     double *squared_norm[AC_TENSOR_COUNT];
     bool bounded_scores, bounded_dp;
-    double *mean_do;                   /* over the queries of each KV head */
+    double *mean_do; /* over the queries of each KV head */
+    /* For each KV head: half of the squared distance from one key's V to the next one's, as the
+     * median over its keys. Only with partials. */
+    double *v_steps;
     ac_clusters same_p[2], same_ds[2]; /* by ac_side */
     ac_model_query *queries;
 
@@ -84,6 +94,9 @@ typedef struct {
     double *variance[AC_TENSOR_COUNT]; /* 0 where the result is exactly zero or -inf */
     double *mean_k;                    /* for queries: P @ K, scaled */
     double *shift, *shift_sigma;       /* for keys: what those add up to in dK */
+    /* With gqa16, for dK and dV: the sums as the last query head left them, and the variance of
+     * rounding each head's part. */
+    double *before[AC_TENSOR_COUNT], *of_heads[AC_TENSOR_COUNT];
     /* For each key: at most how many terms its sums have, and their relative variance; the queries
      * that keep it; and those of them that are not alone. */
     double terms[AC_KEY_BLOCK], summing[AC_KEY_BLOCK], seen[AC_KEY_BLOCK],
@@ -104,6 +117,14 @@ typedef struct {
 } ac_part_sums;
 
 void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count);
+
+/* The variance of O's gain, from errors that a row's elements share, is variance / weight^2. */
+typedef struct {
+    double variance, weight;
+} ac_gain_noise;
+
+/* After ac_model_forward. It adds nothing if O has rows enough to show that variance themselves. */
+void ac_model_add_gain_noise(const ac_model_block *mb, ac_gain_noise *sums);
 
 /* Adds, to the slack of O and of dV, the gain that rounding can explain beyond what the emulations
  * show. Both arrays are by tensor id. */
@@ -153,9 +174,49 @@ bool ac_model_any_clustered(const ac_clusters *clusters, int64_t first, int64_t 
 /* The relative variance that one query's P has in common, because it is rebuilt from LSE. */
 double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
 
+/* Sets one query's `lost`, `merged` and `light`. */
+void ac_model_merge(const ac_model_block *mb, int64_t r);
+
+/* For a short sum: adds up the signs of V along each query's keys; and then adds to one row of O.
+ */
+void ac_model_count_signs(const ac_model *m, const ac_tile *t, const ac_sum *signs);
+void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs);
+
+/* What flushing does to a value whose square is x2. It is lost if it is under the threshold, whose
+ * square is `flush`, and other errors may take it there from up to twice that. */
+static inline double ac_flush_variance(double x2, double flush) {
+    const double lost = MIN(x2, flush);
+    return x2 < 4 * flush ? lost : 0;
+}
+
+/* The variance of rounding a P whose square is p2. No rounding moves it by more than itself. */
+static inline double ac_rounding_of_p(const ac_rounding *rounding, double p2) {
+    return rounding->rp * p2 + MIN(rounding->tp, p2) + ac_flush_variance(p2, rounding->flush) +
+           AC_T32;
+}
+
+/* Sets `bias`, `rounding` and `store`. */
+void ac_model_init_rounding(ac_model *m, const ac_accuracy *accuracy);
+/* The relative error of holding dropout's factor in the compute dtype. */
+double ac_model_dropout_error(const ac_model *m);
+/* What an output loses, relative to itself, if its partial sums are truncated. */
+double ac_model_partials_cut(const ac_model *m, ac_tensor_id tensor);
+
+/* How the forward pass rounds one query's P, in the units of the normalised P. */
+ac_rounding ac_model_forward_rounding(const ac_model *m, int64_t query);
+
 /* The variance of storing x in an output. */
 static inline double ac_model_store(const ac_model *m, ac_tensor_id tensor, double x) {
-    return m->store[tensor].r * x * x + m->store[tensor].t;
+    return (m->store[tensor].r + m->store[tensor].lean * m->store[tensor].lean) * x * x +
+           m->store[tensor].t + ac_flush_variance(x * x, m->store[tensor].flush);
+}
+
+/* The relative error of a dot product of `terms` terms that leans one way, where that is more than
+ * its rounding: truncated operands, three truncated products for each term, or a short sum. */
+static inline double ac_dot_truncation(const ac_model *m, double terms) {
+    const ac_matmul_format *matmul = &m->precision.matmul;
+    return m->bias + matmul->short_step * (1 + terms / 16) +
+           (m->precision.habits & AC_HABIT_3XTF32 ? matmul->sum_loss * terms : 0);
 }
 
 /* How many of the tokens in a cluster of this size can be among `terms` terms, one left out. */
@@ -166,18 +227,16 @@ static inline double ac_cluster_others(double size, double terms) {
 
 /* Relative variance of a sum of `terms` terms in fp32, with the pass's partials in the dtype. */
 static inline double ac_sum_variance(const ac_model *m, ac_pass pass, double terms) {
-    /* A short sum truncates by far more than fp32 rounds. */
-    const double truncation = m->precision.matmul.sum_step > 0x1p-24
-                                  ? m->precision.matmul.sum_step * (1 + terms / 16)
-                                  : 0;
-    return AC_R32 * terms / 2 + truncation * truncation +
+    /* Each term of a short sum loses from nothing to twice the mean. */
+    const double step = m->precision.matmul.short_step;
+    return AC_R32 * terms / 2 + step * step * (terms + 4) / 3 +
            m->rounding[pass].held * MIN(m->rounding[pass].partials, terms) / 2;
 }
 
-/* Relative bias of an fp32 sum: matrix units truncate every 16 products, and a plain loop rounds
+/* Relative bias of an fp32 sum: matrix units truncate, and a plain loop rounds
  * equal terms the same way again and again. */
 static inline double ac_sum_bias(const ac_model *m, double terms, double clustered_terms) {
-    return m->precision.matmul.sum_step * terms / 16 + 0x1p-26 * clustered_terms + m->bias;
+    return m->precision.matmul.sum_loss * terms + 0x1p-26 * clustered_terms + m->bias;
 }
 
 /* Adds, to the variances of one row of a block's output, what they get from their running sums,

@@ -14,7 +14,7 @@ typedef struct {
     const double *s, *p, *dp, *drop;
     const double *terms; /* times `squared_norm`: the sum of the squares of dP's terms */
     double squared_norm, delta, var_delta, rebuilt;
-    double rp, tp;
+    ac_rounding rounding;
     double of_terms, of_dp; /* relative variances of dP */
     double unscale;         /* dS may be scaled first, and then rounded to a subnormal */
 } row_view;
@@ -25,6 +25,7 @@ static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const do
     const ac_rounding *rounding = &m->rounding[AC_BACKWARD];
     const ac_model_query *query = &m->queries[t->query + r];
     const double dotting = AC_R32 * (double)c->dv / 2;
+    const double truncation = ac_square(ac_dot_truncation(m, (double)c->dv));
     const int64_t at = r * t->cols;
     return (row_view){
         .s = t->s + at,
@@ -36,32 +37,37 @@ static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const do
         .delta = m->f->softmax[t->query + r].delta,
         .var_delta = query->var_delta,
         .rebuilt = ac_model_rebuilt(m, query),
-        .rp = rounding->rp,
-        .tp = rounding->tp,
-        .of_terms = dotting + rounding->narrow,
-        .of_dp = dotting + rounding->eager + m->bias * m->bias,
+        .rounding = *rounding,
+        .of_terms =
+            dotting + rounding->narrow + (m->precision.habits & AC_HABIT_3XTF32 ? truncation : 0),
+        .of_dp = dotting + rounding->eager + truncation,
         .unscale = (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout),
     };
 }
 
 /* Variances and mean squares at one entry. */
 typedef struct {
-    double p2, rounded, var_dp, ds2, var_ds, underflow;
+    double p2, rounded, var_dp, ds2, var_ds;
 } entry;
 
 static inline entry entry_of(const row_view *y, const ac_score_noise *noise, int64_t x) {
     entry e;
-    const double p = y->p[x], g2 = ac_square(y->dp[x] - y->delta), tiny = y->tp * y->unscale;
+    const double p = y->p[x], g2 = ac_square(y->dp[x] - y->delta);
     /* The two passes need not sum a score in the same order. */
     const double vp = noise->vp[x] + p * p * (y->rebuilt + 2 * p * noise->e32[x]);
     e.p2 = p * p + vp;
-    e.rounded = vp + y->rp * e.p2 + MIN(y->tp, e.p2) + AC_T32;
+    e.rounded = vp + ac_rounding_of_p(&y->rounding, e.p2);
     e.var_dp = y->of_terms * y->squared_norm * ac_square(y->drop[x]) * y->terms[x] +
                y->of_dp * ac_square(y->dp[x]);
     e.ds2 = e.p2 * (g2 + e.var_dp + y->var_delta);
-    e.var_ds = e.rounded * g2 + e.p2 * e.var_dp + y->rp * e.ds2;
-    e.underflow = MIN(tiny, e.ds2) + AC_T32 * y->unscale;
+    e.var_ds = e.rounded * g2 + e.p2 * e.var_dp + y->rounding.rp * e.ds2;
     return e;
+}
+
+/* The variance of rounding a subnormal dS, or of flushing it. */
+static inline double underflow_of(const row_view *y, double ds2) {
+    return MIN(y->rounding.tp * y->unscale, ds2) +
+           ac_flush_variance(ds2, y->rounding.flush * y->unscale) + AC_T32 * y->unscale;
 }
 
 AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, const ac_tile *t,
@@ -77,7 +83,7 @@ AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, cons
         const double live = y.s[x] != -INFINITY ? 1.0 : 0.0;
         v->p[x] = live * ac_square(y.drop[x]) * e.rounded;
         v->p2[x] = e.p2;
-        v->ds[x] = live * (e.var_ds + e.underflow);
+        v->ds[x] = live * (e.var_ds + underflow_of(&y, e.ds2));
         v->shift_sigma[x] = shift_sigma;
     }
     if (query->repeats_do)
@@ -89,9 +95,8 @@ AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, cons
         const entry e = entry_of(&y, &noise, x);
         const bool live = y.s[x] != -INFINITY;
         const double slope2 = ac_square(t->slope[r * cols + x]) + noise.vs[x];
-        v->capped[0][x] = live ? e.var_ds * slope2 + e.ds2 * noise.vs[x] +
-                                     MIN(e.underflow, e.ds2 * slope2) + AC_T32 * y.unscale
-                               : 0;
+        v->capped[0][x] =
+            live ? e.var_ds * slope2 + e.ds2 * noise.vs[x] + underflow_of(&y, e.ds2 * slope2) : 0;
         v->capped[1][x] = live ? e.p2 * slope2 : 0;
     }
 }
@@ -237,6 +242,18 @@ static void add_to_dk_dv(ac_model_block *mb, const ac_tile *t, const double *dp_
         ac_model_apply_shared(m, t, scale * scale, w.ds_shared, same_ds, AC_Q, dk);
 }
 
+/* With gqa16, what a query head has added to dK and dV is rounded by itself. */
+static void round_head(const ac_model_block *mb, ac_tensor_id tensor) {
+    const ac_model *m = mb->m;
+    const double *total = mb->block->out[tensor].total;
+    for (int64_t at = 0; at < ac_block_elements(mb->block, m->c, tensor); at++) {
+        const double part2 = ac_square(total[at] - mb->before[tensor][at]);
+        mb->of_heads[tensor][at] += m->store[tensor].r * part2 + MIN(m->store[tensor].t, part2) +
+                                    ac_flush_variance(part2, m->store[tensor].flush);
+        mb->before[tensor][at] = total[at];
+    }
+}
+
 void ac_model_backward(ac_model_block *mb, ac_tile *t) {
     const ac_model *m = mb->m;
     ac_model_prepare_tile(m, t);
@@ -248,6 +265,9 @@ void ac_model_backward(ac_model_block *mb, ac_tile *t) {
         add_to_dq(mb, t, dp_terms);
     else
         add_to_dk_dv(mb, t, dp_terms);
+    AC_FOR_LISTED (tensor, AC_DK, AC_DV)
+        if (t->last && mb->of_heads[tensor])
+            round_head(mb, tensor);
 }
 
 /* An error in delta reaches dQ along P @ K. */
@@ -263,13 +283,23 @@ static void finish_query(const ac_model_block *mb, int64_t r) {
     ac_model_sum_and_store(mb, AC_DQ, r, query->kept, query->sum_bias, variance);
 }
 
+/* Equal parts round alike, which is as if their total were rounded. */
+static void add_heads(const ac_model_block *mb, ac_tensor_id tensor, int64_t first, int64_t count) {
+    const double *total = mb->block->out[tensor].total, *of_heads = mb->of_heads[tensor];
+    for (int64_t at = first; of_heads && at < first + count; at++)
+        mb->variance[tensor][at] +=
+            MAX(of_heads[at], mb->m->store[tensor].r * ac_square(total[at]));
+}
+
 static void finish_key(const ac_model_block *mb, int64_t x) {
     const ac_case *c = mb->m->c;
     /* Each query head is a product of its own, whose last 16 terms are truncated even if there is
      * only one of them. */
     const int64_t group = c->hq / c->hkv;
     const double terms = mb->seen[x], padding = 15 * (MIN((double)group, terms) - 1);
-    const double bias = ac_sum_bias(mb->m, terms + padding, mb->seen_clustered[x]);
+    const double bias = ac_sum_bias(mb->m, terms, mb->seen_clustered[x]) + 0x1p-28 * padding;
+    add_heads(mb, AC_DV, x * c->dv, c->dv);
+    add_heads(mb, AC_DK, x * c->d, c->d);
     ac_model_sum_and_store(mb, AC_DV, x, terms, bias, mb->variance[AC_DV] + x * c->dv);
     ac_model_sum_and_store(mb, AC_DK, x, terms, bias, mb->variance[AC_DK] + x * c->d);
     for (int64_t at = x * c->d; at < (x + 1) * c->d; at++)

@@ -27,7 +27,8 @@ void ac_model_bias_row(const ac_model *m, const ac_tile *t, int64_t r, ac_tensor
     const double summing = ac_sum_variance(m, AC_BACKWARD, terms_of(m, tensor));
     /* Under this, a rounded dS is lost: always towards zero, so the losses add up. */
     const double tiny =
-        sqrt(12 * m->rounding[AC_BACKWARD].tp) / (c->scale ? MIN(fabs(c->scale), 1) : 1);
+        sqrt(MAX(12 * m->rounding[AC_BACKWARD].tp, m->rounding[AC_BACKWARD].flush)) /
+        (c->scale ? MIN(fabs(c->scale), 1) : 1);
 
     /* What each entry adds to the variance, and to the errors that queries share. */
     double own[AC_TILE_COLS], shift[AC_TILE_COLS], shift_sigma[AC_TILE_COLS];

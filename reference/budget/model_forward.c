@@ -1,64 +1,6 @@
 /* The variance of O and LSE, and of delta, which the backward pass takes from O. */
 #include "reference/budget/model.h"
 
-/* The variance of rounding a P whose square is p2. No rounding moves it by more than itself. */
-static inline double rounding_of_p(double rp, double tp, double p2) {
-    return rp * p2 + MIN(tp, p2) + AC_T32;
-}
-
-/* The weight in those of a row's `parts` that each weigh under `limit`. A kernel may cut the row
- * anywhere, so it is looked at in pieces of half the size. */
-static double light_weight(const ac_block *block, int64_t r, double kept, double parts,
-                           double limit) {
-    const double size = floor(MAX(kept / parts / 2, 1));
-    double light = 0, piece = 0, count = 0;
-    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
-        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
-            piece += t->p[at];
-            count += t->s[at] != -INFINITY;
-            if (count == size) {
-                light += piece * kept / parts / size < limit ? piece : 0;
-                piece = count = 0;
-            }
-        }
-    }
-    return light;
-}
-
-static double heaviest_key(const ac_block *block, int64_t r) {
-    double heaviest = 0;
-    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++)
-        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
-            heaviest = MAX(heaviest, t->p[at]);
-    return heaviest;
-}
-
-/* What merging partial sums in the input dtype does when their weights are far from equal. */
-static void merge_errors(const ac_model *m, const ac_block *block, int64_t r) {
-    ac_model_query *query = &m->queries[block->first + r];
-    const double p_sink = m->f->softmax[block->first + r].p_sink;
-    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++) {
-        const double u = sqrt(3 * m->rounding[pass].held),
-                     parts = MIN(m->rounding[pass].partials, query->kept);
-        if (!parts)
-            continue;
-        query->lost[pass] = fmin(light_weight(block, r, query->kept, parts, 4 * u), u * parts);
-        if (pass == AC_BACKWARD)
-            continue;
-        query->lost[pass] += MIN(p_sink, u);
-        /* A running sum is on average half of its total, unless it starts with most of it. */
-        double heaviest = heaviest_key(block, r);
-        heaviest /= MAX(1 - p_sink, heaviest + AC_T32);
-        query->merged = m->rounding[pass].held * parts * heaviest;
-        /* A light part or sink multiplies an O that is already rounded by nearly 1. After a heavy
-         * key, the light parts move O by much the same step, which rounds the same way each time.
-         */
-        const double light =
-            light_weight(block, r, query->kept, parts, 16 * u) + (p_sink < 16 * u ? p_sink : 0);
-        query->light = MIN(light, u * sqrt(parts / 4 + ac_square((parts - 1) * heaviest) / 3));
-    }
-}
-
 /* Rounded scores lie on a grid. The chance that two of a row's keys, drawn by weight, fall on the
  * same point of it takes their scores to be spread normally. */
 static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
@@ -100,16 +42,14 @@ AC_VECTORISED static void weigh_values(const ac_model *m, const ac_tile *t, int6
     const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
     const double *drop = ac_tile_factors(t, t->drop, r),
                  *size = m->same_p[AC_PER_KEY].size + t->key;
-    const double total =
-        m->precision.p_unnormalised ? MAX(m->f->softmax[t->query + r].total, 1) : 1;
-    const double rp = m->rounding[AC_FORWARD].rp, tp = m->rounding[AC_FORWARD].tp / (total * total);
+    const ac_rounding rounding = ac_model_forward_rounding(m, t->query + r);
     const double kept = query->kept, summing = ac_sum_variance(m, AC_FORWARD, kept);
     double var_total = 0, own_a = 0, clustered_terms = 0;
 #pragma omp simd reduction(+ : var_total, own_a, clustered_terms)
     for (int64_t x = 0; x < t->cols; x++) {
         const double live = s[x] != -INFINITY ? 1.0 : 0.0,
                      others = live * ac_cluster_others(size[x], kept);
-        const double rounded = live * rounding_of_p(rp, tp, p[x] * p[x] + noise->vp[x]);
+        const double rounded = live * ac_rounding_of_p(&rounding, p[x] * p[x] + noise->vp[x]);
         w.own[x] = drop[x] * drop[x] * (rounded + noise->a[x] + summing * p[x] * p[x]);
         w.shared[x] = drop[x] * drop[x] * (rounded + noise->vp[x]) * others;
         w.cross[x] = drop[x] * noise->a[x];
@@ -160,12 +100,13 @@ AC_VECTORISED static void weigh_delta(const ac_model *m, const ac_tile *t, int64
                  *correlation = m->same_p[AC_PER_KEY].correlation + t->key;
     const double kept = m->queries[t->query + r].kept, delta = m->f->softmax[t->query + r].delta;
     /* Autograd forms that sum itself, from the rounded P and the rounded dP. */
-    const double rp = m->rounding[AC_FORWARD].rp + 2 * m->rounding[AC_BACKWARD].eager;
-    const double tp = m->rounding[AC_FORWARD].tp, limit = sqrt(3 * tp);
+    ac_rounding rounding = ac_model_forward_rounding(m, t->query + r);
+    rounding.rp += 2 * m->rounding[AC_BACKWARD].eager;
+    const double limit = sqrt(MAX(3 * rounding.tp, rounding.flush));
     double variance = 0, underflow = 0;
 #pragma omp simd reduction(+ : variance, underflow)
     for (int64_t x = 0; x < t->cols; x++) {
-        const double rounded = rounding_of_p(rp, tp, p[x] * p[x] + noise->vp[x]);
+        const double rounded = ac_rounding_of_p(&rounding, p[x] * p[x] + noise->vp[x]);
         const double copies = 1 + ac_cluster_others(size[x], kept) * correlation[x],
                      part = p[x] * dp[x];
         const double own =
@@ -227,7 +168,7 @@ static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums
     const ac_model *m = mb->m;
     ac_model_query *query = &m->queries[mb->block->first + r];
     const ac_softmax_row *row = &m->f->softmax[mb->block->first + r];
-    merge_errors(m, mb->block, r);
+    ac_model_merge(mb, r);
     if (m->rounding[AC_FORWARD].eager)
         measure_grid(m, mb->block, r);
     /* After a heavy key the sum is at its full size, so equal terms each err by up to a whole u. */
@@ -237,7 +178,9 @@ static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums
         AC_R32 * (query->kept / 2 + 4 * row->lse * row->lse + 16) + ac_square(query->sum_bias);
     query->rebuilt = query->var_norm + sums->var_total;
     /* A bias in the dot products, or in the scale, moves all scores together. Only LSE shows it. */
-    const double common = ac_square(ac_sum_bias(m, (double)m->c->d, 0)) + 2 * AC_R32;
+    const double d = (double)m->c->d;
+    const double common =
+        ac_square(ac_sum_bias(m, d, 0) + m->precision.matmul.short_step * d / 2) + 2 * AC_R32;
     mb->variance[AC_LSE][r] =
         query->rebuilt + query->sum_a[AC_FORWARD] + common * ac_square(sums->mean_score);
 }
@@ -269,8 +212,8 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
     const double dotting = AC_R32 * (double)c->dv + ac_square(ac_sum_bias(m, (double)c->dv, 0));
     const double relative = dotting + m->rounding[AC_BACKWARD].narrow + query->merged;
     const double flush_below = m->precision.matmul.flush_below;
-    double variance = sums->var_delta, shift = 0, mean_delta = 0, spans = 0;
-#pragma omp simd reduction(+ : variance, shift, mean_delta, spans)
+    double variance = sums->var_delta, shift = 0, mean_delta = 0, spans = 0, squares = 0;
+#pragma omp simd reduction(+ : variance, shift, mean_delta, spans, squares)
     for (int64_t e = 0; e < c->dv; e++) {
         /* dP may lose a subnormal dO that delta keeps. */
         const double flushed = fabs(dout[e]) < flush_below ? 1.0 : 0.0;
@@ -279,9 +222,11 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
         shift += dout[e] * (ac_format_quantise(&format, o[e]) - o[e]);
         spans += ac_square(mean_do[e] * ac_sum_span(&sum, r * c->dv + e));
         mean_delta += mean_do[e] * o[e];
+        squares += ac_square(mean_do[e] * o[e]);
     }
     /* What scales all of O scales delta. */
-    const double common = dotting + query->var_norm + ac_square(query->light);
+    const double lean = m->store[AC_O].lean + m->store[AC_O].cut;
+    const double common = dotting + query->var_norm + ac_square(query->light) + lean * lean;
     query->var_delta = variance + ac_square(sums->underflow) +
                        common * ac_square(m->f->softmax[mb->block->first + r].delta);
     query->shift = shift;
@@ -289,8 +234,10 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
     const double few_values = sqrt(m->rounding[AC_FORWARD].rp * query->same_point);
     query->shift_sigma =
         sqrt(ac_sum_variance(m, AC_FORWARD, query->kept) * spans) + fabs(sums->underflow) +
-        (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light + few_values) *
+        (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light + few_values + lean) *
             fabs(mean_delta);
+    /* `shift` is of rounding to nearest. Where O is truncated, only the size of that is known. */
+    query->shift_sigma += m->store[AC_O].cut ? sqrt(m->store[AC_O].r * squares) : 0;
 }
 
 void ac_model_forward(const ac_model_block *mb) {
@@ -300,8 +247,14 @@ void ac_model_forward(const ac_model_block *mb) {
     g_autofree row_sums *sums = g_new0(row_sums, (size_t)block->count);
     g_autofree double *cross = ac_zeros((size_t)(block->count * m->c->dv));
     const cross_term size = cross_term_of(m, block);
-    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++)
+    ac_sum signs = {0};
+    if (m->precision.matmul.short_step)
+        ac_sum_init(&signs, (size_t)(block->count * m->c->dv));
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
         add_tile(mb, t, size, sums, cross);
+        if (signs.total)
+            ac_model_count_signs(m, t, &signs);
+    }
     for (int64_t r = 0; r < block->count; r++) {
         const ac_softmax_row *row = &m->f->softmax[block->first + r];
         if (row->kept) {
@@ -312,7 +265,10 @@ void ac_model_forward(const ac_model_block *mb) {
             mb->variance[AC_LSE][r] =
                 (4 * AC_R32 + m->rounding[AC_FORWARD].eager) * (row->lse * row->lse + 4);
         }
+        if (row->kept && signs.total)
+            ac_model_add_short_sum(mb, r, &signs);
         if (row->kept && m->c->grad)
             finish_delta(mb, r, &sums[r]);
     }
+    ac_sum_clear(&signs);
 }

@@ -41,7 +41,7 @@ static void add_query(means *sums, const ac_model *m, ac_tensor_id tensor, int64
      * that is too small to move it is lost. */
     const double bias = MIN(query->sum_a[pass], 1) +
                         MIN(0x1p-24 * fabs(m->f->softmax[row].lse), 1) + query->lost[pass] +
-                        (tensor == AC_O ? query->sum_bias : 0);
+                        (tensor == AC_O ? query->sum_bias + query->short_loss : 0);
     /* Alike rows have the same errors from rounding P, and then from being stored. */
     const bool noisy = rounding->rp || rounding->partials;
     /* The heavy scores' errors move LSE, and so the whole row of P that is rebuilt from it. */
@@ -57,12 +57,21 @@ static void add_query(means *sums, const ac_model *m, ac_tensor_id tensor, int64
     sums->clustered += weight * others / per_head;
 }
 
-/* Eager code may hold dropout's factor in the input dtype. */
-static double dropout_factor_error(const ac_model *m, ac_pass pass) {
-    const double factor = 1 / (1 - m->c->dropout);
-    return m->rounding[pass].eager
-               ? fabs(ac_format_quantise(&m->precision.matmul.format, factor) / factor - 1)
-               : 0;
+/* The gain of conversions, beyond what the emulations show. */
+static double conversions_of(const ac_model *m, ac_tensor_id tensor) {
+    const ac_rounding *rounding = &m->rounding[ac_tensor_pass(tensor)];
+    const ac_matmul_format *matmul = &m->precision.matmul;
+    /* Eager code may hold dropout's factor in the input dtype. */
+    const bool drops = rounding->eager || m->precision.habits & AC_HABIT_DROPOUT16;
+    /* Truncating P loses from u/2 to u on average, by where in their binades the kernel's max puts
+     * its values. A second conversion, for dropout, is not emulated at all. */
+    const double truncated = matmul->toward_zero && rounding->rp
+                                 ? matmul->unit * (m->c->dropout && drops ? 1.5 : 0.5)
+                                 : 0;
+    /* Small values of P are commoner than large ones, so even rounding to nearest loses u^2 / 12.
+     */
+    return (drops ? ac_model_dropout_error(m) : 0) + truncated + rounding->rp / 4 +
+           ac_model_partials_cut(m, tensor);
 }
 
 static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters *close,
@@ -86,7 +95,7 @@ static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters
 
     const double partials = sqrt(3 * rounding->held * parts * shared_parts(running, clustered)) / 2;
     return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
-           dropout_factor_error(m, ac_tensor_pass(tensor)) +
+           conversions_of(m, tensor) +
            (tensor == AC_DV ? ac_sum_bias(m, per_head, per_head * clustered) : 0);
 }
 
@@ -98,4 +107,59 @@ void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *sla
     if (m->c->grad)
         slack[AC_DV] += slack_of(m, AC_DV, &close, &sums[AC_DV]);
     ac_clusters_clear(&close);
+}
+
+/* The variance of one row's gain. With `along` the slope of that gain on each P, an error in P
+ * moves it by `along`, or by that less 1 if the denominator has the same error. */
+static double row_gain_noise(const ac_model *m, const ac_tile *t, int64_t r, const double *along) {
+    const ac_rounding rounding = ac_model_forward_rounding(m, t->query + r);
+    const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
+    const double *drop = ac_tile_factors(t, t->drop, r),
+                 *size = m->same_p[AC_PER_KEY].size + t->key;
+    ac_score_noise noise;
+    ac_score_noise_of(&noise, m, t, r, AC_FORWARD);
+    double variance = 0;
+    for (int64_t x = 0; x < t->cols; x++) {
+        const double alone = ac_square(along[x] * drop[x]),
+                     both = ac_square(along[x] * drop[x] - 1);
+        const double own =
+            ac_rounding_of_p(&rounding, p[x] * p[x] + noise.vp[x]) * MAX(alone, both) +
+            noise.a[x] * both;
+        const double copies = 1 + ac_cluster_others(size[x], m->queries[t->query + r].kept);
+        variance += s[x] != -INFINITY ? copies * own : 0;
+    }
+    return variance;
+}
+
+/* The gate trusts the spread of the rows from 12 rows of equal weight on, and few rows are equal.
+ */
+enum { FEW_ROWS = 64 };
+
+void ac_model_add_gain_noise(const ac_model_block *mb, ac_gain_noise *sums) {
+    const ac_model *m = mb->m;
+    const ac_block *block = mb->block;
+    const int64_t dv = m->c->dv;
+    if (ac_tensor_elements(m->c, AC_LSE) > FEW_ROWS)
+        return;
+    /* A row's gain is the sum of its errors times O / sigma^2, over that of (O / sigma)^2. */
+    const double *o = block->out[AC_O].total, *variance = mb->variance[AC_O];
+    g_autofree double *weights = ac_zeros((size_t)(block->count * dv));
+    double totals[FEW_ROWS] = {0}, noise[FEW_ROWS] = {0};
+    for (int64_t at = 0; at < block->count * dv; at++)
+        totals[at / dv] += variance[at] > 0 ? o[at] * o[at] / variance[at] : 0;
+    for (int64_t at = 0; at < block->count * dv; at++)
+        weights[at] = totals[at / dv] > 0 ? o[at] / variance[at] / totals[at / dv] : 0;
+    for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
+        g_autofree double *along = ac_tile_outer(t, 1, (ac_operand){.width = dv, .exact = weights},
+                                                 ac_model_operand(m, t, AC_V, false));
+        for (int64_t r = 0; r < t->rows; r++)
+            noise[r] += row_gain_noise(m, t, r, along + r * t->cols);
+    }
+    for (int64_t r = 0; r < block->count; r++) {
+        const ac_model_query *query = &m->queries[block->first + r];
+        const double scaling = query->var_norm + query->merged + ac_square(query->light);
+        const double copies = m->same_p[AC_PER_QUERY].size[block->first + r];
+        sums->variance += totals[r] > 0 ? ac_square(totals[r]) * copies * (noise[r] + scaling) : 0;
+        sums->weight += totals[r];
+    }
 }

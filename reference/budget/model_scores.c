@@ -16,18 +16,22 @@ typedef struct {
 } variances;
 
 /* The softcap scales a score's error by the steepest that it gets within three standard deviations.
- * Its slope is taken as 1 - tanh^2, and so has tanh's absolute error. */
+ * Its slope is taken as 1 - tanh^2, and so has tanh's absolute error. An approximate tanh adds its
+ * relative error to both. */
 AC_VECTORISED static void through_cap(const ac_model *m, double eager, const ac_tile *t, int64_t r,
                                       variances e, double *slope_variance) {
     const double *slope = t->slope + r * t->cols, spread = 6 / m->c->softcap;
+    const double approx = m->precision.habits & AC_HABIT_APPROX_TANH ? ac_square(AC_TANH_ERROR) : 0;
+    const double of_score = approx * ac_square(m->c->softcap);
 #pragma omp simd
     for (int64_t x = 0; x < t->cols; x++) {
         const double reach = spread * sqrt(e.all[x]);
         const double raised = slope[x] * exp(MIN(reach, 700)), steepest = MIN(raised, 1);
-        slope_variance[x] =
-            ac_square((steepest - slope[x]) / 3) + 16 * AC_R32 + 8 * eager * (1 - slope[x]);
-        e.fp32[x] *= steepest * steepest;
-        e.all[x] *= steepest * steepest;
+        const double tanh2 = 1 - slope[x];
+        slope_variance[x] = ac_square((steepest - slope[x]) / 3) + 16 * AC_R32 + 8 * eager * tanh2 +
+                            4 * approx * tanh2 * tanh2;
+        e.fp32[x] = e.fp32[x] * steepest * steepest + of_score * tanh2;
+        e.all[x] = e.all[x] * steepest * steepest + of_score * tanh2;
     }
 }
 
@@ -71,8 +75,8 @@ AC_VECTORISED static void score_variances(ac_score_noise *noise, const ac_model 
         t->products ? 1 : ac_square(m->c->scale) * m->squared_norm[AC_Q][t->query + r];
     const double *raw = t->raw2 ? t->raw2 + r * cols : s,
                  *times = t->raw2 ? ac_tile_factors(t, NULL, r) : s;
-    const double d = (double)m->c->d, step = m->precision.matmul.sum_step, dotting = AC_R32 * d / 2;
-    const double truncation = m->bias + (step > 0x1p-24 ? step * (1 + d / 16) : 0);
+    const double d = (double)m->c->d, dotting = AC_R32 * d / 2;
+    const double truncation = ac_dot_truncation(m, d);
     const double of_terms = rounding->prescale + rounding->narrow + truncation * truncation,
                  of_score = 2 * rounding->eager + truncation * truncation;
 #pragma omp simd

@@ -1,20 +1,48 @@
 #include "reference/budget/precision.h"
 
-static ac_matmul_format matmul_format_of(ac_dtype compute, uint32_t declared) {
+static uint32_t habits_of(const ac_case *c, ac_dtype compute, uint32_t declared) {
     uint32_t habits = 0;
     for (const ac_habit *habit = ac_habits; habit->name; habit++)
         habits |= habit->applies(compute) ? declared & habit->bit : 0;
+    const uint32_t idle =
+        (c->softcap ? 0 : AC_HABIT_APPROX_TANH) | (c->sinks ? 0 : AC_HABIT_SINKS16) |
+        (c->dropout ? 0 : AC_HABIT_DROPOUT16) | (c->hq > c->hkv ? 0 : AC_HABIT_GQA16);
+    return habits & ~idle;
+}
 
-    ac_matmul_format o = {.format = *ac_dtype_format(compute), .p_scale = 1, .sum_step = 0x1p-24};
+/* An A100 truncates each product 24 bits below the accumulator, and the sum to 23 bits after every
+ * 4 or 8 products. So each term loses up to 1.25 * 2^-25 of the accumulator's binade, and as a sum
+ * grows from zero that binade averages at most 3/8 of the total. Later units lose less. No unit
+ * truncates true fp32 products, so there only the sum is truncated, every 16 terms. */
+static double sum_loss_of(ac_dtype compute, uint32_t habits) {
+    if (habits & AC_HABIT_3XTF32)
+        return 3 * 0x1p-26;
+    const bool on_unit = compute != AC_FP32 || habits & (AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS);
+    return on_unit ? 0x1p-26 : 0x1p-28;
+}
+
+static ac_matmul_format matmul_format_of(const ac_precision *precision) {
+    const ac_dtype compute = precision->compute;
+    const uint32_t habits = precision->habits;
+    ac_matmul_format o = {.format = *ac_dtype_format(compute),
+                          .toward_zero = ac_precision_truncates(precision, compute),
+                          .p_scale = 1,
+                          .sum_loss = sum_loss_of(compute, habits)};
     if (habits & (AC_HABIT_TF32 | AC_HABIT_BF16_PRODUCTS)) {
         o.narrowed = true;
-        o.may_truncate = !(habits & AC_HABIT_BF16_PRODUCTS);
-        o.format.fraction_bits = o.may_truncate ? 10 : 7;
+        o.may_truncate = !(habits & AC_HABIT_BF16_PRODUCTS) || habits & AC_HABIT_TRUNCATES;
+        o.format.fraction_bits = habits & AC_HABIT_BF16_PRODUCTS ? 7 : 10;
+        o.operand_unit = ldexp(1, -o.format.fraction_bits - 1);
+    } else if (habits & AC_HABIT_3XTF32) {
+        /* What tf32 leaves of an operand is cut to tf32 too, and the product of two such is lost.
+         */
+        o.may_truncate = true;
+        o.operand_unit = 0x1p-22;
     }
     if (habits & AC_HABIT_FLUSH16)
         o.flush_below = ac_dtype_min_normal(compute);
     if (habits & AC_HABIT_SHORT_SUM)
-        o.sum_step = 0x1p-14;
+        o.short_step = 0x1p-14;
     /* 2^7 is the largest power of two that every fp8 format holds. */
     if (ac_dtype_is_fp8(compute))
         o.p_scale = habits & AC_HABIT_DEFERRED ? 0x1p-1 : 0x1p7;
@@ -29,9 +57,12 @@ ac_precision ac_precision_of(const ac_case *c, const ac_accuracy *accuracy) {
      */
     ac_precision precision = {.compute = compute,
                               .partial_sums = fp8 ? AC_BF16 : compute,
-                              .p_unnormalised = fp8,
-                              .matmul = matmul_format_of(compute, accuracy->habits)};
+                              .habits = habits_of(c, compute, accuracy->habits),
+                              .p_unnormalised = fp8};
+    precision.matmul = matmul_format_of(&precision);
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
         precision.stored[tensor] = ac_tensor_dtype(c, tensor);
+    if (precision.habits & AC_HABIT_SINKS16)
+        precision.stored[AC_DSINK] = precision.partial_sums;
     return precision;
 }
