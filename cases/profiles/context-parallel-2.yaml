@@ -7,7 +7,7 @@
 name: context-parallel-2
 accuracy: prescaled
 partials: 16
-habits: flush16,tf32,short-sum,deferred
+habits: flush16,tf32,short-sum,deferred,3xtf32,approx-tanh,sinks16,dropout16,gqa16
 choices:
   # The mesh is first so that a search of the options seldom has to start other ranks.
   - name: mesh

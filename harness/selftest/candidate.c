@@ -77,6 +77,14 @@ GPtrArray *ac_candidates_correct(void) {
         "cpu bf16_products=1 own_dropout=1",
         "cpu truncate=1",
         "cpu defer=1",
+        "cpu scale16=1 sinks16=1 exp2=1",
+        /* Those that the suite finds a fault in are tried with it mended. */
+        "sim:fa2-a100 mended=1",
+        "sim:fa3-h100",
+        "sim:fa4-b200 mended=1",
+        "sim:efficient-a100 mended=1",
+        "sim:ck-mi200 mended=1",
+        "sim:ck-mi300 mended=1",
     };
     GPtrArray *candidates = g_ptr_array_new_with_free_func(candidate_free);
     for (size_t i = 0; i < G_N_ELEMENTS(variants); i++)

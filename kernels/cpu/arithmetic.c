@@ -4,11 +4,14 @@
 #include <cblas.h>
 
 uint32_t cpu_habits(const cpu_options *o, const ac_problem *problem) {
+    const uint32_t constants =
+        (o->scale16 ? AC_HABIT_SCALE16 : 0) | (o->sinks16 ? AC_HABIT_SINKS16 : 0);
     if (cpu_is_fp8(problem))
-        return (o->truncate ? AC_HABIT_SHORT_SUM : 0) | (o->defer ? AC_HABIT_DEFERRED : 0);
+        return constants | (o->truncate ? AC_HABIT_SHORT_SUM : 0) |
+               (o->defer ? AC_HABIT_DEFERRED : 0);
     if (problem->q->dtype == AC_FP32)
         return o->bf16_products ? AC_HABIT_BF16_PRODUCTS : o->tf32 ? AC_HABIT_TF32 : 0;
-    return problem->q->dtype == AC_FP16 && o->flush16 ? AC_HABIT_FLUSH16 : 0;
+    return constants | (problem->q->dtype == AC_FP16 && o->flush16 ? AC_HABIT_FLUSH16 : 0);
 }
 
 /* Keeps this many bits of the fraction, and drops the rest. */

@@ -71,8 +71,7 @@ static void differentiate_head(const cpu_head *head, cpu_tile *tile) {
     stages->delta(head);
     cpu_narrow(head, head->dout, head->sq * p->dv);
     for (int64_t i = 0; p->sink && i < head->sq; i++)
-        head->dsink[head->h] -=
-            expf(ac_load(p->sink, 0, head->h, 0, 0) - head->lse[i]) * head->delta[i];
+        head->dsink[head->h] -= expf(cpu_sink_logit(head) - head->lse[i]) * head->delta[i];
     memset(head->dq, 0, (size_t)(head->sq * p->d) * sizeof(float));
     for (tile->i = 0; tile->i < head->sq; tile->i += options->tile_q) {
         tile->rows = cpu_min(options->tile_q, head->sq - tile->i);

@@ -11,7 +11,7 @@
 typedef struct {
     int64_t tile_q, tile_k, splits;
     int64_t exp2, prescale, eager, round_partials, own_dropout;
-    int64_t flush16, tf32, bf16_products, truncate, defer;
+    int64_t flush16, tf32, bf16_products, truncate, defer, scale16, sinks16;
 } cpu_options;
 
 typedef struct {
@@ -160,6 +160,7 @@ void cpu_narrow(const cpu_head *head, float *x, int64_t count);
 
 /* The habits that the options call for on this problem. */
 uint32_t cpu_habits(const cpu_options *options, const ac_problem *problem);
+float cpu_sink_logit(const cpu_head *head);
 
 static inline bool cpu_is_fp8(const ac_problem *problem) {
     return problem->features & AC_FEATURE_FP8;

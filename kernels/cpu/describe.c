@@ -31,6 +31,8 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         {"bf16_products", &o->bf16_products, true},
         {"truncate", &o->truncate, true},
         {"defer", &o->defer, true},
+        {"scale16", &o->scale16, true},
+        {"sinks16", &o->sinks16, true},
     };
     for (size_t n = 0; n < sizeof known / sizeof *known; n++) {
         if (strcmp(option->key, known[n].key) != 0)
@@ -44,7 +46,7 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         return number && value >= 1 && value <= 65536 ? NULL : "it must be from 1 to 65536";
     }
     return "the options are tile_q, tile_k, splits, exp2, prescale, eager, round_partials, "
-           "own_dropout, flush16, tf32, bf16_products, truncate and defer";
+           "own_dropout, flush16, tf32, bf16_products, truncate, defer, scale16 and sinks16";
 }
 
 static const char *cpu_open(ac_kernel *table) {

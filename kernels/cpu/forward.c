@@ -66,7 +66,7 @@ void cpu_merge(const cpu_head *head, const cpu_tile *tile, cpu_running *running)
 void cpu_sink(const cpu_head *head) {
     const ac_problem *p = head->problem;
     for (int64_t i = 0; p->sink && i < head->sq; i++) {
-        const float merged = log_add(head->lse[i], ac_load(p->sink, 0, head->h, 0, 0));
+        const float merged = log_add(head->lse[i], cpu_sink_logit(head));
         const float weight = expf(head->lse[i] - merged);
         for (int64_t n = i * p->dv; n < (i + 1) * p->dv; n++)
             head->o[n] *= weight;

@@ -59,6 +59,16 @@ static float descale(const cpu_head *head, const ac_tensor *t) {
     return t ? ac_load(t, head->b, head->kv_head, 0, 0) : 1;
 }
 
+/* A constant, as it is once held in 16 bits. It stays as it is in an fp32 problem. */
+static float shorten(const ac_problem *p, float x) {
+    return ac_round(cpu_is_fp8(p) ? AC_BF16 : p->q->dtype, x);
+}
+
+float cpu_sink_logit(const cpu_head *head) {
+    const float logit = ac_load(head->problem->sink, 0, head->h, 0, 0);
+    return head->cpu->options.sinks16 ? shorten(head->problem, logit) : logit;
+}
+
 void cpu_locate(cpu_head *head) {
     const ac_problem *p = head->problem;
     head->kv_head = head->h / (p->hq / p->hkv);
@@ -68,6 +78,8 @@ void cpu_locate(cpu_head *head) {
     head->scale = (float)p->scale;
     /* A bias at the lowest float would overflow in base 2, and eager rounds natural scores. */
     head->base = head->cpu->options.exp2 && !p->bias && !cpu_is_eager(head) ? (float)M_LOG2E : 1;
+    if (head->cpu->options.scale16)
+        head->scale = shorten(p, head->scale) * (shorten(p, head->base) / head->base);
     head->qk_descale = descale(head, p->q_descale) * descale(head, p->k_descale);
     head->v_descale = descale(head, p->v_descale);
     const float p_scale = p->q->dtype == AC_E4M3FNUZ ? 128 : 256;

@@ -21,13 +21,17 @@ static bool is_biased(const sim_head *head) {
     return head->at.problem->bias || head->at.problem->slopes;
 }
 
+static float halving(const sim_head *head) {
+    return is_biased(head) ? sim_halving(head) : 1;
+}
+
 static float scale_in_base2(const sim_head *head) {
-    return (float)(head->at.scale * M_LOG2E);
+    return (float)(head->at.scale * M_LOG2E) / halving(head);
 }
 
 static void begin(sim_head *head) {
     head->to_base2 = is_biased(head) ? 1 : scale_in_base2(head);
-    head->at.base = SIM_LOG2E;
+    head->at.base = SIM_LOG2E / halving(head);
 }
 
 static void modify(const sim_head *head, cpu_tile *tile) {
@@ -43,9 +47,9 @@ static float fold(const sim_head *head, sim_row *row, float *s, int64_t cols) {
     const float before = row->top, k = head->to_base2;
     row->top = sim_max(before, s, cols);
     const float shift = k * sim_finite_top(row->top);
-    const float rescale = sim_ex2_approx(fmaf(k, before, -shift));
+    const float rescale = sim_ex2_approx(halving(head) * fmaf(k, before, -shift));
     for (int64_t n = 0; n < cols; n++)
-        s[n] = sim_ex2_approx(fmaf(k, s[n], -shift));
+        s[n] = sim_ex2_approx(halving(head) * fmaf(k, s[n], -shift));
     float sums[2] = {0};
     sim_add_to_lanes(s, cols, 8, 2, sums);
     *row->sums = fmaf(rescale, *row->sums, sim_butterfly(sums, 2));
@@ -55,7 +59,7 @@ static float fold(const sim_head *head, sim_row *row, float *s, int64_t cols) {
 static sim_result finish(const sim_head *head, const sim_row *row) {
     const float sum = *row->sums;
     return (sim_result){sum == 0 ? 0 : 1 / sum,
-                        fmaf(row->top * head->to_base2, SIM_LN2, logf(sum))};
+                        fmaf(row->top * head->to_base2, halving(head) * SIM_LN2, logf(sum))};
 }
 
 /* The asynchronous pipeline, which takes all but biases and the largest heads, packs fp16 P with an
@@ -69,10 +73,10 @@ static float convert_p(const sim_head *head, float p) {
 
 /* block_fmha_bwd_dq_dk_dv_pipeline_kr_ktr_vr_iglp.hpp. Dropout's factor is left until the end. */
 static void differentiate(const sim_head *head, int64_t i, float *s, float *dp, int64_t cols) {
-    const float shift = sim_finite_top(head->at.lse[i]) * SIM_LOG2E;
+    const float shift = sim_finite_top(head->at.lse[i]) * head->at.base;
     const float delta = head->at.delta[i] * (float)(1 - head->at.problem->dropout);
     for (int64_t n = 0; n < cols; n++) {
-        s[n] = sim_ex2_approx(fmaf(head->to_base2, s[n], -shift));
+        s[n] = sim_ex2_approx(halving(head) * fmaf(head->to_base2, s[n], -shift));
         dp[n] = s[n] * (dp[n] - delta);
     }
 }

@@ -16,7 +16,7 @@ static sim_tiles tiles(const ac_problem *p) {
 }
 
 static void begin(sim_head *head) {
-    head->to_base2 = SIM_LOG2E;
+    head->to_base2 = SIM_LOG2E / sim_halving(head);
 }
 
 static void modify(const sim_head *head, cpu_tile *tile) {
@@ -29,11 +29,11 @@ static void modify(const sim_head *head, cpu_tile *tile) {
 static float fold(const sim_head *head, sim_row *row, float *s, int64_t cols) {
     for (int64_t n = 0; n < cols; n++)
         s[n] *= head->to_base2;
-    const float before = row->top;
+    const float before = row->top, k = sim_halving(head);
     row->top = sim_max(before, s, cols);
-    const float rescale = row->top > before ? sim_ex2_approx(before - row->top) : 1;
+    const float rescale = row->top > before ? sim_ex2_approx(k * (before - row->top)) : 1;
     for (int64_t n = 0; n < cols; n++)
-        s[n] = sim_ex2_approx(s[n] - sim_finite_top(row->top));
+        s[n] = sim_ex2_approx(k * (s[n] - sim_finite_top(row->top)));
     *row->sums *= rescale;
     for (int64_t n = 0; n < cols; n += 32) {
         float sums[4] = {0};

@@ -65,8 +65,8 @@ static void differentiate(const sim_head *head, int64_t i, float *s, float *dp, 
 
 /* With a softcap, dS is multiplied by scale / cap before it is rounded (flash_bwd_kernel.h). */
 static sim_factors factors(const sim_head *head) {
-    const float last = outer_scale(head) * head->at.keep_scale;
-    return (sim_factors){inner_scale(head), 1, last, last, head->at.keep_scale};
+    const float last = (head->mended ? head->at.scale : outer_scale(head)) * head->at.keep_scale;
+    return (sim_factors){head->mended ? 1 : inner_scale(head), 1, last, last, head->at.keep_scale};
 }
 
 const sim_design sim_flash2 = {

@@ -66,17 +66,20 @@ static float fold(const sim_head *head, sim_row *row, float *s, int64_t cols) {
 static sim_result finish(const sim_head *head, const sim_row *row) {
     const ac_tensor *sink = head->at.problem->sink;
     const float k = head->to_base2, offset = flash_offset(head);
-    float top = row->top, sum = *row->sums;
-    if (sink && top == -INFINITY) {
-        top = ac_load(sink, 0, head->at.h, 0, 0) * (SIM_LOG2E / k);
-        sum = exp2f(offset);
+    const float logit = sink ? ac_load(sink, 0, head->at.h, 0, 0) : -INFINITY;
+    float top = row->top, sum = *row->sums, rescale = 1;
+    const float above = fmaf(logit, SIM_LOG2E, -top * k);
+    if (sink && (top == -INFINITY || (head->mended && above > 0))) {
+        rescale = sim_ex2_approx(-above);
+        top = logit * (SIM_LOG2E / k);
+        sum = fmaf(sum, rescale, exp2f(offset));
     } else if (sink) {
-        sum +=
-            sim_ex2_approx(fmaf(ac_load(sink, 0, head->at.h, 0, 0), SIM_LOG2E, -top * k) + offset);
+        sum += sim_ex2_approx(above + offset);
     }
     if (sum == 0 || isnan(sum))
         return (sim_result){head->at.v_descale, -INFINITY};
-    return (sim_result){1 / sum * head->at.v_descale, fmaf(top, k, log2f(sum) - offset) * SIM_LN2};
+    return (sim_result){rescale / sum * head->at.v_descale,
+                        fmaf(top, k, log2f(sum) - offset) * SIM_LN2};
 }
 
 const sim_design sim_flash4 = {

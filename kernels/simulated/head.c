@@ -10,7 +10,8 @@ size_t sim_lay_out(sim_head *head, cpu_tile *tile, cpu_running *running, const s
     *head = (sim_head){.at = {.cpu = &kernel->cpu, .problem = problem},
                        .design = kernel->design,
                        .unit = unit_find(kernel->gpu, operands[problem->q->dtype]),
-                       .unstaged = kernel->unstaged};
+                       .unstaged = kernel->unstaged,
+                       .mended = kernel->mended};
     size_t used = cpu_lay_out(&head->at, tile, running) / sizeof(float);
     const struct {
         float **array;

@@ -56,10 +56,14 @@ static const char *configure(ac_kernel *table, const ac_option *option) {
         return choose(table, option->value);
     if (!strcmp(option->key, "gpu") && kernel->design)
         return move_to(kernel, option->value);
-    if (strcmp(option->key, "staged") != 0)
-        return "the options are gpu and staged";
-    kernel->unstaged = !strcmp(option->value, "0");
-    return kernel->unstaged || !strcmp(option->value, "1") ? NULL : "it must be 0 or 1";
+    const bool on = !strcmp(option->value, "1");
+    if (!strcmp(option->key, "staged"))
+        kernel->unstaged = !on;
+    else if (!strcmp(option->key, "mended"))
+        kernel->mended = on;
+    else
+        return "the options are gpu, staged and mended";
+    return on || !strcmp(option->value, "0") ? NULL : "it must be 0 or 1";
 }
 
 static const char *open_kernel(ac_kernel *table) {

@@ -20,13 +20,14 @@ typedef struct {
     const char *gpu;
     ac_limits limits;
     bool unstaged; /* the three tf32 products go straight into the accumulator */
+    bool mended;   /* the real kernel's fault, in docs/findings.md, is put right */
 } sim_kernel;
 
 typedef struct {
     cpu_head at;
     const struct sim_design *design;
     const matrix_unit *unit;
-    bool unstaged;
+    bool unstaged, mended;
     float to_base2;         /* from what `modify` leaves to the argument of exp2 */
     float *dk_sum, *dv_sum; /* over the query heads of a group */
     float *room;            /* for sim_multiply */
@@ -117,6 +118,12 @@ float sim_butterfly(const float *sums, int lanes);
 
 /* The larger of `top` and some scores. Like the instruction, it passes over a NaN. */
 float sim_max(float top, const float *s, int64_t count);
+
+/* A bias at the lowest float overflows when it is multiplied by log2(e). The mend is to hold half
+ * of each score, and to double its distance from the max, which changes no other bit. */
+static inline float sim_halving(const sim_head *head) {
+    return head->mended ? 2 : 1;
+}
 
 static inline float sim_finite_top(float top) {
     return top == -INFINITY ? 0 : top;

@@ -27,6 +27,10 @@ class Inconclusive(AssertionError):
     """Some output was not tested: it has no live element, or rounding could explain all zeros."""
 
 
+class InconclusiveWarning(UserWarning):
+    """A gradient passed, but in some heads rounding could explain an error of 25%."""
+
+
 @dataclass(frozen=True)
 class Reference:
     """Each output's exact value, and the deviation that rounding alone would leave, by name."""

@@ -112,6 +112,11 @@ def test_an_fp32_bias_is_declined_only_by_the_backend_that_refuses_it():
     assert plan(modelled("cudnn"), bias_layout=bias).path == "cudnn"
 
 
+def test_the_efficient_backend_declares_its_three_tf32_products():
+    assert plan(modelled("efficient"), dtype="fp32").habits == "3xtf32"
+    assert not plan(modelled("efficient")).habits
+
+
 @pytest.mark.parametrize(("name", "d"), [("flash", 12), ("efficient", 16), ("cudnn", 16)])
 def test_a_fused_backend_gives_lse_and_takes_that_of_a_whole_row(torch, name, d):
     kernel = modelled(name)

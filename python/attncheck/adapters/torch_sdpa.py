@@ -104,6 +104,8 @@ def plan_of(backend: Any, p: Problem) -> Plan:
     if chosen in ("flash", "cudnn") and p.hq != p.hkv and not p.device.startswith("cpu"):
         # dK and dV are rounded for each query head, and then summed.
         return Plan("flash", (0, p.hq // p.hkv), path=chosen)
+    if chosen == "efficient" and p.dtype == "fp32" and not torch.version.hip:
+        return Plan("flash", habits="3xtf32", path=chosen)
     return Plan("flash", path=chosen)
 
 
