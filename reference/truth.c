@@ -70,7 +70,7 @@ static void keep_block(const sweep *s, int64_t task, const ac_model_block *model
                   &emulations->errors[tensor], count);
         if (tensor == AC_O || tensor == AC_DV) {
             ac_emulations_add_gains(emulations, tensor, sigma, &sums->gains);
-            ac_model_add_parts(&sums->parts, &block->out[tensor], count);
+            sums->parts = ac_model_parts_of(model, tensor, sigma);
         }
     }
     for (int64_t n = 0; n < block->count; n++)
@@ -130,9 +130,7 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
         all.noise.variance += t->noise.variance;
         all.noise.weight += t->noise.weight;
         all.gains.xx += t->gains.xx;
-        all.parts =
-            (ac_part_sums){all.parts.reach + t->parts.reach, all.parts.spans + t->parts.spans,
-                           all.parts.totals + t->parts.totals, all.parts.live + t->parts.live};
+        ac_part_sums_add(&all.parts, &t->parts);
         all.live += t->live;
     }
     return all;

@@ -73,6 +73,9 @@ const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan) {
         plan->forward_partials = (int32_t)options->splits;
         plan->backward_partials = (int32_t)(problem->hq / problem->hkv);
     }
+    /* In fp32 every split is held in the input dtype. The budget has room for a few undeclared. */
+    if (problem->q->dtype == AC_FP32 && options->splits > 16)
+        plan->forward_partials = (int32_t)options->splits;
     plan->path = options->splits > 1 ? "split KV" : "one pass";
     return NULL;
 }

@@ -3,7 +3,14 @@
 Each verdict is made by the attncheck command, in a process of its own. See docs/python.md.
 """
 
-from ._calls import Inconclusive, InconclusiveWarning, Reference, assert_attention, capture, reference
+from ._calls import (
+    Inconclusive,
+    InconclusiveWarning,
+    Reference,
+    assert_attention,
+    capture,
+    reference,
+)
 from ._kernel import Decline, Kernel, Plan, kernel
 from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem

@@ -191,15 +191,20 @@ def report_inconclusive(tensors: dict[str, Any]) -> None:
     __tracebackhide__ = True
     advice = "If a finite mask hides whole rows, make their dO zero"
     waived = {name: t for name, t in tensors.items() if "waived_heads" in t}
-    if untested := [name for name, t in tensors.items() if t["inconclusive"] and name not in waived]:
+    if untested := [
+        name for name, t in tensors.items() if t["inconclusive"] and name not in waived
+    ]:
         raise Inconclusive(
             f"rounding could explain any {', '.join(untested)} here, even all zeros. Change the "
             f"inputs, or leave that out. {advice}"
         )
     if waived:
-        heads = (f"{name} in {t['waived_heads']} of {t['heads']} heads" for name, t in waived.items())
+        heads = (
+            f"{name} in {t['waived_heads']} of {t['heads']} heads" for name, t in waived.items()
+        )
         warnings.warn(
-            f"inconclusive, since rounding could explain an error of 25%: {', '.join(heads)}. {advice}",
+            f"inconclusive, since rounding could explain an error of 25%: {', '.join(heads)}. "
+            + advice,
             InconclusiveWarning,
             stacklevel=3,
         )

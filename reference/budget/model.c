@@ -135,6 +135,8 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
     survey_inputs(m);
     for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
         ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->precision.matmul.unit);
+        if (c->grad || side == AC_PER_QUERY)
+            ac_clusters_find(&m->close[side], f->inputs, side, false, m->precision.matmul.unit / 4);
         if (c->grad)
             ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->precision.matmul.unit);
     }
@@ -151,6 +153,7 @@ void ac_model_clear(ac_model *m) {
     for (int side = 0; side < 2; side++) {
         ac_clusters_clear(&m->same_p[side]);
         ac_clusters_clear(&m->same_ds[side]);
+        ac_clusters_clear(&m->close[side]);
     }
     g_free(m->mean_do);
     g_free(m->v_steps);

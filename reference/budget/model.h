@@ -72,6 +72,8 @@ typedef struct {
      * median over its keys. Only with partials. */
     double *v_steps;
     ac_clusters same_p[2], same_ds[2]; /* by ac_side */
+    /* As same_p, but finer. The coarse ones would excuse truncation wherever scores are small. */
+    ac_clusters close[2];
     ac_model_query *queries;
 
     /* For the gradients of biases and sinks, whole: their variance; what `shift` and `shift_sigma`
@@ -111,12 +113,15 @@ void ac_model_finish_gradients(const ac_model_block *mb);
 void ac_model_block_clear(ac_model_block *mb);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_model_block, ac_model_block_clear)
 
-/* Sums over the elements of O or dV, of what their running sums did. */
+/* Sums over the elements of O or dV. */
 typedef struct {
-    double reach, spans, totals, live;
+    double reach, spans, totals, live; /* of what their running sums did */
+    double weight, copied; /* of (value / sigma)^2; and of that times the other rows like its own */
 } ac_part_sums;
 
-void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count);
+/* Once the block's sigmas are known. */
+ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor, const float *sigma);
+void ac_part_sums_add(ac_part_sums *sums, const ac_part_sums *more);
 
 /* The variance of O's gain, from errors that a row's elements share, is variance / weight^2. */
 typedef struct {

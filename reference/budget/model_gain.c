@@ -1,18 +1,36 @@
 /* The gain of O and dV that the model explains: errors that do not average out over the tensor. */
 #include "reference/budget/model.h"
 
-AC_VECTORISED void ac_model_add_parts(ac_part_sums *sums, const ac_sum *out, int64_t count) {
-    const ac_sum sum = *out;
-    double reach = 0, spans = 0, totals = 0, live = 0;
-#pragma omp simd reduction(+ : reach, spans, totals, live)
-    for (int64_t at = 0; at < count; at++) {
-        reach += sum.high[at] + sum.low[at];
-        spans += ac_square(ac_sum_span(&sum, at));
-        totals += ac_square(sum.total[at]);
-        live += sum.total[at] != 0 ? 1.0 : 0.0;
+void ac_part_sums_add(ac_part_sums *sums, const ac_part_sums *more) {
+    sums->reach += more->reach;
+    sums->spans += more->spans;
+    sums->totals += more->totals;
+    sums->live += more->live;
+    sums->weight += more->weight;
+    sums->copied += more->copied;
+}
+
+AC_VECTORISED ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor,
+                                             const float *sigma) {
+    const ac_block *block = mb->block;
+    const ac_sum sum = block->out[tensor];
+    const int64_t dv = mb->m->c->dv;
+    ac_part_sums sums = {0};
+    for (int64_t n = 0; n < block->count; n++) {
+        double reach = 0, spans = 0, totals = 0, live = 0, weight = 0;
+#pragma omp simd reduction(+ : reach, spans, totals, live, weight)
+        for (int64_t at = n * dv; at < (n + 1) * dv; at++) {
+            reach += sum.high[at] + sum.low[at];
+            spans += ac_square(ac_sum_span(&sum, at));
+            totals += ac_square(sum.total[at]);
+            live += sum.total[at] != 0 ? 1.0 : 0.0;
+            weight += ac_square(sum.total[at] / sigma[at]);
+        }
+        const double others = mb->m->close[block->side].size[block->first + n] - 1;
+        ac_part_sums_add(&sums,
+                         &(ac_part_sums){reach, spans, totals, live, weight, weight * others});
     }
-    *sums = (ac_part_sums){sums->reach + reach, sums->spans + spans, sums->totals + totals,
-                           sums->live + live};
+    return sums;
 }
 
 /* Where all elements are alike, or all rows, so are their partial sums and how those round. This
@@ -74,8 +92,8 @@ static double conversions_of(const ac_model *m, ac_tensor_id tensor) {
            ac_model_partials_cut(m, tensor);
 }
 
-static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters *close,
-                       const ac_part_sums *running) {
+static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_part_sums *running) {
+    const ac_clusters *close = &m->close[AC_PER_QUERY];
     const ac_case *c = m->c;
     const ac_rounding *rounding = &m->rounding[ac_tensor_pass(tensor)];
     const int64_t group = c->hq / c->hkv;
@@ -94,24 +112,24 @@ static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_clusters
                  parts = MIN(rounding->partials, tensor == AC_O ? most_keys : per_head);
 
     const double partials = sqrt(3 * rounding->held * parts * shared_parts(running, clustered)) / 2;
-    return sums.bias / sums.weight + sqrt(3 * sums.shared / sums.weight) + partials +
-           conversions_of(m, tensor) +
+    /* Alike rows are copies of one another, errors included, so they count once towards the gain's
+     * standard error. That is the larger where the terms of a sum cancel. */
+    const double of_copies = running->weight > 0 ? running->copied / ac_square(running->weight) : 0;
+    const double shared = MAX(sums.shared / sums.weight, of_copies);
+    return sums.bias / sums.weight + sqrt(3 * shared) + partials + conversions_of(m, tensor) +
            (tensor == AC_DV ? ac_sum_bias(m, per_head, per_head * clustered) : 0);
 }
 
 void ac_model_add_slack(const ac_model *m, const ac_part_sums *sums, double *slack) {
-    /* A coarse grouping here would excuse truncation wherever scores are small. */
-    ac_clusters close;
-    ac_clusters_find(&close, m->f->inputs, AC_PER_QUERY, false, m->precision.matmul.unit / 4);
-    slack[AC_O] += slack_of(m, AC_O, &close, &sums[AC_O]);
+    slack[AC_O] += slack_of(m, AC_O, &sums[AC_O]);
     if (m->c->grad)
-        slack[AC_DV] += slack_of(m, AC_DV, &close, &sums[AC_DV]);
-    ac_clusters_clear(&close);
+        slack[AC_DV] += slack_of(m, AC_DV, &sums[AC_DV]);
 }
 
-/* The variance of one row's gain. With `along` the slope of that gain on each P, an error in P
- * moves it by `along`, or by that less 1 if the denominator has the same error. */
-static double row_gain_noise(const ac_model *m, const ac_tile *t, int64_t r, const double *along) {
+/* The variance of one row's gain times its weight. An error in one P moves that by `along`, or by
+ * `along` less the weight if the denominator has the same error. */
+static double row_gain_noise(const ac_model *m, const ac_tile *t, int64_t r, const double *along,
+                             double weight) {
     const ac_rounding rounding = ac_model_forward_rounding(m, t->query + r);
     const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
     const double *drop = ac_tile_factors(t, t->drop, r),
@@ -121,7 +139,7 @@ static double row_gain_noise(const ac_model *m, const ac_tile *t, int64_t r, con
     double variance = 0;
     for (int64_t x = 0; x < t->cols; x++) {
         const double alone = ac_square(along[x] * drop[x]),
-                     both = ac_square(along[x] * drop[x] - 1);
+                     both = ac_square(along[x] * drop[x] - weight);
         const double own =
             ac_rounding_of_p(&rounding, p[x] * p[x] + noise.vp[x]) * MAX(alone, both) +
             noise.a[x] * both;
@@ -145,21 +163,21 @@ void ac_model_add_gain_noise(const ac_model_block *mb, ac_gain_noise *sums) {
     const double *o = block->out[AC_O].total, *variance = mb->variance[AC_O];
     g_autofree double *weights = ac_zeros((size_t)(block->count * dv));
     double totals[FEW_ROWS] = {0}, noise[FEW_ROWS] = {0};
-    for (int64_t at = 0; at < block->count * dv; at++)
-        totals[at / dv] += variance[at] > 0 ? o[at] * o[at] / variance[at] : 0;
-    for (int64_t at = 0; at < block->count * dv; at++)
-        weights[at] = totals[at / dv] > 0 ? o[at] / variance[at] / totals[at / dv] : 0;
+    for (int64_t at = 0; at < block->count * dv; at++) {
+        weights[at] = variance[at] > 0 ? o[at] / variance[at] : 0;
+        totals[at / dv] += weights[at] * o[at];
+    }
     for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
         g_autofree double *along = ac_tile_outer(t, 1, (ac_operand){.width = dv, .exact = weights},
                                                  ac_model_operand(m, t, AC_V, false));
         for (int64_t r = 0; r < t->rows; r++)
-            noise[r] += row_gain_noise(m, t, r, along + r * t->cols);
+            noise[r] += row_gain_noise(m, t, r, along + r * t->cols, totals[r]);
     }
     for (int64_t r = 0; r < block->count; r++) {
         const ac_model_query *query = &m->queries[block->first + r];
         const double scaling = query->var_norm + query->merged + ac_square(query->light);
         const double copies = m->same_p[AC_PER_QUERY].size[block->first + r];
-        sums->variance += totals[r] > 0 ? ac_square(totals[r]) * copies * (noise[r] + scaling) : 0;
+        sums->variance += query->kept ? copies * (noise[r] + ac_square(totals[r]) * scaling) : 0;
         sums->weight += totals[r];
     }
 }
