@@ -1,6 +1,7 @@
 #include "harness/exec/runner.h"
 
 #include "base/memory.h"
+#include "cases/corner.h"
 #include "cases/earlier.h"
 #include "harness/exec/problem.h"
 #include "harness/judge/compare.h"
@@ -218,6 +219,14 @@ bool ac_runner_accepts(ac_runner *runner, const ac_case *c) {
     ac_runner_ask(runner, c, &verdict);
     /* A case that it crashes on is one to run. */
     return verdict.status != AC_SKIPPED;
+}
+
+void ac_runner_leave_out(ac_runner *runner, const ac_case *c, uint32_t corners,
+                         ac_verdict *verdict) {
+    for (const ac_corner *corner = ac_corners; corner->name && !verdict->status; corner++)
+        if (corner->bit & corners & runner->undefined && ac_runner_accepts(runner, c))
+            ac_verdict_set(verdict, AC_CAUSE_UNDEFINED, "left out, since %s is declared undefined",
+                           corner->description);
 }
 
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,

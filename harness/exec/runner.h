@@ -40,6 +40,11 @@ void ac_runner_ask(ac_runner *runner, const ac_case *c, ac_verdict *verdict);
 /* Whether the kernel would take the case. */
 bool ac_runner_accepts(ac_runner *runner, const ac_case *c);
 
+/* Skips a case that the kernel would take, if it is in one of these corners and the kernel leaves
+ * that undefined. A verdict that is already set stands. */
+void ac_runner_leave_out(ac_runner *runner, const ac_case *c, uint32_t corners,
+                         ac_verdict *verdict);
+
 /* Sets the verdict's declarations, and its status if the kernel declines or misbehaves. The outputs
  * of a pass that finished are there even if a later one did not. An error ends the run. */
 bool ac_runner_execute(ac_runner *runner, const ac_inputs *inputs, ac_execution *execution,

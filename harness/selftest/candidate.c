@@ -5,6 +5,7 @@
 #include "harness/exec/bundle.h"
 #include "harness/exec/launch.h"
 #include "harness/exec/reruns.h"
+#include "harness/judge/corners.h"
 
 static void candidate_free(gpointer data) {
     ac_candidate *candidate = data;
@@ -96,10 +97,14 @@ bool ac_candidate_try(ac_candidate *candidate, ac_cache *cache, const ac_inputs 
                       ac_tensors *outputs, ac_verdict *verdict, GError **error) {
     g_auto(GStrv) words = g_strsplit(candidate->name, " ", -1);
     const ac_launch launch = {.spec = words[0], .options = words + 1};
+    ac_runner *runner = &candidate->runner;
+    if (!runner->argv && !ac_launch_start(&launch, runner, error))
+        return false;
+    if (runner->undefined)
+        ac_runner_leave_out(runner, &inputs->c, ac_corners_of(inputs), verdict);
     ac_execution execution = {0};
     const bool ran =
-        (candidate->runner.argv || ac_launch_start(&launch, &candidate->runner, error)) &&
-        ac_reruns_execute(&candidate->runner, inputs, 1, &execution, verdict, error);
+        verdict->status || ac_reruns_execute(runner, inputs, 1, &execution, verdict, error);
     *outputs = execution.outputs;
     return ran && (!outputs->at[AC_O] || ac_verdict_judge(verdict, cache, inputs, outputs, error));
 }

@@ -1,7 +1,6 @@
 #include "harness/session/session.h"
 
 #include "base/text.h"
-#include "cases/corner.h"
 #include "golden/capture.h"
 #include "harness/exec/reruns.h"
 #include "harness/judge/corners.h"
@@ -62,19 +61,11 @@ static json_t *repro(const ac_session *s, const char *flag, const char *what) {
     return ac_json_text(line->str + 1);
 }
 
-/* Only a case that the kernel would otherwise have been given counts as left out. */
-static void leave_out(ac_runner *runner, const ac_case *c, uint32_t corners, ac_verdict *verdict) {
-    for (const ac_corner *corner = ac_corners; corner->name && !verdict->status; corner++)
-        if (corner->bit & corners & runner->undefined && ac_runner_accepts(runner, c))
-            ac_verdict_set(verdict, AC_CAUSE_UNDEFINED, "left out, since %s is declared undefined",
-                           corner->description);
-}
-
 /* A verdict that is already set stands. */
 static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *verdict,
                           GError **error) {
     const uint32_t corners = verdict->status ? 0 : ac_corners_of(inputs);
-    leave_out(&s->runner, &inputs->c, corners, verdict);
+    ac_runner_leave_out(&s->runner, &inputs->c, corners, verdict);
     ac_execution execution = {0};
     bool ok = verdict->status ||
               ac_reruns_execute(&s->runner, inputs, s->reruns, &execution, verdict, error);

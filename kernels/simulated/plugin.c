@@ -19,6 +19,7 @@ static const choice choices[] = {
 typedef struct {
     sim_kernel kernel; /* first, so that the passes can take this as their state */
     uint32_t habits;
+    bool undeclared; /* it keeps them to itself, to show what they allow */
 } plugin;
 
 static const char *choose(ac_kernel *table, const char *name) {
@@ -61,8 +62,10 @@ static const char *configure(ac_kernel *table, const ac_option *option) {
         kernel->unstaged = !on;
     else if (!strcmp(option->key, "mended"))
         kernel->mended = on;
+    else if (!strcmp(option->key, "declared"))
+        ((plugin *)table->state)->undeclared = !on;
     else
-        return "the options are gpu, staged and mended";
+        return "the options are gpu, staged, mended and declared";
     return on || !strcmp(option->value, "0") ? NULL : "it must be 0 or 1";
 }
 
@@ -72,7 +75,7 @@ static const char *open_kernel(ac_kernel *table) {
 
 static const char *query(void *state, const ac_problem *problem, ac_plan *plan) {
     const plugin *self = state;
-    plan->habits = self->habits;
+    plan->habits = self->undeclared ? 0 : self->habits;
     plan->path = self->kernel.gpu;
     plan->workspace_bytes =
         sim_lay_out(&(sim_head){0}, &(cpu_tile){0}, &(cpu_running){0}, &self->kernel, problem);

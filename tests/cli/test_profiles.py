@@ -9,7 +9,8 @@ from conftest import UNRULY, Tool
 from packages import answer, forge
 
 INFERENCE = ("--profile", "inference-2")
-THE_CAP = {"accuracy": "prescaled", "partials": 16, "habits": "flush16,tf32,short-sum,deferred"}
+HABITS = "flush16,tf32,short-sum,deferred,3xtf32,approx-tanh,sinks16,dropout16,gqa16"
+THE_CAP = {"accuracy": "prescaled", "partials": 16, "habits": HABITS}
 DECODE = "decode,non-causal,d32"
 
 PAGED_DECODE = """

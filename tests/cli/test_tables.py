@@ -37,6 +37,9 @@ def test_the_tables_have_all_that_kernel_h_has():
         assert len(set(bits.values())) == len(bits)
         for name, bit in bits.items():
             source += f'_Static_assert(AC_{prefix}_{macro(name)} == {bit}, "{name}");\n'
+    assert re.findall(r"#define AC_PRESET_(\w+)", text) == [macro(name) for name in _abi.PRESETS]
+    for name in _abi.PRESETS:
+        source += f'_Static_assert(AC_PRESET_{macro(name)} == {_abi.PRESETS[name]}, "{name}");\n'
     compiler = ["cc", "-fsyntax-only", "-include", HEADER, "-xc", "-"]
     subprocess.run(compiler, input=source.encode(), check=True)
 
@@ -60,6 +63,7 @@ def test_the_manual_names_every_row():
         (["cases", "sharding"], keys + floats),
         (["files"], _abi.INPUTS + _abi.OUTPUTS),
         (["budget"], list(_abi.HABITS)),
+        (["hardware"], list(_abi.PRESETS)),
     ):
         text = "".join((ROOT / f"docs/{page}.md").read_text() for page in pages)
         assert [name for name in names if not re.search(rf"[`/ ]{name}[`, ]", text)] == [], pages

@@ -132,3 +132,27 @@ Test(gates, a_truth_that_underflows_is_no_gain) {
     }
     cr_expect_eq(measured(f).failed, AC_GATE_NONE);
 }
+
+Test(gates, o_is_inconclusive_when_a_quarter_of_it_could_be_lost) {
+    g_autofree fixture *f = fresh("dtype=fp32,sq=200,d=32");
+    for (int at = 0; at < COUNT; at++)
+        f->sigma[at] = 0.16F;
+    cr_expect_not(measured(f).inconclusive);
+    for (int at = 0; at < COUNT; at++)
+        f->sigma[at] = 0.17F;
+    cr_expect(measured(f).inconclusive);
+}
+
+Test(gates, the_blind_spot_is_the_largest_error_that_passes) {
+    g_autofree fixture *f = fresh("dtype=fp32,sq=200,d=32");
+    /* The rms gate leaves room for 225 elements at 8 sigma. */
+    for (int at = 0; at < 300; at++)
+        f->sigma[at] *= 16;
+    for (int at = 0; at < 225; at++)
+        f->got[at] += 8 * f->sigma[at];
+    const ac_measure m = measured(f);
+    cr_expect_eq(m.failed, AC_GATE_NONE);
+    cr_expect_float_eq(m.errors, m.unseen, 1e-9);
+    f->got[COUNT - 1] += f->sigma[COUNT - 1];
+    cr_expect_eq(measured(f).failed, AC_GATE_RMS);
+}
