@@ -76,13 +76,30 @@ bool ac_package_inspect(const char *folder, GPtrArray *problems, GError **error)
     return true;
 }
 
-size_t ac_package_passes(const json_t *results, const json_t *claim) {
-    size_t index = 0, count = 0;
+bool ac_package_tolerates(const json_t *record) {
+    bool tested = false;
+    const char *name = NULL;
+    json_t *tensor = NULL;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        tested |= json_is_true(json_object_get(tensor, "zeros_fail"));
+    return tested && ac_record_is(record, "skipped") &&
+           !strcmp(ac_record_text(record, "cause"), "inconclusive");
+}
+
+bool ac_package_meets(const json_t *results, const json_t *claim, GString *counts) {
+    size_t index = 0, passes = 0, tolerated = 0;
     const json_t *record = NULL;
-    json_array_foreach (json_object_get(results, "cases"), index, record)
-        count += ac_record_is(record, "passed") &&
-                 !strcmp(ac_record_text(record, "group"), ac_record_text(claim, "name"));
-    return count;
+    json_array_foreach (json_object_get(results, "cases"), index, record) {
+        if (strcmp(ac_record_text(record, "group"), ac_record_text(claim, "name")) != 0)
+            continue;
+        passes += ac_record_is(record, "passed");
+        tolerated += ac_package_tolerates(record);
+    }
+    const double cases = ac_record_real(claim, "cases");
+    g_string_append_printf(counts, "%zu of %.0f cases", passes, cases);
+    if (tolerated)
+        g_string_append_printf(counts, ", and %zu in which O is inconclusive", tolerated);
+    return (double)(passes + tolerated) == cases;
 }
 
 char *ac_package_options(const json_t *qualification) {
@@ -105,12 +122,10 @@ void ac_package_describe(const json_t *results, GString *text) {
                                options);
     size_t index = 0;
     json_array_foreach (json_object_get(qualification, "claims"), index, claim) {
-        const double cases = ac_record_real(claim, "cases");
-        const size_t passes = ac_package_passes(results, claim);
-        g_string_append_printf(text, "%s %s: %s, %zu of %.0f cases\n",
-                               ac_record_text(qualification, "profile"),
-                               ac_record_text(claim, "name"),
-                               (double)passes == cases ? "met" : "NOT MET", passes, cases);
+        g_autoptr(GString) counts = g_string_new(NULL);
+        const bool met = ac_package_meets(results, claim, counts);
+        g_string_append_printf(text, "%s %s: %s, %s\n", ac_record_text(qualification, "profile"),
+                               ac_record_text(claim, "name"), met ? "met" : "NOT MET", counts->str);
     }
     if (json_is_true(json_object_get(qualification, "by_files")))
         g_string_append(

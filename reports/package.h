@@ -15,8 +15,12 @@ bool ac_package_seal(const char *folder, const json_t *results, GError **error);
  * package at all. */
 bool ac_package_inspect(const char *folder, GPtrArray *problems, GError **error);
 
-/* How many of a claim's cases passed. */
-size_t ac_package_passes(const json_t *results, const json_t *claim);
+/* Whether a case is a skip that does not fail its claim: it failed no gate, and all zeros would
+ * have, but its declaration leaves O inconclusive. Profiles admit habits that do that. */
+bool ac_package_tolerates(const json_t *record);
+
+/* Whether a claim is met. Appends how many of its cases passed, as in "21 of 21 cases". */
+bool ac_package_meets(const json_t *results, const json_t *claim, GString *counts);
 
 /* The claimed options of each choice, in words that the caller frees; empty if there are none. */
 char *ac_package_options(const json_t *qualification);

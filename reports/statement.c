@@ -59,22 +59,21 @@ static void add_claims(const json_t *results, const json_t *qualification, GStri
     size_t index = 0;
     const json_t *claim = NULL;
     json_array_foreach (json_object_get(qualification, "claims"), index, claim) {
-        const double cases = ac_record_real(claim, "cases");
-        const size_t passes = ac_package_passes(results, claim);
-        const bool met = (double)passes == cases;
+        g_autoptr(GString) counts = g_string_new(NULL);
+        const bool met = ac_package_meets(results, claim, counts);
         ac_append_markup(text,
-                         "<tr><th>%s</th><td>%s</td><td class=\"number\">%zu of %.0f</td>"
+                         "<tr><th>%s</th><td>%s</td><td class=\"number\">%s</td>"
                          "<td class=\"number %s\">%s</td></tr>\n",
                          ac_record_text(claim, "name"), ac_record_text(claim, "description"),
-                         passes, cases, met ? "passed" : "failed", met ? "✓ met" : "✗ not met");
+                         counts->str, met ? "passed" : "failed", met ? "✓ met" : "✗ not met");
     }
     g_autofree char *others = ac_record_words(qualification, "not_claimed");
     g_autofree char *classes = ac_summary_classes(results);
     ac_append_markup(
         text,
         "</table><p>Not claimed: %s.</p>\n<p>%s The profile allows class %s, %s partials "
-        "and the habits %s. Within a claim, a skipped case or a missing tensor is a "
-        "failure.</p>\n",
+        "and the habits %s. Within a claim, a missing tensor is a failure. So is a skipped case, "
+        "unless it failed no gate, all zeros would have, and only its O is inconclusive.</p>\n",
         *others ? others : "nothing", classes, ac_record_text(qualification, "accuracy"),
         ac_record_text(qualification, "partials"), ac_record_text(qualification, "habits"));
 }

@@ -197,14 +197,22 @@ static void keep_worse(ac_spread *all, const ac_spread *one) {
     }
 }
 
-static void add(ac_measure *m, const tested *s) {
+/* Whether the truth times a factor would fail; and whether it would pass, though it is wrong. One
+ * KV head of a sampled case in which it would fail is enough. */
+static void try_factor(const tested *s, double factor, bool *fails, bool *passes) {
     tested shrunk = *s;
     shrunk.got = NULL;
-    shrunk.factor = s->tensor == AC_O ? 1 - AC_GROSS_ERROR : 0;
+    shrunk.factor = factor;
     ac_measure wrong = {0};
     wrong.spread = measure(&wrong, &shrunk);
-    m->conclusive |= first_failure(&wrong) != AC_GATE_NONE;
-    m->inconclusive = !m->conclusive && (m->inconclusive || wrong.max_z > 0);
+    *fails |= first_failure(&wrong) != AC_GATE_NONE;
+    *passes = !*fails && (*passes || wrong.max_z > 0);
+}
+
+static void add(ac_measure *m, const tested *s) {
+    try_factor(s, 0, &m->conclusive, &m->inconclusive);
+    if (s->tensor == AC_O)
+        try_factor(s, 1 - AC_GROSS_ERROR, &m->resolved, &m->blurred);
 
     const ac_spread spread = measure(m, s);
     keep_worse(&m->spread, &spread);

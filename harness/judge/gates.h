@@ -28,8 +28,11 @@ typedef struct {
 
 typedef struct {
     ac_gate failed;
-    bool conclusive;   /* all zeros would fail; for O, so would a loss of AC_GROSS_ERROR */
-    bool inconclusive; /* that would pass, though the truth is not zero */
+    bool conclusive;   /* all zeros would fail */
+    bool inconclusive; /* they would pass, though the truth is not zero */
+    /* Of O: a loss of AC_GROSS_ERROR would fail; and it would pass, though the truth is not zero.
+     */
+    bool resolved, blurred;
     /* Of dQ, dK and dV: the heads that are not all zeros, and those of them in which the rms gate
      * allows AC_GROSS_ERROR. */
     int64_t heads, waived_heads;

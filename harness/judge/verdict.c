@@ -48,7 +48,7 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
         g_autofree char *also = g_steal_pointer(&verdict->reason);
         ac_verdict_set(verdict, AC_CAUSE_NUMERICS, "outside the error budget: %s%s%s", wrong->str,
                        also ? "; also, " : "", also ? also : "");
-    } else if (verdict->measures[AC_O].inconclusive && verdict->status == AC_PASSED) {
+    } else if (verdict->measures[AC_O].blurred && verdict->status == AC_PASSED) {
         ac_verdict_set(verdict, AC_CAUSE_INCONCLUSIVE,
                        "rounding could explain an O that is %.0f%% too small here",
                        100 * AC_GROSS_ERROR);

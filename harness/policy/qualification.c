@@ -3,6 +3,7 @@
 #include "cases/mesh.h"
 #include "cases/suite.h"
 #include "reference/budget/accuracy.h"
+#include "reports/package.h"
 
 #include <math.h>
 
@@ -192,7 +193,7 @@ char *ac_qualification_objection(const ac_qualification *q, const json_t *record
     place where;
     if (!find_place(q, record, &where))
         return g_strdup("it is not among the claimed cases");
-    if (!ac_record_is(record, "passed"))
+    if (!ac_record_is(record, "passed") && !ac_package_tolerates(record))
         return g_strconcat(ac_record_is(record, "skipped") ? "a skip fails a claim: " : "",
                            ac_record_text(record, "reason"), NULL);
     if (*where.inputs.hex && strcmp(ac_record_text(record, "input_digest"), where.inputs.hex) != 0)

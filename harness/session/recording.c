@@ -133,16 +133,18 @@ static void add_heat_map(json_t *record, const ac_case *c, ac_tensor_id tensor,
 
 static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_tensor_id tensor) {
     const ac_measure *m = &verdict->measures[tensor];
-    json_t *record = json_pack(
-        "{ss ss? sb sI sI sI so sf so sf so}", "digest", verdict->digests[tensor].hex,
-        "failed_gate", ac_gate_name(m->failed), "inconclusive", m->inconclusive || m->waived_heads,
-        "elements", (json_int_t)ac_tensor_elements(c, tensor), "nonfinite",
-        (json_int_t)m->nonfinite, "over", (json_int_t)m->over, "max_z", ac_json_real(m->max_z),
-        "max_z_limit", AC_MAX_Z, "rms", ac_json_real(m->spread.rms), "rms_limit",
-        m->spread.rms_limit, "worst", worst_element(c, tensor, m));
+    json_t *record =
+        json_pack("{ss ss? sb sI sI sI so sf so sf so}", "digest", verdict->digests[tensor].hex,
+                  "failed_gate", ac_gate_name(m->failed), "inconclusive",
+                  m->inconclusive || m->blurred || m->waived_heads, "elements",
+                  (json_int_t)ac_tensor_elements(c, tensor), "nonfinite", (json_int_t)m->nonfinite,
+                  "over", (json_int_t)m->over, "max_z", ac_json_real(m->max_z), "max_z_limit",
+                  AC_MAX_Z, "rms", ac_json_real(m->spread.rms), "rms_limit", m->spread.rms_limit,
+                  "worst", worst_element(c, tensor, m));
     json_object_update_new(
         record, json_pack("{sI so}", "live_elements", (json_int_t)m->live, "relative_error",
                           ac_json_real(m->errors ? sqrt(m->errors / m->truths) : 0)));
+    json_object_set_new(record, "zeros_fail", json_boolean(m->conclusive));
     if (m->waived_heads && !m->inconclusive)
         json_object_update_new(record,
                                json_pack("{sI sI}", "waived_heads", (json_int_t)m->waived_heads,

@@ -54,7 +54,9 @@ static bool rounds_operands(const ac_emulations *emulations, ac_pass pass) {
            emulations->m->precision.matmul.narrowed;
 }
 
-static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
+/* `of_keys` takes each row's P to exp(s - max), where the max leaves out the sink. */
+static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t,
+                               const double *of_keys) {
     const ac_model *m = eb->emulations->m;
     g_autofree double *errors = ac_doubles(ac_tile_size(t));
     for (int second = 0; second < 2; second++) {
@@ -65,7 +67,7 @@ static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
             matmul.flush_below = 0;
         for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
             const double factor =
-                m->precision.matmul.p_scale * (1 + second) * m->f->softmax[t->query + r].total;
+                matmul.p_scale * (second ? 2 * of_keys[r] : m->f->softmax[t->query + r].total);
             const double sum = rounding_errors(matmul, (normalised ? t->pd : t->p) + at, t->cols,
                                                normalised ? 1 : factor, errors + at);
             eb->shared_pass[AC_LSE][0].total[r] += second ? 0 : sum;
@@ -78,9 +80,16 @@ static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t) {
 }
 
 void ac_emulations_forward(const ac_emulation_block *eb) {
-    for (int64_t n = 0; rounds_operands(eb->emulations, AC_FORWARD) && n < eb->block->tile_count;
-         n++)
-        emulate_p_rounding(eb, &eb->block->tiles[n]);
+    const ac_model *m = eb->emulations->m;
+    const ac_block *block = eb->block;
+    if (!rounds_operands(eb->emulations, AC_FORWARD))
+        return;
+    g_autofree double *of_keys = ac_zeros((size_t)block->count);
+    for (int64_t r = 0; m->precision.p_unnormalised && r < block->count; r++)
+        of_keys[r] = m->c->sinks ? 1 / MAX(ac_heaviest_key(block, r), AC_T32)
+                                 : m->f->softmax[block->first + r].total;
+    for (int64_t n = 0; n < block->tile_count; n++)
+        emulate_p_rounding(eb, &block->tiles[n], of_keys);
 }
 
 /* Errors in dS line up only if it underflows, is narrowed or truncated, or has equal terms.

@@ -61,8 +61,8 @@ typedef struct {
     const ac_emulations *emulations;
     const ac_block *block;
     /* The emulations that round P and dS share the reference's own pass. Two for each output: P
-     * before and after it is normalised or dropped (for fp8, at two scales); dS before and after it
-     * is scaled. */
+     * before and after it is normalised or dropped (for fp8, at two scales, with and without the
+     * sink in the max); dS before and after it is scaled. */
     ac_sum shared_pass[AC_TENSOR_COUNT][2];
     ac_emulation_errors errors[AC_TENSOR_COUNT];
 } ac_emulation_block;

@@ -179,13 +179,17 @@ bool ac_model_any_clustered(const ac_clusters *clusters, int64_t first, int64_t 
 /* The relative variance that one query's P has in common, because it is rebuilt from LSE. */
 double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
 
+/* The largest P of one of a block's queries. */
+double ac_heaviest_key(const ac_block *block, int64_t r);
+
 /* Sets one query's `lost`, `merged` and `light`. */
 void ac_model_merge(const ac_model_block *mb, int64_t r);
 
 /* For a short sum: adds up the signs of V along each query's keys; and then adds to one row of O.
  */
 void ac_model_count_signs(const ac_model *m, const ac_tile *t, const ac_sum *signs);
-void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs);
+void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs,
+                            double mean_score);
 
 /* What flushing does to a value whose square is x2. It is lost if it is under the threshold, whose
  * square is `flush`, and other errors may take it there from up to twice that. */

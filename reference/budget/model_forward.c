@@ -268,7 +268,7 @@ void ac_model_forward(const ac_model_block *mb) {
                 (4 * AC_R32 + m->rounding[AC_FORWARD].eager) * (row->lse * row->lse + 4);
         }
         if (row->kept && signs.total)
-            ac_model_add_short_sum(mb, r, &signs);
+            ac_model_add_short_sum(mb, r, &signs, sums[r].mean_score);
         if (row->kept && m->c->grad)
             finish_delta(mb, r, &sums[r]);
     }

@@ -35,7 +35,7 @@ static double light_weight(const ac_block *block, int64_t r, double kept, double
     return light;
 }
 
-static double heaviest_key(const ac_block *block, int64_t r) {
+double ac_heaviest_key(const ac_block *block, int64_t r) {
     double heaviest = 0;
     for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++)
         for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++)
@@ -60,7 +60,7 @@ void ac_model_merge(const ac_model_block *mb, int64_t r) {
             continue;
         query->lost[pass] += MIN(p_sink, u);
         /* A running sum is on average half of its total, unless it starts with most of it. */
-        double heaviest = heaviest_key(block, r);
+        double heaviest = ac_heaviest_key(block, r);
         heaviest /= MAX(1 - p_sink, heaviest + AC_T32);
         query->merged = m->rounding[pass].held * parts * heaviest;
         /* A light part or sink multiplies an O that is already rounded by nearly 1. After a heavy

@@ -17,7 +17,8 @@ void ac_model_count_signs(const ac_model *m, const ac_tile *t, const ac_sum *sig
     ac_tile_accumulate(t, AC_PER_QUERY, 1, counted, v, signs);
 }
 
-void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs) {
+void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs,
+                            double mean_score) {
     const ac_model *m = mb->m;
     ac_model_query *query = &m->queries[mb->block->first + r];
     const ac_sum *o = &mb->block->out[AC_O];
@@ -31,5 +32,7 @@ void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *s
         along += loss * fabs(o->total[at]);
         squares += ac_square(o->total[at]);
     }
-    query->short_loss = squares > 0 ? MIN(along / squares, 1) : 0;
+    /* What a score loses has the signs of its products, so it flattens the softmax. */
+    const double flattened = ac_dot_truncation(m, (double)m->c->d) * mean_score;
+    query->short_loss = squares > 0 ? MIN(along / squares + flattened, 1) : 0;
 }

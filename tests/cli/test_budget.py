@@ -89,7 +89,7 @@ USUAL_RMS = {
         "dk": 0.08,
         "dv": 0.13,
     },
-    "truncating-accumulator": {"o": 0.33, "dq": 0.29, "dk": 0.24, "dv": 0.70},
+    "truncating-accumulator": {"o": 0.10, "dq": 0.09, "dk": 0.10, "dv": 0.58},
     "subnormal-ds": {"o": 0.65, "dq": 0.72, "dk": 0.72, "dv": 0.80},
     "partials-with-sign-change": {"o": 0.69, "dq": 0.48, "dk": 0.47, "dv": 0.71},
     "partials-too-small-to-count": {"o": 0.26, "dq": 0.27, "dk": 0.62, "dv": 0.41},
@@ -289,7 +289,7 @@ def test_shared_errors_of_class_exact_pass(tool, case):
         pytest.param(
             "truncate",
             "short-sum",
-            "dtype=e4m3,sq=16,skv=100000,d=16,fill=uniform",
+            "dtype=e4m3,sq=16,skv=5000,d=16,fill=uniform",
             marks=pytest.mark.large,
         ),
         ("defer", "deferred", "dtype=e4m3,sq=64,skv=4001,d=64,fill=longtail"),

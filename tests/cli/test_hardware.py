@@ -165,6 +165,17 @@ def test_rows_that_are_copies_count_once_towards_a_gain(tool, kernel, case):
     assert abs(run(tool, kernel, case).tensors["dv"]["gain"]) > 4
 
 
+def test_a_short_sum_flattens_large_scores(tool):
+    case = "dtype=e4m3,b=2,sq=33,d=128,fill=negative,seed=60"
+    assert run(tool, "sim:fa3-h100", case).tensors["o"]["gain"] < -4
+
+
+@pytest.mark.large
+def test_an_fp8_kernel_may_leave_the_sink_out_of_the_max(tool):
+    case = "dtype=e4m3,b=3,sq=365,d=113,sinks=1,descale=head,fill=runs,seed=963"
+    assert run(tool, "sim:fa4-b200", case).tensors["o"]["gain"] > 1
+
+
 def test_each_merge_in_fp32_rounds_lse(tool):
     case = "dtype=fp32,b=3,sq=40,d=60,fill=dominant,seed=98"
     assert 0.4 < run(tool, "cpu splits=32", case).tensors["o"]["rms"] < 1

@@ -22,11 +22,11 @@ def test_the_profiles_are_frozen():
     }
     assert digests == {
         "context-parallel-1": "74f01d0e555b0809",
-        "context-parallel-2": "b876d7369738b92f",
+        "context-parallel-2": "e789108161747c5c",
         "inference-1": "e4ed7ed164905bf9",
-        "inference-2": "33aa08b0eb9d88b8",
+        "inference-2": "0944a2bd30dcfb6d",
         "training-1": "a19429f6109e146f",
-        "training-2": "7b3df3241ab6e911",
+        "training-2": "fb83f6ac6e0e17d2",
     }
 
 

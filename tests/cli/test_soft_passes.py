@@ -113,3 +113,14 @@ def test_each_pass_gives_its_blind_spot(tool):
     assert f"blind spot: {said} over 1000% in o, " in outcome.out
     assert re.search(f"^blind spot in O: {said} .* over 1000% in the loosest$", outcome.out, re.M)
     assert "blind spot" not in tool.run("fault:p-fp8", "--case=dtype=bf16,sq=9,d=8", status=1).out
+
+
+def test_a_profile_that_admits_a_habit_is_met_but_counts_no_inconclusive_case_as_passed(tool):
+    claim = ("--profile=inference-2", "--claim=fp32,decode,non-causal,d32,multiples-of-128")
+    outcome = tool("qualify", "--kernel=cpu", "--opt=tf32=1", *claim, "--out", "out")
+    skips = [case for case in outcome.cases if case["status"] == "skipped"]
+    assert skips and all(case["tensors"]["o"]["inconclusive"] for case in skips)
+    total = len(outcome.cases)
+    counts = f"{total - len(skips)} of {total} cases, and {len(skips)} in which O is inconclusive"
+    assert f"base: met, {counts}" in tool("verify", "out").out
+    assert counts in (tool.folder / "out/statement.html").read_text()

@@ -17,12 +17,12 @@ def test_a_selftest_that_runs_no_case_exits_3(tool, args):
 
 def test_a_selftest_counts_only_the_kernels_that_it_tested(tool):
     out = tool("selftest", "--no-faults", "--case", SMALL + ",softcap=2").out
-    assert "UNTESTED  example" in out and out.endswith("12 passed, 0 failed, 1 untested\n")
+    assert "UNTESTED  example" in out and out.endswith("16 passed, 0 failed, 4 untested\n")
 
 
 def test_a_full_selftest_of_an_inconclusive_case_exits_3(tool):
     args = ("--full", "--fault", "scale-twice-in-dq", "--case", SMALL + ",qlens=0")
-    assert "\n0 passed, 0 failed, 14 untested" in tool("selftest", *args, status=3).out
+    assert "\n0 passed, 0 failed, 21 untested" in tool("selftest", *args, status=3).out
 
 
 @pytest.mark.parametrize("empty", ["qlens=0", "qlens=0:0", "kvlens=0"])

@@ -137,10 +137,10 @@ Test(gates, o_is_inconclusive_when_a_quarter_of_it_could_be_lost) {
     g_autofree fixture *f = fresh("dtype=fp32,sq=200,d=32");
     for (int at = 0; at < COUNT; at++)
         f->sigma[at] = 0.16F;
-    cr_expect_not(measured(f).inconclusive);
+    cr_expect_not(measured(f).blurred);
     for (int at = 0; at < COUNT; at++)
         f->sigma[at] = 0.17F;
-    cr_expect(measured(f).inconclusive);
+    cr_expect(measured(f).blurred && measured(f).conclusive);
 }
 
 Test(gates, the_blind_spot_is_the_largest_error_that_passes) {

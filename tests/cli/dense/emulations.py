@@ -108,12 +108,14 @@ def rounded_weights(c, x):
     first, second = ({name: np.zeros_like(y) for name, y in x.outputs.items()} for _ in range(2))
     stretch = np.zeros_like(x.o)
     if c.term("emulate-weights", c.forward.rounds_operands):
-        # P is rounded before it is normalised; or after, which fp8 replaces with another scale.
+        # P is rounded before it is normalised; or after, which fp8 replaces with another scale
+        # and a max that leaves out the sink.
         early = error(x.p, c.hw.p_scale * x.total)
         normalised = c.hw.operand if c.forward.eager else replace(c.hw.operand, flush_below=0)
         late = error(x.p * x.drop, format=normalised)
         if c.hw.fp8:
-            late = error(x.p, 2 * c.hw.p_scale * x.total) * x.drop
+            of_keys = 1 / np.maximum(x.p.max(1, keepdims=True), 2.0**-232) if c.sinks else x.total
+            late = error(x.p, 2 * c.hw.p_scale * of_keys) * x.drop
         running = shortcuts.RunningSum(early * x.drop, x.v, shortcuts.of_queries(c, x))
         first["o"], first["lse"], second["o"] = running.total, rowsum(early), late @ x.v
         stretch = running.span

@@ -148,7 +148,8 @@ def forward(c, x, m):
     denominator = y.a_sink + rowsum(y.a * m.others * (1 - x.p) ** 2)
     o += (denominator + m.var_norm + m.merged + m.light**2) * x.o**2 + m.stored_o
     loss = short_sum(c, x, m) if hw.short_step else 0 * o
-    m.short_loss = np.nan_to_num(minimum(rowsum(loss * abs(x.o)) / rowsum(x.o**2), 1))
+    flattened = hw.dot_bias(c.d) * mean_score * bool(hw.short_step)
+    m.short_loss = np.nan_to_num(minimum(rowsum(loss * abs(x.o)) / rowsum(x.o**2) + flattened, 1))
     m.variances["o"] = where(x.n > 0, o + loss**2, 0)
 
 
