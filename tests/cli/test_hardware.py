@@ -1,4 +1,4 @@
-"""The budget passes production kernels as real GPUs compute them, once their habits are declared."""
+"""The budget passes production kernels as GPUs compute them, once their habits are declared."""
 
 import re
 

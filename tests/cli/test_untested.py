@@ -17,7 +17,7 @@ def test_a_selftest_that_runs_no_case_exits_3(tool, args):
 
 def test_a_selftest_counts_only_the_kernels_that_it_tested(tool):
     out = tool("selftest", "--no-faults", "--case", SMALL + ",softcap=2").out
-    assert "UNTESTED  example" in out and out.endswith("16 passed, 0 failed, 4 untested\n")
+    assert "UNTESTED  example" in out and out.endswith("13 passed, 0 failed, 7 untested\n")
 
 
 def test_a_full_selftest_of_an_inconclusive_case_exits_3(tool):

@@ -152,3 +152,20 @@ def test_the_triton_example_passes_in_the_interpreter(tool, selection, least):
     kernel = f"{ROOT}/python/examples/triton_attention.py:attention"
     summary = tool.run(kernel, "--suite", "smoke", *selection).results["summary"]
     assert summary["paths"] == {"interpreted": summary["passed"]} and summary["passed"] >= least
+
+
+@pytest.mark.parametrize(
+    ("name", "case", "habit"),
+    [
+        ("base_2", "dtype=bf16,hq=2,sq=384,d=112,grad=0", "scale16"),
+        (
+            "group_query",
+            "dtype=fp16,hq=3,sq=154,d=64,causal=1,sinks=1,grad=0,fill=outliers",
+            "sinks16",
+        ),
+    ],
+)
+def test_a_library_that_rounds_a_constant_passes_once_it_says_so(tool, name, case, habit):
+    kernel = f"{Path(__file__).with_name('rounded_constants.py')}:{name}"
+    kept = tool.run(kernel, "--case", case, status=1).cases[0]["kept"]
+    tool("check", kept, "--habits", habit)
