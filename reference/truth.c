@@ -8,7 +8,8 @@ typedef struct {
     ac_gain_sums gains;
     ac_gain_noise noise;
     ac_part_sums parts;
-    double live; /* tokens that have any on the other side */
+    double live;      /* tokens that have any on the other side */
+    double unlike[2]; /* the same, with those whose P is alike counted once; and whose dS is */
 } tally;
 
 typedef struct {
@@ -73,9 +74,12 @@ static void keep_block(const sweep *s, int64_t task, const ac_model_block *model
             sums->parts = ac_model_parts_of(model, tensor, sigma);
         }
     }
-    for (int64_t n = 0; n < block->count; n++)
-        sums->live +=
-            (s->side == AC_PER_KEY ? model->seen[n] : s->f.softmax[block->first + n].kept) > 0;
+    for (int64_t n = 0, token = block->first; n < block->count; n++, token++) {
+        const double live = (s->side == AC_PER_KEY ? model->seen[n] : s->f.softmax[token].kept) > 0;
+        sums->live += live;
+        sums->unlike[0] += live / s->model.close[s->side].size[token];
+        sums->unlike[1] += c->grad ? live / s->model.same_ds[s->side].size[token] : 0;
+    }
 }
 
 static void run_block(void *context, int64_t task) {
@@ -132,6 +136,8 @@ static tally run_sweep(sweep *s, ac_side side, const ac_key_blocks *keys) {
         all.gains.xx += t->gains.xx;
         ac_part_sums_add(&all.parts, &t->parts);
         all.live += t->live;
+        all.unlike[0] += t->unlike[0];
+        all.unlike[1] += t->unlike[1];
     }
     return all;
 }
@@ -155,6 +161,18 @@ static void keep_sums(sweep *s) {
     }
 }
 
+/* Errors are shared along a row, and alike rows are copies. So a tensor has no more independent
+ * errors than it has rows, or than its unlike rows have elements. */
+static double live_rows(const ac_case *c, ac_tensor_id tensor, const tally *of_queries,
+                        const tally *of_keys) {
+    if (!ac_tensor_is(tensor, AC_TOKEN_OUTPUTS))
+        return of_queries->live;
+    const tally *own = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? of_keys : of_queries;
+    const double unlike = own->unlike[tensor == AC_DQ || tensor == AC_DK];
+    return fmin(fmin(of_queries->live, own->live),
+                round(unlike * (double)ac_tensor_shape(c, tensor).n[3]));
+}
+
 int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c) {
     const int64_t last = keys->numbers[keys->count - 1] * AC_KEY_BLOCK;
     return (keys->count - 1) * AC_KEY_BLOCK + MIN(c->skv - last, AC_KEY_BLOCK);
@@ -175,9 +193,7 @@ void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accu
     keep_sums(&s);
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (truth->value[tensor])
-            truth->live_rows[tensor] = ac_tensor_tokens(tensor) == AC_KEY_TOKENS
-                                           ? MIN(of_queries.live, of_keys.live)
-                                           : of_queries.live;
+            truth->live_rows[tensor] = live_rows(&inputs->c, tensor, &of_queries, &of_keys);
     truth->slack[AC_O] = ac_emulations_largest_gain(&of_queries.gains);
     truth->slack[AC_DV] = ac_emulations_largest_gain(&of_keys.gains);
     if (of_queries.noise.weight > 0)

@@ -44,6 +44,19 @@ AC_VECTORISED static double rounding_errors(ac_matmul_format matmul, const doubl
     return sum;
 }
 
+/* With dropout16, adds the error of converting each value again, once dropout's factor is in it. */
+static void round_again(const ac_model *m, const double *x, int64_t count, double factor,
+                        double *errors) {
+    const ac_matmul_format *matmul = &m->precision.matmul;
+    if (!(m->precision.habits & AC_HABIT_DROPOUT16) || !factor)
+        return;
+    factor *= ac_format_quantise(&matmul->format, 1 / (1 - m->c->dropout));
+    /* The product is exact in fp32, and is often a tie, so the last bits of a double must go. */
+    for (int64_t at = 0; at < count; at++)
+        errors[at] =
+            ac_matmul_convert(matmul, (float)((x[at] + errors[at]) * factor)) / factor - x[at];
+}
+
 static void drop_errors(const ac_tile *t, double *errors) {
     for (size_t at = 0; t->drop && at < ac_tile_size(t); at++)
         errors[at] *= t->drop[at];
@@ -70,6 +83,7 @@ static void emulate_p_rounding(const ac_emulation_block *eb, const ac_tile *t,
                 matmul.p_scale * (second ? 2 * of_keys[r] : m->f->softmax[t->query + r].total);
             const double sum = rounding_errors(matmul, (normalised ? t->pd : t->p) + at, t->cols,
                                                normalised ? 1 : factor, errors + at);
+            round_again(m, t->p + at, t->cols, second ? 0 : factor, errors + at);
             eb->shared_pass[AC_LSE][0].total[r] += second ? 0 : sum;
         }
         if (!normalised)
@@ -134,6 +148,7 @@ void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t) {
     }
     for (int dropped = 0; side == AC_PER_KEY && dropped <= (t->drop != NULL); dropped++) {
         rounding_errors(m->precision.matmul, dropped ? t->pd : t->p, size, 1, errors);
+        round_again(m, t->p, size, dropped ? 0 : 1, errors);
         if (!dropped)
             drop_errors(t, errors);
         ac_tile_apply(t, side, 1, errors, ac_model_operand(m, t, AC_DO, false),

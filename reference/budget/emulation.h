@@ -11,10 +11,12 @@
  * those runs, and of the two ways of rounding P or dS, alone and with each narrowing. */
 enum {
     AC_SCALINGS = 8,
+    AC_SHORT_SCALINGS = 8, /* more of them, by constants that are rounded */
     AC_NARROWINGS = 2,
     AC_WRONG_CONSTANTS = 4,
     AC_USUAL_EMULATIONS = AC_SCALINGS + 1 + AC_NARROWINGS, /* at most, with no habit of 16 bits */
-    AC_MOST_EMULATIONS = AC_USUAL_EMULATIONS + AC_SCALINGS + AC_WRONG_CONSTANTS,
+    AC_MOST_EMULATIONS =
+        AC_USUAL_EMULATIONS + AC_SCALINGS + 2 * AC_SHORT_SCALINGS + AC_WRONG_CONSTANTS,
     AC_MOST_EMULATION_ERRORS = AC_MOST_EMULATIONS + 2 * (1 + AC_NARROWINGS)
 };
 

@@ -40,6 +40,7 @@ typedef struct {
     double rebuilt;  /* relative variance of its whole row of P, rebuilt from LSE */
     double merged; /* relative variance that merging partial sums adds when one of them is heavy */
     double light;  /* relative error, the same for all of its O, from merging light parts */
+    double unmerged;              /* what its LSE can lose, in fp32, as light parts are merged */
     double grid_step, same_point; /* of scores that are rounded; 0 if they are not */
     double var_delta;
     double lost[AC_PASS_COUNT]; /* weight in partial sums so light that they are lost */
@@ -117,6 +118,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_model_block, ac_model_block_clear)
 typedef struct {
     double reach, spans, totals, live; /* of what their running sums did */
     double weight, copied; /* of (value / sigma)^2; and of that times the other rows like its own */
+    double lost;           /* for O: of that weight times its row's `lost` */
 } ac_part_sums;
 
 /* Once the block's sigmas are known. */
@@ -182,7 +184,7 @@ double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
 /* The largest P of one of a block's queries. */
 double ac_heaviest_key(const ac_block *block, int64_t r);
 
-/* Sets one query's `lost`, `merged` and `light`. */
+/* Sets one query's `lost`, `merged`, `light` and `unmerged`. */
 void ac_model_merge(const ac_model_block *mb, int64_t r);
 
 /* For a short sum: adds up the signs of V along each query's keys; and then adds to one row of O.

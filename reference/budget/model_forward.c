@@ -173,7 +173,7 @@ static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums
         measure_grid(m, mb->block, r);
     /* After a heavy key the sum is at its full size, so equal terms each err by up to a whole u. */
     const double clustered_terms = sums->clustered_terms * (1 + 2 / MAX(row->total, 1));
-    query->sum_bias = ac_sum_bias(m, query->kept, clustered_terms) + sums->lost;
+    query->sum_bias = ac_sum_bias(m, query->kept, clustered_terms) + sums->lost + query->unmerged;
     /* LSE is rounded as the row is normalised, and again each time that a part is merged. */
     const double roundings = 4 + MIN(m->rounding[AC_FORWARD].partials, query->kept);
     query->var_norm = AC_R32 * (query->kept / 2 + roundings * row->lse * row->lse + 16) +

@@ -8,6 +8,7 @@ void ac_part_sums_add(ac_part_sums *sums, const ac_part_sums *more) {
     sums->live += more->live;
     sums->weight += more->weight;
     sums->copied += more->copied;
+    sums->lost += more->lost;
 }
 
 AC_VECTORISED ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor,
@@ -27,8 +28,9 @@ AC_VECTORISED ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor
             weight += ac_square(sum.total[at] / sigma[at]);
         }
         const double others = mb->m->close[block->side].size[block->first + n] - 1;
-        ac_part_sums_add(&sums,
-                         &(ac_part_sums){reach, spans, totals, live, weight, weight * others});
+        const double lost = tensor == AC_O ? mb->m->queries[block->first + n].lost[AC_FORWARD] : 0;
+        ac_part_sums_add(&sums, &(ac_part_sums){reach, spans, totals, live, weight, weight * others,
+                                                weight * lost});
     }
     return sums;
 }
@@ -56,10 +58,11 @@ static void add_query(means *sums, const ac_model *m, ac_tensor_id tensor, int64
     const double weight =
         1 / ((tensor == AC_DV ? MAX(plain, 1e-4) : plain) + query->var_norm + query->sum_a[pass]);
     /* Noise in the scores raises the mean of their exponentials. A large LSE is coarse, and a merge
-     * that is too small to move it is lost. */
-    const double bias = MIN(query->sum_a[pass], 1) +
-                        MIN(0x1p-24 * fabs(m->f->softmax[row].lse), 1) + query->lost[pass] +
-                        (tensor == AC_O ? query->sum_bias + query->short_loss : 0);
+     * that is too small to move it is lost. To rebuild P in base 2, the backward pass rounds LSE
+     * again, and the scale too. */
+    const double coarse = (tensor == AC_O ? 1 : 3) * 0x1p-24 * fabs(m->f->softmax[row].lse);
+    const double bias = MIN(query->sum_a[pass], 1) + MIN(coarse, 1) +
+                        (tensor == AC_O ? query->sum_bias + query->short_loss : query->lost[pass]);
     /* Alike rows have the same errors from rounding P, and then from being stored. */
     const bool noisy = rounding->rp || rounding->partials;
     /* The heavy scores' errors move LSE, and so the whole row of P that is rebuilt from it. */
@@ -116,7 +119,9 @@ static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_part_sum
      * standard error. That is the larger where the terms of a sum cancel. */
     const double of_copies = running->weight > 0 ? running->copied / ac_square(running->weight) : 0;
     const double shared = MAX(sums.shared / sums.weight, of_copies);
-    return sums.bias / sums.weight + sqrt(3 * shared) + partials + conversions_of(m, tensor) +
+    const double lost = running->weight > 0 ? running->lost / running->weight : 0;
+    return sums.bias / sums.weight + lost + sqrt(3 * shared) + partials +
+           conversions_of(m, tensor) +
            (tensor == AC_DV ? ac_sum_bias(m, per_head, per_head * clustered) : 0);
 }
 

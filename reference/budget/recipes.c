@@ -66,17 +66,37 @@ static void add_scalings(ac_emulations *emulations, bool truncates) {
     const ac_model *m = emulations->m;
     const ac_accuracy *accuracy = &emulations->accuracy;
     const double scale = m->c->scale, root = sqrt(fabs(scale));
+    const ac_format *narrow = ac_dtype_format(m->precision.partial_sums);
+    const double s = ac_format_quantise(narrow, scale), e = ac_format_quantise(narrow, M_LOG2E),
+                 both = ac_format_quantise(narrow, scale * M_LOG2E),
+                 r = ac_format_quantise(narrow, root);
     const struct {
         double q[2], k;
         bool backward_only;
     } recipes[] = {
-        {.q = {scale}},           {.q = {scale * M_LOG2E}},
-        {.q = {scale, M_LOG2E}},  {.k = scale},
-        {.k = scale * M_LOG2E},   {.k = scale * M_LOG2E, .backward_only = true},
-        {.q = {root}, .k = root}, {.q = {M_LOG2E}, .k = scale},
+        {.q = {scale}},
+        {.q = {scale * M_LOG2E}},
+        {.q = {scale, M_LOG2E}},
+        {.k = scale},
+        {.k = scale * M_LOG2E},
+        {.k = scale * M_LOG2E, .backward_only = true},
+        {.q = {root}, .k = root},
+        {.q = {M_LOG2E}, .k = scale},
+        /* With scale16. Each factor is divided out again, so these are only other roundings. */
+        {.q = {s}},
+        {.q = {both}},
+        {.q = {s * e}},
+        {.q = {s, e}},
+        {.k = s},
+        {.k = both},
+        {.q = {r}, .k = r},
+        {.q = {e}, .k = s},
     };
-    _Static_assert(G_N_ELEMENTS(recipes) == AC_SCALINGS, "each recipe needs room");
-    for (size_t n = 0; n < G_N_ELEMENTS(recipes); n++) {
+    _Static_assert(G_N_ELEMENTS(recipes) == AC_SCALINGS + AC_SHORT_SCALINGS,
+                   "each recipe needs room");
+    const size_t count =
+        m->precision.habits & AC_HABIT_SCALE16 ? G_N_ELEMENTS(recipes) : AC_SCALINGS;
+    for (size_t n = 0; n < count; n++) {
         const bool forward =
             accuracy->level[AC_FORWARD] >= AC_CLASS_PRESCALED && !recipes[n].backward_only;
         const bool backward =

@@ -191,3 +191,44 @@ def test_a_preset_is_one_word_in_python(tool):
         attncheck.assert_attention(q, k, v, o)
     record = attncheck.assert_attention(q, k, v, o, habits="ck-mi300")
     assert "truncates" in record["passes"]["forward"]["habits"]
+
+
+# Each is rejected if the budget lacks the step that its id names.
+@pytest.mark.parametrize(
+    ("kernel", "case"),
+    [
+        pytest.param(
+            "cpu prescale=1 exp2=1 scale16=1",
+            "dtype=fp16,b=2,hq=4,hkv=2,sq=272,skv=259,d=64,grad=0,fill=offset,seed=794",
+            id="q-times-a-rounded-constant",
+        ),
+        pytest.param(
+            "cpu prescale=1 splits=5 round_partials=1",
+            "dtype=bf16,hq=2,sq=239,skv=387,d=64,align=br,chunk=369,grad=0,fill=dominant,seed=340",
+            id="parts-lost-under-a-heavy-key",
+        ),
+        pytest.param(
+            "cpu splits=32",
+            "dtype=fp32,b=2,hq=6,hkv=2,sq=97,skv=33,d=1,causal=1,align=br,dropout=0.9,fill=dominant,seed=889",
+            id="light-merges-that-round-lse-alike",
+        ),
+        pytest.param(
+            "sim:efficient-a100 gpu=h100",
+            "dtype=bf16,hq=3,hkv=1,sq=272,d=128,causal=1,dropout=0.9,grad=0,fill=runs,seed=412",
+            id="p-rounded-twice",
+        ),
+        pytest.param(
+            "sim:fa2-a100",
+            "dtype=fp16,hq=6,hkv=2,sq=361,d=128,fill=overflow,seed=479",
+            id="a-large-lse-in-base-2",
+        ),
+        pytest.param(
+            "sim:fa4-b200",
+            "dtype=bf16,b=2,sq=159,skv=144,d=1,scale=0.3,align=br,sinks=1,fill=sumloss,seed=805",
+            id="one-number-in-every-row",
+        ),
+    ],
+)
+@pytest.mark.large
+def test_a_rare_rounding_step_is_allowed_for(tool, kernel, case):
+    assert run(tool, kernel, case).cases[0]["status"] == "passed"

@@ -42,6 +42,11 @@ def rounded_scores(c, heads):
         ([root], [root], False),
         ([LOG2E], [s], False),
     ]
+    if "scale16" in c.hw.habits:
+        s, e, both, root = map(float, c.hw.partial.round(np.array([s, LOG2E, s * LOG2E, root])))
+        of_q = [[s], [both], [s * e], [s, e], [], [], [root], [e]]
+        of_k = [[], [], [], [], [s], [both], [root], [s]]
+        variants += zip(of_q, of_k, [False] * 8, strict=True)
     conversions = [c.dtype.round] + [c.dtype.truncate] * c.hw.toward_zero
     for (of_q, of_k, late), convert in itertools.product(variants, conversions):
         if (c.backward.level * c.grad if late else level) < PRESCALED:
@@ -105,6 +110,15 @@ def rounded_weights(c, x):
         converted = c.hw.convert(y * factor, format, c.hw.toward_zero)
         return np.where(factor != 0, (converted - y * factor) / factor, 0)
 
+    def again(errors, factor=1):
+        """With dropout16, the errors in P once it is multiplied and converted again."""
+        if "dropout16" not in c.hw.habits:
+            return errors
+        factor = factor * c.hw.operand.round(1 / (1 - c.dropout))
+        product = ((x.p + errors) * factor).astype(np.float32).astype(float)
+        converted = c.hw.convert(product, c.hw.operand, c.hw.toward_zero)
+        return np.where(factor != 0, converted / factor - x.p, 0)
+
     first, second = ({name: np.zeros_like(y) for name, y in x.outputs.items()} for _ in range(2))
     stretch = np.zeros_like(x.o)
     if c.term("emulate-weights", c.forward.rounds_operands):
@@ -116,11 +130,12 @@ def rounded_weights(c, x):
         if c.hw.fp8:
             of_keys = 1 / np.maximum(x.p.max(1, keepdims=True), 2.0**-232) if c.sinks else x.total
             late = error(x.p, 2 * c.hw.p_scale * of_keys) * x.drop
-        running = shortcuts.RunningSum(early * x.drop, x.v, shortcuts.of_queries(c, x))
+        dropped = again(early, x.total) * x.drop
+        running = shortcuts.RunningSum(dropped, x.v, shortcuts.of_queries(c, x))
         first["o"], first["lse"], second["o"] = running.total, rowsum(early), late @ x.v
         stretch = running.span
     if c.term("emulate-weights", c.grad and c.backward.rounds_operands):
-        first["dv"] = (error(x.p) * x.drop).T @ x.do
+        first["dv"] = (again(error(x.p)) * x.drop).T @ x.do
         second["dv"] = error(x.p * x.drop).T @ x.do * bool(c.dropout)
         for name, dr, operand, blocks, side in [
             ("dq", x.dr, x.k, shortcuts.of_queries(c, x), "keys"),

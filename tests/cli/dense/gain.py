@@ -31,18 +31,28 @@ def emulated(c, name, truth, sigma, errors):
     return c.term("gain-emulated", np.fmax.reduce(ranges), np.zeros(2))
 
 
+def lost(c, x, rounding):
+    """The weight in each row's partial sums and sink that is too light to survive a merge."""
+    u = sqrt(3 * rounding.held)
+    parts = minimum(light_weight(x, rounding.partials, 4 * u), u * minimum(rounding.partials, x.n))
+    sink = minimum(x.p_sink, u) * (rounding is c.forward and rounding.partials > 0)
+    return c.term("merge-light", parts + sink) * (x.n > 0)
+
+
 def of_queries(c, name, x, m):
     """For each query: its weight in the gain gate, the bias of its row, the variance of its row
     that does not average out, and the share of the queries that are like it."""
-    is_o, u, r = name == "o", sqrt(3 * c.forward.held), c.hw.r(c.stored[name])
+    is_o, r = name == "o", c.hw.r(c.stored[name])
     rounding, y = (c.forward, m.forward) if is_o else (c.backward, m.backward)
     weight = 1 / (max(r + rounding.rp, 0 if is_o else 1e-4) + m.var_norm + y.sum_a)
 
-    bias = minimum(y.sum_a, 1) + minimum(abs(x.lse) / 2**24, 1) + m.sum_bias * is_o
-    lost = minimum(light_weight(x, rounding.partials, 4 * u), u * minimum(rounding.partials, x.n))
-    lost += minimum(x.p_sink, u) * (is_o and rounding.partials > 0)
+    bias = (
+        minimum(y.sum_a, 1)
+        + minimum((1 if is_o else 3) * abs(x.lse) / 2**24, 1)
+        + m.sum_bias * is_o
+    )
     step, same = grid(c, x)
-    bias = c.term("gain-bias", bias) + m.short_loss * is_o + c.term("merge-light", lost)
+    bias = c.term("gain-bias", bias) + m.short_loss * is_o + lost(c, x, rounding) * (not is_o)
     bias += x.p_sink * same * minimum(step / 2, 1)
 
     errors = m.var_total + rounding.rp / x.n + m.forward.sum_a * (not is_o)
@@ -95,7 +105,10 @@ def modelled(c, name, heads, models, weights):
     if not len(rows):
         return 0
     bias, shared, alike = np.average(rows[:, 1:], axis=0, weights=rows[:, 0])
-    if name == "dv":
+    if name == "o":
+        each = np.ravel([lost(c, x, rounding) for x in heads])
+        bias += np.nan_to_num(each @ weights.sum(-1).ravel() / weights.sum())
+    else:
         bias += c.term("gain-bias", c.hw.sum_bias(queries, queries * alike))
 
     # Where all elements are alike, or all rows, so are their partial sums and how those round.

@@ -80,18 +80,19 @@ def forward_subnormals(c, x):
     return f.tp / (total2 if c.hw.fp8 else 1), f.flush / (1 if f.eager else total2)
 
 
-def light_weight(x, partials, limit):
+def light_weight(x, partials, limit, noisy=True):
     """The weight in each row's parts that weigh under `limit`, and whose own noise moves O by less
     than that. They are judged by pieces of half a part."""
     light, steps = np.zeros(x.n.shape), np.sort((np.diff(x.v[: x.keys], axis=0) ** 2).sum(1) / 2)
     rough = sqrt((steps[len(steps) // 2] if len(steps) else 0) / (rowsum(x.o**2) + 2.0**-232))
+    limit = np.broadcast_to(limit, x.n.shape)
     for i in np.flatnonzero(x.n * partials):
         p = x.p[i, x.live[i]]
         part = len(p) / min(partials, len(p))
         size = int(max(part / 2, 1))
         pieces = p[: len(p) // size * size].reshape(-1, size)
-        noise = sqrt((pieces**2).sum(1) * part / size) * rough[i]
-        light[i] = pieces[maximum(pieces.sum(1) * part / size, noise) < limit].sum()
+        noise = sqrt((pieces**2).sum(1) * part / size) * rough[i] * noisy
+        light[i] = pieces[maximum(pieces.sum(1) * part / size, noise) < limit[i]].sum()
     return light
 
 
@@ -128,7 +129,10 @@ def forward(c, x, m):
     alike = rowsum(x.live & (m.keys.others(x.n) > 0)) * (1 + 2 / maximum(x.total, 1))
     near = (abs(np.diff(x.p, prepend=np.inf)) < 2**-24) & (m.keys.size == 1)
     lost = rowsum(where(x.p < 2**-22, minimum(x.p, 2**-24), near * 2**-25))
-    m.sum_bias = hw.sum_bias(x.n, alike) + c.term("sum-alike", lost)
+    last_bit = where(x.n > 0, abs(x.lse) / 2**23, 0)
+    unmerged = light_weight(x, f.partials, sqrt(last_bit), noisy=False)
+    unmerged = c.term("merge-lse", minimum(unmerged, minimum(f.partials, x.n) * last_bit / 2))
+    m.sum_bias = hw.sum_bias(x.n, alike) + c.term("sum-alike", lost) + unmerged
     dividing = c.term("normalise", R32 * (x.n / 2 + 4 * x.lse**2 + 16))
     merging = c.term("merge-lse", R32 * minimum(f.partials, x.n) * x.lse**2)
     m.var_norm = where(x.n > 0, dividing + merging + m.sum_bias**2, 0)
