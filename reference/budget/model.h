@@ -185,7 +185,7 @@ double ac_model_rebuilt(const ac_model *m, const ac_model_query *query);
 double ac_heaviest_key(const ac_block *block, int64_t r);
 
 /* Sets one query's `lost`, `merged`, `light` and `unmerged`. */
-void ac_model_merge(const ac_model_block *mb, int64_t r);
+void ac_model_merge(const ac_model_block *mb, int64_t r, bool alike_keys);
 
 /* For a short sum: adds up the signs of V along each query's keys; and then adds to one row of O.
  */

@@ -168,7 +168,7 @@ static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums
     const ac_model *m = mb->m;
     ac_model_query *query = &m->queries[mb->block->first + r];
     const ac_softmax_row *row = &m->f->softmax[mb->block->first + r];
-    ac_model_merge(mb, r);
+    ac_model_merge(mb, r, sums->clustered_terms > 0);
     if (m->rounding[AC_FORWARD].eager)
         measure_grid(m, mb->block, r);
     /* After a heavy key the sum is at its full size, so equal terms each err by up to a whole u. */
@@ -226,19 +226,21 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
         mean_delta += mean_do[e] * o[e];
         squares += ac_square(mean_do[e] * o[e]);
     }
-    /* What scales all of O scales delta. */
-    const double lean = m->store[AC_O].lean + m->store[AC_O].cut;
+    /* What scales all of O scales delta. Truncation does so with a sign that is known. */
+    const double delta = m->f->softmax[mb->block->first + r].delta;
+    const double scaling = m->store[AC_O].lean + m->store[AC_O].cut;
+    const double loss = m->precision.habits & AC_HABIT_TRUNCATES ? scaling : 0,
+                 lean = scaling - loss;
     const double common = dotting + query->var_norm + ac_square(query->light) + lean * lean;
-    query->var_delta = variance + ac_square(sums->underflow) +
-                       common * ac_square(m->f->softmax[mb->block->first + r].delta);
-    query->shift = shift;
+    query->var_delta = variance + ac_square(sums->underflow) + common * delta * delta;
+    query->shift = shift - loss * delta;
     /* Scores on a grid give P few values, which round the same way in every row. */
     const double few_values = sqrt(m->rounding[AC_FORWARD].rp * query->same_point);
     query->shift_sigma =
         sqrt(ac_sum_variance(m, AC_FORWARD, query->kept) * spans) + fabs(sums->underflow) +
         (query->sum_bias + ac_sum_bias(m, (double)c->dv, 0) + query->light + few_values + lean) *
             fabs(mean_delta);
-    /* `shift` is of rounding to nearest. Where O is truncated, only the size of that is known. */
+    /* Where O is truncated, only the size is known of how each element differs from that loss. */
     query->shift_sigma += m->store[AC_O].cut ? sqrt(m->store[AC_O].r * squares) : 0;
 }
 

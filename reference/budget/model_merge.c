@@ -43,7 +43,7 @@ double ac_heaviest_key(const ac_block *block, int64_t r) {
     return heaviest;
 }
 
-void ac_model_merge(const ac_model_block *mb, int64_t r) {
+void ac_model_merge(const ac_model_block *mb, int64_t r, bool alike_keys) {
     const ac_model *m = mb->m;
     const ac_block *block = mb->block;
     ac_model_query *query = &m->queries[block->first + r];
@@ -59,10 +59,12 @@ void ac_model_merge(const ac_model_block *mb, int64_t r) {
         if (pass == AC_BACKWARD)
             continue;
         query->lost[pass] += MIN(p_sink, u);
-        /* Parts of weight w move LSE by steps that differ by w^2, so light ones all round alike. */
+        /* A part under LSE's last bit does not move it. Equal parts of weight w move it by steps
+         * that differ by w^2, so light ones all round alike. */
         const double last_bit = 0x1p-23 * fabs(m->f->softmax[block->first + r].lse);
-        query->unmerged = fmin(light_weight(block, r, query->kept, parts, 0, sqrt(last_bit)),
-                               parts * last_bit / 2);
+        const double limit = alike_keys ? sqrt(last_bit) : last_bit;
+        query->unmerged =
+            fmin(light_weight(block, r, query->kept, parts, 0, limit), parts * last_bit / 2);
         /* A running sum is on average half of its total, unless it starts with most of it. */
         double heaviest = ac_heaviest_key(block, r);
         heaviest /= MAX(1 - p_sink, heaviest + AC_T32);

@@ -289,7 +289,7 @@ def test_shared_errors_of_class_exact_pass(tool, case):
         pytest.param(
             "truncate",
             "short-sum",
-            "dtype=e4m3,sq=16,skv=5000,d=16,fill=uniform",
+            "dtype=e4m3,sq=64,skv=5000,d=64,fill=offset",
             marks=pytest.mark.large,
         ),
         ("defer", "deferred", "dtype=e4m3,sq=64,skv=4001,d=64,fill=longtail"),

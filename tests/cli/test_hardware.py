@@ -177,8 +177,8 @@ def test_an_fp8_kernel_may_leave_the_sink_out_of_the_max(tool):
 
 
 def test_each_merge_in_fp32_rounds_lse(tool):
-    case = "dtype=fp32,b=3,sq=40,d=60,fill=dominant,seed=98"
-    assert 0.4 < run(tool, "cpu splits=32", case).tensors["o"]["rms"] < 1
+    case = "dtype=fp32,b=2,sq=15,skv=67,d=128,dv=1,bias=bh1k,fill=longtail,seed=111"
+    assert 0.3 < run(tool, "cpu splits=32", case).tensors["o"]["rms"] < 1
 
 
 def test_a_preset_is_one_word_in_python(tool):
@@ -226,6 +226,11 @@ def test_a_preset_is_one_word_in_python(tool):
             "sim:fa4-b200",
             "dtype=bf16,b=2,sq=159,skv=144,d=1,scale=0.3,align=br,sinks=1,fill=sumloss,seed=805",
             id="one-number-in-every-row",
+        ),
+        pytest.param(
+            "sim:ck-mi300",
+            "dtype=bf16,hq=4,hkv=2,sq=118,d=32,scale=1,causal=1,bias=bh11,biasfill=finite,fill=halves,seed=763",
+            id="a-truncated-o-shrinks-every-delta",
         ),
     ],
 )

@@ -130,7 +130,7 @@ def forward(c, x, m):
     near = (abs(np.diff(x.p, prepend=np.inf)) < 2**-24) & (m.keys.size == 1)
     lost = rowsum(where(x.p < 2**-22, minimum(x.p, 2**-24), near * 2**-25))
     last_bit = where(x.n > 0, abs(x.lse) / 2**23, 0)
-    unmerged = light_weight(x, f.partials, sqrt(last_bit), noisy=False)
+    unmerged = light_weight(x, f.partials, where(alike > 0, sqrt(last_bit), last_bit), noisy=False)
     unmerged = c.term("merge-lse", minimum(unmerged, minimum(f.partials, x.n) * last_bit / 2))
     m.sum_bias = hw.sum_bias(x.n, alike) + c.term("sum-alike", lost) + unmerged
     dividing = c.term("normalise", R32 * (x.n / 2 + 4 * x.lse**2 + 16))
@@ -177,6 +177,7 @@ def delta(c, x, m):
     flushed = c.term("flush16", abs(x.do) < hw.operand.flush_below)
     from_o = rowsum(x.do**2 * (m.stored_o + (dotting + hw.narrow + m.merged + flushed) * x.o**2))
     lean = f.lean + f.parts_lean("o") + hw.lean(c.stored["o"])
+    loss, lean = (lean, 0) if "truncates" in hw.habits else (0, lean)
     from_o += (dotting + m.var_norm + m.light**2 + lean**2) * x.delta**2
     lost = x.p < sqrt(maximum(3 * tp, flush))
     underflow = c.term("delta-underflow", rowsum(x.p * x.dp * lost))
@@ -185,6 +186,7 @@ def delta(c, x, m):
 
     # Where O lies halfway between two stored values, the last bit of the golden's O picks one.
     m.shift = c.term("delta-shift", rowsum(x.do * (c.stored["o"].round(x.golden_o) - x.o)))
+    m.shift -= loss * x.delta
     mean_do = x.do.mean(0)
     summing = sqrt(f.summing(x.n) * rowsum((mean_do * m.sums["o"].span) ** 2))
     scaling = m.sum_bias + hw.sum_bias(c.dv) + m.light + sqrt(f.rp * grid(c, x)[1]) + lean
