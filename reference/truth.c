@@ -165,7 +165,8 @@ static void keep_sums(sweep *s) {
  * errors than it has rows, or than its unlike rows have elements. */
 static double live_rows(const ac_case *c, ac_tensor_id tensor, const tally *of_queries,
                         const tally *of_keys) {
-    if (!ac_tensor_is(tensor, AC_TOKEN_OUTPUTS))
+    /* A mask gives alike queries different LSEs, and LSE's sigma is loose as it is. */
+    if (tensor == AC_LSE || !ac_tensor_is(tensor, AC_TOKEN_OUTPUTS))
         return of_queries->live;
     const tally *own = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? of_keys : of_queries;
     const double unlike = own->unlike[tensor == AC_DQ || tensor == AC_DK];
