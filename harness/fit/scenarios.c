@@ -51,7 +51,9 @@ const ac_scenario ac_scenarios[] = {
     {"edges", "fill=negative", 0, 32767, .prefers = {DECODE, UNMASKED, SMALL}},
     {"edges", "fill=probe", 0, 4097, .prefers = {DECODE, UNMASKED}},
     {"edges", "fill=probe", 0, 16385, .prefers = {DECODE, UNMASKED, SMALL}},
-    {"edges", "fill=probe", 0, 32769, .prefers = {DECODE, UNMASKED, SMALL}},
+    /* O is 1 / keys here, which the rounding of P in bf16 would leave inconclusive. The mask that
+       this row draws is causal at the bottom right, and so keeps every key. */
+    {"edges", "fill=probe", 0, 32769, .prefers = {DECODE, SMALL, IS(DTYPE, AC_FP16)}},
     {"edges", "-", 1, 1, .prefers = {UNMASKED}},
     {"edges", "-", 0, 1100, .needs = {DECODE, IS(MASK, AC_SLIDING)}},
     {"edges", "qlens=0:100%:50%,kvlens=50%:100%:100%", .needs = {ON(LENGTHS), IS(BATCH, 3)}},

@@ -91,7 +91,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
 def test_the_ids_are_the_same_on_every_machine(tool):
     """A change that is meant to move them changes this digest."""
     digest = hashlib.sha256(" ".join(fitted(tool, "cpu")).encode()).hexdigest()
-    assert digest[:16] == "9b8f4b46c6dee7e0"
+    assert digest[:16] == "11cb2b4d529eb871"
 
 
 def missing(cases, size):
