@@ -22,3 +22,8 @@ void *ac_array_new(size_t count, size_t size) {
 double *ac_zeros(size_t count) {
     return memset(ac_doubles(count), 0, count * sizeof(double));
 }
+
+int ac_compare_doubles(const void *left, const void *right) {
+    const double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}

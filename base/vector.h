@@ -26,3 +26,6 @@ void *ac_array_new(size_t count, size_t size) __attribute__((malloc, returns_non
 #define ac_floats(count) ((float *)ac_array_new((size_t)(count), sizeof(float)))
 
 double *ac_zeros(size_t count);
+
+/* For sorting doubles, smallest first. */
+int ac_compare_doubles(const void *left, const void *right);

@@ -1,5 +1,7 @@
 #include "reports/blind_spots.h"
 
+#include "base/vector.h"
+
 #include <math.h>
 
 #define LARGEST "the largest relative error that could have gone unseen is "
@@ -31,11 +33,6 @@ char *ac_blind_spot_of_case(const json_t *record) {
     return g_string_free(text, FALSE);
 }
 
-static gint by_size(gconstpointer left, gconstpointer right) {
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 /* For each pass: the largest blind spot of O, or of the gradients that are conclusive. */
 static GArray *sorted_shares(const json_t *records, bool gradients) {
     GArray *shares = g_array_new(FALSE, FALSE, sizeof(double));
@@ -52,7 +49,7 @@ static GArray *sorted_shares(const json_t *records, bool gradients) {
         if (largest > 0 && ac_record_is(record, "passed"))
             g_array_append_val(shares, largest);
     }
-    g_array_sort(shares, by_size);
+    g_array_sort(shares, ac_compare_doubles);
     return shares;
 }
 

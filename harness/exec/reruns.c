@@ -1,5 +1,6 @@
 #include "harness/exec/reruns.h"
 
+#include "base/vector.h"
 #include "cases/nan.h"
 
 enum { EVERY_SEQUENCE = -1 };
@@ -101,11 +102,6 @@ bool ac_reruns_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
     return ok;
 }
 
-static int by_size(const void *left, const void *right) {
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 bool ac_reruns_time(ac_runner *runner, const ac_inputs *inputs, int count, ac_execution *execution,
                     GError **error) {
     const size_t runs = (size_t)count;
@@ -122,7 +118,7 @@ bool ac_reruns_time(ac_runner *runner, const ac_inputs *inputs, int count, ac_ex
     }
     for (ac_pass pass = 0; runs && pass < AC_PASS_COUNT; pass++) {
         double *own = seconds + pass * runs;
-        qsort(own, runs, sizeof *own, by_size);
+        qsort(own, runs, sizeof *own, ac_compare_doubles);
         execution->median[pass] = (own[(runs - 1) / 2] + own[runs / 2]) / 2;
     }
     return true;

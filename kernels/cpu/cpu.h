@@ -166,6 +166,11 @@ static inline bool cpu_is_fp8(const ac_problem *problem) {
     return problem->features & AC_FEATURE_FP8;
 }
 
+/* What partial sums and rounded constants are held in. Nothing is held in fp8. */
+static inline ac_dtype cpu_held_dtype(const ac_problem *problem) {
+    return cpu_is_fp8(problem) ? AC_BF16 : problem->q->dtype;
+}
+
 /* fp8 has too few bits for either. */
 static inline bool cpu_prescales(const cpu_head *head) {
     return head->cpu->options.prescale && !cpu_is_fp8(head->problem);

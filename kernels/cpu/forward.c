@@ -44,8 +44,8 @@ static float log_add(float a, float b) {
 
 void cpu_merge(const cpu_head *head, const cpu_tile *tile, cpu_running *running) {
     const int64_t dv = head->problem->dv;
-    const ac_dtype narrow = cpu_is_fp8(head->problem) ? AC_BF16 : head->problem->q->dtype;
-    const ac_dtype held = head->cpu->options.round_partials ? narrow : AC_FP32;
+    const ac_dtype held =
+        head->cpu->options.round_partials ? cpu_held_dtype(head->problem) : AC_FP32;
     const float factor = head->v_descale * head->keep_scale / head->p_scale;
     for (int64_t r = 0; r < tile->rows; r++) {
         if (running->total[r] == 0)

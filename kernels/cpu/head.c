@@ -61,7 +61,7 @@ static float descale(const cpu_head *head, const ac_tensor *t) {
 
 /* A constant, as it is once held in 16 bits. It stays as it is in an fp32 problem. */
 static float shorten(const ac_problem *p, float x) {
-    return ac_round(cpu_is_fp8(p) ? AC_BF16 : p->q->dtype, x);
+    return ac_round(cpu_held_dtype(p), x);
 }
 
 float cpu_sink_logit(const cpu_head *head) {

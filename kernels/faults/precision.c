@@ -1,10 +1,6 @@
 /* Faults that only lose precision. */
 #include "fault.h"
 
-static ac_dtype input_dtype(const cpu_head *head) {
-    return cpu_is_fp8(head->problem) ? AC_BF16 : head->problem->q->dtype;
-}
-
 static void round_all(ac_dtype dtype, float *x, int64_t count) {
     for (int64_t n = 0; n < count; n++)
         x[n] = ac_round(dtype, x[n]);
@@ -30,7 +26,7 @@ static void dv_truncated(const cpu_head *head, const float *from, int64_t h, int
 
 static void output_through_input_dtype(const cpu_head *head) {
     cpu_sink(head);
-    round_all(input_dtype(head), head->o, head->sq * head->problem->dv);
+    round_all(cpu_held_dtype(head->problem), head->o, head->sq * head->problem->dv);
 }
 
 static void p_truncated(const cpu_head *head, float *x, int64_t count) {
@@ -64,33 +60,33 @@ static void subnormals_flushed(const cpu_head *head, float *x, int64_t count) {
 
 static void sum_in_16_bits(const cpu_head *head, cpu_tile *tile, cpu_running *running) {
     cpu_accumulate(head, tile, running);
-    round_all(input_dtype(head), running->sum, tile->rows * head->problem->dv);
+    round_all(cpu_held_dtype(head->problem), running->sum, tile->rows * head->problem->dv);
 }
 
 static void total_in_16_bits(const cpu_head *head, cpu_tile *tile, cpu_running *running) {
     cpu_exponentiate(head, tile, running);
-    round_all(input_dtype(head), running->total, tile->rows);
+    round_all(cpu_held_dtype(head->problem), running->total, tile->rows);
 }
 
 static void scores_in_16_bits(const cpu_head *head, cpu_tile *tile) {
     cpu_score(head, tile);
-    round_all(input_dtype(head), tile->s, tile->rows * tile->cols);
+    round_all(cpu_held_dtype(head->problem), tile->s, tile->rows * tile->cols);
 }
 
 static void delta_in_16_bits(const cpu_head *head) {
     cpu_delta(head);
-    round_all(input_dtype(head), head->delta, head->sq);
+    round_all(cpu_held_dtype(head->problem), head->delta, head->sq);
 }
 
 static void dq_in_16_bits(const cpu_head *head, cpu_tile *tile) {
     cpu_distribute(head, tile);
-    round_all(input_dtype(head), head->dq + tile->i * head->problem->d,
+    round_all(cpu_held_dtype(head->problem), head->dq + tile->i * head->problem->d,
               tile->rows * head->problem->d);
 }
 
 static void dv_in_16_bits(const cpu_head *head, cpu_tile *tile) {
     cpu_distribute(head, tile);
-    round_all(input_dtype(head), head->dv + tile->j * head->problem->dv,
+    round_all(cpu_held_dtype(head->problem), head->dv + tile->j * head->problem->dv,
               tile->cols * head->problem->dv);
 }
 

@@ -50,11 +50,6 @@ static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
     }
 }
 
-static int by_size(const void *left, const void *right) {
-    const double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 static double median_step(const ac_model *m, int64_t head) {
     const int64_t dv = m->c->dv, count = ac_case_keys(m->c, head / m->c->hkv) - 1;
     if (count < 1)
@@ -63,7 +58,7 @@ static double median_step(const ac_model *m, int64_t head) {
     g_autofree double *steps = ac_zeros((size_t)count);
     for (int64_t at = 0; at < count * dv; at++)
         steps[at / dv] += ac_square(v.scale * ((double)v.x[at + dv] - v.x[at])) / 2;
-    qsort(steps, (size_t)count, sizeof *steps, by_size);
+    qsort(steps, (size_t)count, sizeof *steps, ac_compare_doubles);
     return steps[count / 2];
 }
 
@@ -170,11 +165,11 @@ void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block)
         mb->mean_k = ac_zeros((size_t)(block->count * c->d));
     if (block->side == AC_PER_QUERY)
         return;
-    AC_FOR_LISTED (tensor, AC_DK, AC_DV) {
-        if (!(m->precision.habits & AC_HABIT_GQA16))
-            break;
-        mb->before[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
-        mb->of_heads[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+    if (m->precision.habits & AC_HABIT_GQA16) {
+        AC_FOR_LISTED (tensor, AC_DK, AC_DV) {
+            mb->before[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+            mb->of_heads[tensor] = ac_zeros((size_t)ac_block_elements(block, c, tensor));
+        }
     }
     mb->shift = ac_zeros((size_t)(block->count * c->d));
     mb->shift_sigma = ac_zeros((size_t)(block->count * c->d));

@@ -85,7 +85,7 @@ static double conversions_of(const ac_model *m, ac_tensor_id tensor) {
     /* Eager code may hold dropout's factor in the input dtype. */
     const bool drops = rounding->eager || m->precision.habits & AC_HABIT_DROPOUT16;
     /* Truncating P loses from u/2 to u on average, by where in their binades the kernel's max puts
-     * its values. A second conversion, for dropout, is not emulated at all. */
+     * its values. A second conversion, for dropout, can lose u more. */
     const double truncated = matmul->toward_zero && rounding->rp
                                  ? matmul->unit * (m->c->dropout && drops ? 1.5 : 0.5)
                                  : 0;
