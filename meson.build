@@ -27,19 +27,20 @@ internal = include_directories('.', 'include')
 
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
-  'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/vector.c',
+  'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/relay.c', 'base/vector.c',
   'cases/case.c', 'cases/earlier.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c',
   'cases/mesh.c', 'cases/nan.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/tensors.c',
-  'reference/exact/float64.c', 'reference/exact/multiprecision.c', 'reference/exact/scores.c',
-  'reference/exact/tile.c',
+  'reference/exact/block.c', 'reference/exact/float64.c', 'reference/exact/multiprecision.c',
+  'reference/exact/products.c', 'reference/exact/scores.c', 'reference/exact/tile.c',
   'reference/budget/accuracy.c', 'reference/budget/clusters.c', 'reference/budget/emulation.c',
+  'reference/budget/emulation_weights.c',
   'reference/budget/model.c', 'reference/budget/model_backward.c', 'reference/budget/model_bias.c',
   'reference/budget/model_forward.c', 'reference/budget/model_gain.c',
   'reference/budget/model_merge.c', 'reference/budget/model_rounding.c',
   'reference/budget/model_scores.c', 'reference/budget/model_short_sum.c',
   'reference/budget/precision.c', 'reference/budget/recipes.c',
-  'reference/nan_reach.c', 'reference/spot_check.c', 'reference/truth.c',
+  'reference/nan_reach.c', 'reference/spot_check.c', 'reference/sweep.c', 'reference/truth.c',
   'golden/golden.c', 'golden/layout.c', 'golden/sampled.c')
 source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
   input: golden_sources,

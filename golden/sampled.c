@@ -66,7 +66,8 @@ bool ac_sampled_golden_make(ac_golden *golden, const ac_inputs *inputs, GError *
         g_auto(ac_sample) sample;
         ac_sample_init(&sample, inputs, head_at(&inputs->c, n));
         g_auto(ac_truth) part;
-        ac_truth_compute_at(&part, &sample.inputs, &golden->accuracy, &keys);
+        ac_truth_compute_as(&part, &sample.inputs, &golden->accuracy,
+                            &(ac_truth_request){.keys = &keys});
         insert(golden, &part, n);
         if (n)
             continue;

@@ -1,6 +1,7 @@
 /* What is right: each output's exact value, and how far rounding alone can move it. */
 #pragma once
 
+#include "base/progress.h"
 #include "cases/inputs.h"
 #include "reference/budget/precision.h"
 
@@ -33,9 +34,25 @@ typedef struct {
 /* How many keys they hold. */
 int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c);
 
-/* As ac_truth_compute, but dK and dV have only those keys. */
-void ac_truth_compute_at(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                         const ac_key_blocks *keys);
+/* All zeros asks for what ac_truth_compute gives. */
+typedef struct {
+    const ac_key_blocks *keys; /* if set, dK and dV have only these keys */
+    /* Leaves out the emulations that each run the reference again. They only ever add to a sigma or
+     * a slack, and take most of the time. */
+    bool without_reruns;
+    ac_watcher watcher;
+} ac_truth_request;
+
+void ac_truth_compute_as(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                         const ac_truth_request *request);
+
+/* Whether the declaration can call for any such emulation. */
+bool ac_truth_has_reruns(const ac_case *c, const ac_accuracy *accuracy);
+
+/* The sigma of one element of O, LSE, dQ, dK or dV. It costs a block of queries; or for dK and dV,
+ * up to the forward pass of one KV head. */
+double ac_truth_sigma_of(const ac_inputs *inputs, const ac_accuracy *accuracy, ac_tensor_id tensor,
+                         size_t at);
 
 /* About the most memory that computing it takes, beside the inputs. */
 double ac_truth_bytes(const ac_case *c);

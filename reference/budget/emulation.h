@@ -44,8 +44,13 @@ typedef struct {
     int count;
 } ac_emulations;
 
-void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy);
+/* Without `reruns` there are only the emulations that share the reference's pass. */
+void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy,
+                        bool reruns);
 void ac_emulations_clear(ac_emulations *emulations);
+
+/* Whether a declaration can call for any that is a run of its own. */
+bool ac_emulations_rerun(const ac_case *c, const ac_accuracy *accuracy);
 
 /* Each emulation's errors in some elements of an output; the largest of the roundings'; and the
  * sum of the constants' magnitudes, which is NULL if there are none. */
@@ -53,10 +58,12 @@ typedef struct {
     double *of[AC_MOST_EMULATION_ERRORS];
     ac_emulation_kind kind[AC_MOST_EMULATION_ERRORS];
     int count;
+    int64_t elements;
     double *worst, *added;
 } ac_emulation_errors;
 
 void ac_emulation_errors_clear(ac_emulation_errors *errors);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_emulation_errors, ac_emulation_errors_clear)
 
 /* The emulations' side of one block of the reference. */
 typedef struct {
@@ -66,17 +73,26 @@ typedef struct {
      * before and after it is normalised or dropped (for fp8, at two scales, with and without the
      * sink in the max); dS before and after it is scaled. */
     ac_sum shared_pass[AC_TENSOR_COUNT][2];
-    ac_emulation_errors errors[AC_TENSOR_COUNT];
+    ac_block *own; /* the same block in each of the others */
 } ac_emulation_block;
 
 void ac_emulation_block_init(ac_emulation_block *eb, const ac_emulations *emulations,
                              const ac_block *block);
-/* These follow the reference's passes. The last runs the other emulations, and sets `errors`. */
-void ac_emulations_forward(const ac_emulation_block *eb);
-void ac_emulations_backward(const ac_emulation_block *eb, const ac_tile *t);
-void ac_emulation_block_finish(ac_emulation_block *eb);
 void ac_emulation_block_clear(ac_emulation_block *eb);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_emulation_block, ac_emulation_block_clear)
+
+/* These follow the reference's passes, as the model's do. */
+void ac_emulations_forward(const ac_emulation_block *eb);
+void ac_emulations_backward(const ac_emulation_block *queries, const ac_emulation_block *keys,
+                            const ac_tile *t);
+
+/* Then this runs the other emulations, with a lap of the turn for each. Without `gradients` it runs
+ * only their forward passes. */
+void ac_emulations_run(const ac_emulation_block *queries, const ac_emulation_block *keys,
+                       ac_turn *turn, bool gradients);
+
+/* At the end: the errors in some rows of a block's output. */
+void ac_emulation_errors_init(ac_emulation_errors *errors, const ac_emulation_block *eb,
+                              ac_tensor_id tensor, ac_range rows);
 
 /* After the last block: the errors, by tensor id, in the gradients of biases and sinks. */
 void ac_emulations_finish(ac_emulations *emulations, ac_emulation_errors *errors);
@@ -86,6 +102,8 @@ typedef struct {
     double zx[AC_EMULATION_KINDS][AC_MOST_EMULATION_ERRORS], xx;
 } ac_gain_sums;
 
-void ac_emulations_add_gains(const ac_emulation_block *eb, ac_tensor_id tensor, const float *sigma,
-                             ac_gain_sums *sums);
+/* Adds the elements that the errors are of, given their values and sigmas. */
+void ac_emulations_add_gains(const ac_emulations *emulations, ac_tensor_id tensor,
+                             const ac_emulation_errors *all, const double *truth,
+                             const float *sigma, ac_gain_sums *sums);
 double ac_emulations_largest_gain(const ac_gain_sums *sums);

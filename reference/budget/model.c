@@ -103,8 +103,8 @@ static void survey_inputs(ac_model *m) {
     const ac_rounding *forward = &m->rounding[AC_FORWARD], *backward = &m->rounding[AC_BACKWARD];
     const bool plain = !backward->prescale && !backward->narrow && !m->precision.matmul.short_step;
     const double terms = ac_square(c->scale) * largest_norm(m, AC_Q) * largest_norm(m, AC_K);
-    m->bounded_scores =
-        plain && AC_R32 * (double)c->d * terms < 0x1p-10 * MIN(forward->rp, backward->rp);
+    m->most_fp32 = AC_R32 * (double)c->d * terms;
+    m->bounded_scores = plain && m->most_fp32 < 0x1p-10 * MIN(forward->rp, backward->rp);
     m->bounded_dp = m->bounded_scores && AC_R32 * (double)c->dv < 0x1p-16 * backward->rp;
 }
 
@@ -173,10 +173,12 @@ void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block)
     }
     mb->shift = ac_zeros((size_t)(block->count * c->d));
     mb->shift_sigma = ac_zeros((size_t)(block->count * c->d));
-    for (int64_t x = 0, j = block->tokens.begin; x < block->count; x++, j++) {
-        const ac_range queries =
-            ac_queries_of(m->f->inputs, block->head / c->hkv, (ac_range){j, j + 1});
-        const int64_t terms = ac_range_size(queries) * (c->hq / c->hkv);
+    mb->terms = ac_zeros(4 * (size_t)block->count);
+    mb->summing = mb->terms + block->count;
+    mb->seen = mb->summing + block->count;
+    mb->seen_clustered = mb->seen + block->count;
+    for (int64_t x = 0; x < block->count; x++) {
+        const int64_t terms = ac_range_size(block->queries_of[x]) * (c->hq / c->hkv);
         mb->terms[x] = (double)terms;
         mb->summing[x] = ac_sum_variance(m, AC_BACKWARD, mb->terms[x]);
     }
@@ -191,6 +193,7 @@ void ac_model_block_clear(ac_model_block *mb) {
     g_free(mb->mean_k);
     g_free(mb->shift);
     g_free(mb->shift_sigma);
+    g_free(mb->terms);
 }
 
 ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_tensor_id tensor,
@@ -212,7 +215,7 @@ bool ac_model_any_clustered(const ac_clusters *clusters, int64_t first, int64_t 
     return any;
 }
 
-void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const double *w,
+void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const ac_weights *w,
                            const ac_clusters *clusters, ac_tensor_id tensor, double *out) {
     const bool of_queries = ac_tensor_tokens(tensor) == AC_QUERY_TOKENS;
     /* What is too small here to fit fp32 is nothing beside the tokens' own squares. */

@@ -68,7 +68,8 @@ typedef struct {
      * dot product's squared terms, and stands in for it where fp32 errors count for nothing. */
     double *squared_norm[AC_TENSOR_COUNT];
     bool bounded_scores, bounded_dp;
-    double *mean_do; /* over the queries of each KV head */
+    double most_fp32; /* by that bound, the most variance that an fp32 sum gives any score */
+    double *mean_do;  /* over the queries of each KV head */
     /* For each KV head: half of the squared distance from one key's V to the next one's, as the
      * median over its keys. Only with partials. */
     double *v_steps;
@@ -102,15 +103,15 @@ typedef struct {
     double *before[AC_TENSOR_COUNT], *of_heads[AC_TENSOR_COUNT];
     /* For each key: at most how many terms its sums have, and their relative variance; the queries
      * that keep it; and those of them that are not alone. */
-    double terms[AC_KEY_BLOCK], summing[AC_KEY_BLOCK], seen[AC_KEY_BLOCK],
-        seen_clustered[AC_KEY_BLOCK];
+    double *terms, *summing, *seen, *seen_clustered;
 } ac_model_block;
 
 void ac_model_block_init(ac_model_block *mb, ac_model *m, const ac_block *block);
-/* These follow the reference's passes, and the last follows its last tile. */
+/* These follow the reference's passes. A tile adds to a block of queries, one of keys, or both; the
+ * other is NULL. The last is for some rows of a block, after their last tile. */
 void ac_model_forward(const ac_model_block *mb);
-void ac_model_backward(ac_model_block *mb, ac_tile *t);
-void ac_model_finish_gradients(const ac_model_block *mb);
+void ac_model_backward(const ac_model_block *queries, const ac_model_block *keys, ac_tile *t);
+void ac_model_finish_gradients(const ac_model_block *mb, ac_range rows);
 void ac_model_block_clear(ac_model_block *mb);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_model_block, ac_model_block_clear)
 
@@ -121,8 +122,9 @@ typedef struct {
     double lost;           /* for O: of that weight times its row's `lost` */
 } ac_part_sums;
 
-/* Once the block's sigmas are known. */
-ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor, const float *sigma);
+/* Of some rows of a block, given their sigmas. */
+ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor, ac_range rows,
+                               const float *sigma);
 void ac_part_sums_add(ac_part_sums *sums, const ac_part_sums *more);
 
 /* The variance of O's gain, from errors that a row's elements share, is variance / weight^2. */
@@ -172,7 +174,7 @@ void ac_model_bias_row(const ac_model *m, const ac_tile *t, int64_t r, ac_tensor
 void ac_model_bias_parts(const ac_model *m, const ac_tile *t, ac_tensor_id tensor);
 
 /* out += factor * w @ (what the tile's tokens share of an input with those like them)^2 */
-void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const double *w,
+void ac_model_apply_shared(const ac_model *m, const ac_tile *t, double factor, const ac_weights *w,
                            const ac_clusters *clusters, ac_tensor_id tensor, double *out);
 
 /* Whether any of these tokens has others like it. */

@@ -101,102 +101,84 @@ AC_VECTORISED static void noise_of(ac_backward_noise *v, const ac_model *m, cons
     }
 }
 
-/* The weights of the products that a tile adds to its block, rows x cols each. Those of what alike
- * tokens share are NULL if it has none. */
+/* The weights of the products that a tile adds to a block. */
+enum {
+    OF_DS,        /* for dQ or dK: the errors of dR, and of rounding each term */
+    OF_DS_SHARED, /* what alike tokens share of those errors */
+    ALONG,        /* P times the cap's slope, along which an error in delta goes */
+    /* The rest are for keys. */
+    OF_DRIFT, /* ALONG times the error that queries share without its sign */
+    OF_P,     /* for dV */
+    OF_P_SHARED,
+    OF_DELTA_SHARED,
+    WEIGHT_KINDS
+};
+
+/* Those that the tile does not need have no rows. */
 typedef struct {
-    double *ds, *ds_shared; /* for dQ or dK: the errors of dR, and of rounding each term */
-    double *along;          /* P times the cap's slope, along which an error in delta goes */
-    double *shift_sigma;    /* that, times the error that queries share without its sign */
-    double *p, *p_shared;   /* for dV */
-    double *delta_shared;
+    _Alignas(64) double row[WEIGHT_KINDS][AC_TILE_COLS]; /* room for one of each */
+    ac_weights of[WEIGHT_KINDS];
 } weights;
 
 static void weights_clear(weights *w) {
-    double *arrays[] = {w->ds, w->ds_shared, w->along,       w->shift_sigma,
-                        w->p,  w->p_shared,  w->delta_shared};
-    for (size_t n = 0; n < G_N_ELEMENTS(arrays); n++)
-        g_free(arrays[n]);
+    for (int kind = 0; kind < WEIGHT_KINDS; kind++)
+        ac_weights_clear(&w->of[kind]);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(weights, weights_clear)
 
-static double *array_if(const ac_tile *t, bool wanted) {
-    return wanted ? ac_doubles(ac_tile_size(t)) : NULL;
+static weights weights_for(const ac_model *m, const ac_tile *t, const bool *wanted) {
+    weights w = {0};
+    for (int kind = 0; kind < WEIGHT_KINDS; kind++)
+        if (wanted[kind])
+            w.of[kind] = ac_weights_new(t, m->fits_fp32);
+    return w;
+}
+
+static weights weights_for_queries(const ac_model *m, const ac_tile *t) {
+    const bool shared = ac_model_any_clustered(&m->same_ds[AC_PER_KEY], t->key, t->cols);
+    return weights_for(
+        m, t, (bool[WEIGHT_KINDS]){[OF_DS] = true, [OF_DS_SHARED] = shared, [ALONG] = true});
 }
 
 AC_VECTORISED static void weigh_query(const ac_model *m, const ac_tile *t, int64_t r,
-                                      const ac_backward_noise *v, const weights *w) {
-    const int64_t at = r * t->cols, cols = t->cols;
+                                      const ac_backward_noise *v, weights *w) {
+    const int64_t cols = t->cols;
     const double kept = m->queries[t->query + r].kept,
                  summing = ac_sum_variance(m, AC_BACKWARD, kept);
-    const double *size = m->same_ds[AC_PER_KEY].size + t->key, *dr = t->dr + at;
+    const double *size = m->same_ds[AC_PER_KEY].size + t->key, *dr = t->dr + r * cols,
+                 *p = t->p + r * cols;
+    double *row = w->row[0];
 #pragma omp simd
     for (int64_t x = 0; x < cols; x++)
-        w->ds[at + x] = v->dr[x] + summing * dr[x] * dr[x];
-    if (w->ds_shared)
+        row[x] = v->dr[x] + summing * dr[x] * dr[x];
+    ac_weights_put(&w->of[OF_DS], r, row);
+    if (w->of[OF_DS_SHARED].rows) {
         for (int64_t x = 0; x < cols; x++)
-            w->ds_shared[at + x] = v->dr[x] * ac_cluster_others(size[x], kept);
-    if (w->along)
-        for (int64_t x = at; x < at + cols; x++)
-            w->along[x] = t->p[x] * t->slope[x];
+            row[x] = v->dr[x] * ac_cluster_others(size[x], kept);
+        ac_weights_put(&w->of[OF_DS_SHARED], r, row);
+    }
+    for (int64_t x = 0; t->slope && x < cols; x++)
+        row[x] = p[x] * t->slope[r * cols + x];
+    ac_weights_put(&w->of[ALONG], r, t->slope ? row : p);
+    AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
+        if (m->variance[tensor])
+            ac_model_bias_row(m, t, r, tensor, v);
 }
 
-static void add_to_dq(const ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+static void add_to_dq(const ac_model_block *mb, const ac_tile *t, const weights *w) {
     const ac_model *m = mb->m;
-    const ac_clusters *clusters = &m->same_ds[AC_PER_KEY];
-    g_auto(weights)
-        w = {.ds = array_if(t, true),
-             .ds_shared = array_if(t, ac_model_any_clustered(clusters, t->key, t->cols)),
-             .along = array_if(t, t->slope)};
-    for (int64_t r = 0; r < t->rows; r++) {
-        ac_backward_noise v;
-        noise_of(&v, m, t, r, dp_terms);
-        weigh_query(m, t, r, &v, &w);
-        AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
-            if (m->variance[tensor])
-                ac_model_bias_row(m, t, r, tensor, &v);
-    }
     AC_FOR_LISTED (tensor, AC_DBIAS, AC_DPREBIAS)
         if (m->parts[tensor])
             ac_model_bias_parts(m, t, tensor);
-    const double scale2 = ac_square(m->c->scale);
-    double *variance = mb->variance[AC_DQ];
-    ac_tile_apply(t, AC_PER_QUERY, scale2, w.ds, ac_model_operand(m, t, AC_K, true), variance);
-    if (w.ds_shared)
-        ac_model_apply_shared(m, t, scale2, w.ds_shared, clusters, AC_K, variance);
-    ac_tile_apply(t, AC_PER_QUERY, m->c->scale, w.along ? w.along : t->p,
-                  ac_model_operand(m, t, AC_K, false), mb->mean_k);
-}
-
-AC_VECTORISED static void weigh_keys(ac_model_block *mb, const ac_tile *t, int64_t r,
-                                     const ac_backward_noise *v, const weights *w) {
-    const ac_model *m = mb->m;
-    const int64_t at = r * t->cols, cols = t->cols, row = t->query + r;
-    const double *s = t->s + at, *p = t->p + at, *pd = t->pd + at, *dr = t->dr + at;
-    const double *slope = ac_tile_factors(t, t->slope, r);
-    const double var_delta = m->queries[row].var_delta, shift = m->queries[row].shift;
-    const double same_p = m->same_p[AC_PER_QUERY].size[row], clustered = same_p > 1;
-#pragma omp simd
-    for (int64_t x = 0; x < cols; x++) {
-        const double live = s[x] != -INFINITY ? 1.0 : 0.0;
-        mb->seen[x] += live;
-        mb->seen_clustered[x] += live * clustered;
-        w->p[at + x] = v->p[x] + mb->summing[x] * pd[x] * pd[x];
-        w->ds[at + x] = v->dr[x] + v->r2[x] * var_delta + mb->summing[x] * dr[x] * dr[x];
-        w->along[at + x] = p[x] * slope[x] * shift;
-    }
-    for (int64_t x = 0; w->shift_sigma && x < cols; x++)
-        w->shift_sigma[at + x] = p[x] * slope[x] * v->shift_sigma[x];
-    /* Alike queries have the same errors in O, and so in delta as far as dO agrees. */
-    const double correlation = m->same_p[AC_PER_QUERY].correlation[row];
-    for (int64_t x = 0; w->p_shared && x < cols; x++) {
-        const double others = ac_cluster_others(same_p, mb->terms[x]);
-        w->p_shared[at + x] = v->p[x] * others;
-        w->delta_shared[at + x] = v->r2[x] * var_delta * others * correlation;
-    }
-    const double same_ds = m->same_ds[AC_PER_QUERY].size[row];
-    for (int64_t x = 0; w->ds_shared && x < cols; x++)
-        w->ds_shared[at + x] =
-            (v->dr[x] + v->r2[x] * var_delta) * ac_cluster_others(same_ds, mb->terms[x]);
+    const double scale = m->c->scale;
+    double *dq = mb->variance[AC_DQ];
+    ac_tile_apply(t, AC_PER_QUERY, scale * scale, &w->of[OF_DS], ac_model_operand(m, t, AC_K, true),
+                  dq);
+    if (w->of[OF_DS_SHARED].rows)
+        ac_model_apply_shared(m, t, scale * scale, &w->of[OF_DS_SHARED], &m->same_ds[AC_PER_KEY],
+                              AC_K, dq);
+    ac_tile_apply(t, AC_PER_QUERY, scale, &w->of[ALONG], ac_model_operand(m, t, AC_K, false),
+                  mb->mean_k);
 }
 
 /* Even if all of the queries' drifts add up, they may be under 1% of their other errors in delta.
@@ -209,44 +191,64 @@ static bool shared_errors_matter(const ac_model *m, const ac_tile *t) {
     return any;
 }
 
-static void add_to_dk_dv(ac_model_block *mb, const ac_tile *t, const double *dp_terms) {
+static weights weights_for_keys(const ac_model *m, const ac_tile *t) {
+    const bool same_p = ac_model_any_clustered(&m->same_p[AC_PER_QUERY], t->query, t->rows),
+               same_ds = ac_model_any_clustered(&m->same_ds[AC_PER_QUERY], t->query, t->rows);
+    return weights_for(m, t,
+                       (bool[WEIGHT_KINDS]){[OF_DS] = true,
+                                            [OF_DS_SHARED] = same_ds,
+                                            [ALONG] = true,
+                                            [OF_DRIFT] = shared_errors_matter(m, t),
+                                            [OF_P] = true,
+                                            [OF_P_SHARED] = same_p,
+                                            [OF_DELTA_SHARED] = same_p});
+}
+
+AC_VECTORISED static void weigh_keys(const ac_model_block *mb, const ac_tile *t, int64_t r,
+                                     const ac_backward_noise *v, weights *w) {
     const ac_model *m = mb->m;
-    const ac_clusters *same_p = &m->same_p[AC_PER_QUERY], *same_ds = &m->same_ds[AC_PER_QUERY];
-    const bool shared = ac_model_any_clustered(same_p, t->query, t->rows);
-    g_auto(weights)
-        w = {.ds = array_if(t, true),
-             .ds_shared = array_if(t, ac_model_any_clustered(same_ds, t->query, t->rows)),
-             .along = array_if(t, true),
-             .shift_sigma = array_if(t, shared_errors_matter(m, t)),
-             .p = array_if(t, true),
-             .p_shared = array_if(t, shared),
-             .delta_shared = array_if(t, shared)};
-    for (int64_t r = 0; r < t->rows; r++) {
-        ac_backward_noise v;
-        noise_of(&v, m, t, r, dp_terms);
-        weigh_keys(mb, t, r, &v, &w);
+    const int64_t at = r * t->cols, cols = t->cols, query = t->query + r;
+    const double *s = t->s + at, *p = t->p + at, *pd = t->pd + at, *dr = t->dr + at;
+    const double *slope = ac_tile_factors(t, t->slope, r);
+    const double *summing = mb->summing + t->place, *terms = mb->terms + t->place;
+    double *seen = mb->seen + t->place, *seen_clustered = mb->seen_clustered + t->place;
+    const double var_delta = m->queries[query].var_delta, shift = m->queries[query].shift;
+    const double same_p = m->same_p[AC_PER_QUERY].size[query];
+    double(*row)[AC_TILE_COLS] = w->row;
+#pragma omp simd
+    for (int64_t x = 0; x < cols; x++) {
+        seen[x] += s[x] != -INFINITY ? 1.0 : 0.0;
+        row[OF_P][x] = v->p[x] + summing[x] * pd[x] * pd[x];
+        row[OF_DS][x] = v->dr[x] + v->r2[x] * var_delta + summing[x] * dr[x] * dr[x];
+        row[ALONG][x] = p[x] * slope[x] * shift;
     }
-    const double scale = m->c->scale;
-    double *dk = mb->variance[AC_DK], *dv = mb->variance[AC_DV];
-    ac_tile_apply(t, AC_PER_KEY, 1, w.p, ac_model_operand(m, t, AC_DO, true), dv);
-    ac_tile_apply(t, AC_PER_KEY, scale * scale, w.ds, ac_model_operand(m, t, AC_Q, true), dk);
-    ac_tile_apply(t, AC_PER_KEY, scale, w.along, ac_model_operand(m, t, AC_Q, false), mb->shift);
-    if (w.shift_sigma)
-        ac_tile_apply(t, AC_PER_KEY, scale, w.shift_sigma, ac_model_operand(m, t, AC_Q, false),
-                      mb->shift_sigma);
-    if (shared) {
-        ac_model_apply_shared(m, t, 1, w.p_shared, same_p, AC_DO, dv);
-        ac_model_apply_shared(m, t, scale * scale, w.delta_shared, same_p, AC_Q, dk);
+    for (int64_t x = 0; same_p > 1 && x < cols; x++)
+        seen_clustered[x] += s[x] != -INFINITY ? 1.0 : 0.0;
+    for (int64_t x = 0; w->of[OF_DRIFT].rows && x < cols; x++)
+        row[OF_DRIFT][x] = p[x] * slope[x] * v->shift_sigma[x];
+    /* Alike queries have the same errors in O, and so in delta as far as dO agrees. */
+    const double correlation = m->same_p[AC_PER_QUERY].correlation[query];
+    for (int64_t x = 0; w->of[OF_P_SHARED].rows && x < cols; x++) {
+        const double others = ac_cluster_others(same_p, terms[x]);
+        row[OF_P_SHARED][x] = v->p[x] * others;
+        row[OF_DELTA_SHARED][x] = v->r2[x] * var_delta * others * correlation;
     }
-    if (w.ds_shared)
-        ac_model_apply_shared(m, t, scale * scale, w.ds_shared, same_ds, AC_Q, dk);
+    const double same_ds = m->same_ds[AC_PER_QUERY].size[query];
+    for (int64_t x = 0; w->of[OF_DS_SHARED].rows && x < cols; x++)
+        row[OF_DS_SHARED][x] =
+            (v->dr[x] + v->r2[x] * var_delta) * ac_cluster_others(same_ds, terms[x]);
+    for (int kind = 0; kind < WEIGHT_KINDS; kind++)
+        if (w->of[kind].rows)
+            ac_weights_put(&w->of[kind], r, row[kind]);
 }
 
 /* With gqa16, what a query head has added to dK and dV is rounded by itself. */
-static void round_head(const ac_model_block *mb, ac_tensor_id tensor) {
+static void round_head(const ac_model_block *mb, const ac_tile *t, ac_tensor_id tensor) {
     const ac_model *m = mb->m;
     const double *total = mb->block->out[tensor].total;
-    for (int64_t at = 0; at < ac_block_elements(mb->block, m->c, tensor); at++) {
+    const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
+    for (int64_t at = (t->place + t->closing.begin) * width;
+         at < (t->place + t->closing.end) * width; at++) {
         const double part2 = ac_square(total[at] - mb->before[tensor][at]);
         mb->of_heads[tensor][at] += m->store[tensor].r * part2 + MIN(m->store[tensor].t, part2) +
                                     ac_flush_variance(part2, m->store[tensor].flush);
@@ -254,20 +256,49 @@ static void round_head(const ac_model_block *mb, ac_tensor_id tensor) {
     }
 }
 
-void ac_model_backward(ac_model_block *mb, ac_tile *t) {
+static void add_to_dk_dv(const ac_model_block *mb, const ac_tile *t, const weights *w) {
     const ac_model *m = mb->m;
+    const ac_clusters *same_p = &m->same_p[AC_PER_QUERY], *same_ds = &m->same_ds[AC_PER_QUERY];
+    const ac_operand q = ac_model_operand(m, t, AC_Q, false);
+    const double scale = m->c->scale, scale2 = scale * scale;
+    double *dk = mb->variance[AC_DK], *dv = mb->variance[AC_DV];
+    ac_tile_apply(t, AC_PER_KEY, 1, &w->of[OF_P], ac_model_operand(m, t, AC_DO, true), dv);
+    ac_tile_apply(t, AC_PER_KEY, scale2, &w->of[OF_DS], ac_model_operand(m, t, AC_Q, true), dk);
+    ac_tile_apply(t, AC_PER_KEY, scale, &w->of[ALONG], q, mb->shift);
+    if (w->of[OF_DRIFT].rows)
+        ac_tile_apply(t, AC_PER_KEY, scale, &w->of[OF_DRIFT], q, mb->shift_sigma);
+    if (w->of[OF_P_SHARED].rows) {
+        ac_model_apply_shared(m, t, 1, &w->of[OF_P_SHARED], same_p, AC_DO, dv);
+        ac_model_apply_shared(m, t, scale2, &w->of[OF_DELTA_SHARED], same_p, AC_Q, dk);
+    }
+    if (w->of[OF_DS_SHARED].rows)
+        ac_model_apply_shared(m, t, scale2, &w->of[OF_DS_SHARED], same_ds, AC_Q, dk);
+    AC_FOR_LISTED (tensor, AC_DK, AC_DV)
+        if (mb->of_heads[tensor])
+            round_head(mb, t, tensor);
+}
+
+void ac_model_backward(const ac_model_block *queries, const ac_model_block *keys, ac_tile *t) {
+    const ac_model *m = (queries ? queries : keys)->m;
     ac_model_prepare_tile(m, t);
     g_autofree double *dp_terms = m->bounded_dp
                                       ? NULL
                                       : ac_tile_outer(t, 1, ac_model_operand(m, t, AC_DO, true),
                                                       ac_model_operand(m, t, AC_V, true));
-    if (mb->block->side == AC_PER_QUERY)
-        add_to_dq(mb, t, dp_terms);
-    else
-        add_to_dk_dv(mb, t, dp_terms);
-    AC_FOR_LISTED (tensor, AC_DK, AC_DV)
-        if (t->last && mb->of_heads[tensor])
-            round_head(mb, tensor);
+    g_auto(weights) of_queries = queries ? weights_for_queries(m, t) : (weights){0};
+    g_auto(weights) of_keys = keys ? weights_for_keys(m, t) : (weights){0};
+    for (int64_t r = 0; r < t->rows; r++) {
+        ac_backward_noise v;
+        noise_of(&v, m, t, r, dp_terms);
+        if (queries)
+            weigh_query(m, t, r, &v, &of_queries);
+        if (keys)
+            weigh_keys(keys, t, r, &v, &of_keys);
+    }
+    if (queries)
+        add_to_dq(queries, t, &of_queries);
+    if (keys)
+        add_to_dk_dv(keys, t, &of_keys);
 }
 
 /* An error in delta reaches dQ along P @ K. */
@@ -306,8 +337,8 @@ static void finish_key(const ac_model_block *mb, int64_t x) {
         mb->variance[AC_DK][at] += ac_square(mb->shift[at]) + ac_square(mb->shift_sigma[at]);
 }
 
-void ac_model_finish_gradients(const ac_model_block *mb) {
-    for (int64_t n = 0; n < mb->block->count; n++) {
+void ac_model_finish_gradients(const ac_model_block *mb, ac_range rows) {
+    for (int64_t n = rows.begin; n < rows.end; n++) {
         if (mb->block->side == AC_PER_QUERY && mb->m->queries[mb->block->first + n].kept)
             finish_query(mb, n);
         if (mb->block->side == AC_PER_KEY && mb->seen[n])

@@ -33,11 +33,12 @@ typedef struct {
 
 /* One row of the weights of V^2, of what alike keys share of V, and of V itself. */
 typedef struct {
-    double *own, *shared, *cross;
+    _Alignas(64) double own[AC_TILE_COLS], shared[AC_TILE_COLS], cross[AC_TILE_COLS];
 } row_weights;
 
 AC_VECTORISED static void weigh_values(const ac_model *m, const ac_tile *t, int64_t r,
-                                       const ac_score_noise *noise, row_weights w, row_sums *sums) {
+                                       const ac_score_noise *noise, row_weights *w,
+                                       row_sums *sums) {
     ac_model_query *query = &m->queries[t->query + r];
     const double *s = t->s + r * t->cols, *p = t->p + r * t->cols;
     const double *drop = ac_tile_factors(t, t->drop, r),
@@ -50,9 +51,9 @@ AC_VECTORISED static void weigh_values(const ac_model *m, const ac_tile *t, int6
         const double live = s[x] != -INFINITY ? 1.0 : 0.0,
                      others = live * ac_cluster_others(size[x], kept);
         const double rounded = live * ac_rounding_of_p(&rounding, p[x] * p[x] + noise->vp[x]);
-        w.own[x] = drop[x] * drop[x] * (rounded + noise->a[x] + summing * p[x] * p[x]);
-        w.shared[x] = drop[x] * drop[x] * (rounded + noise->vp[x]) * others;
-        w.cross[x] = drop[x] * noise->a[x];
+        w->own[x] = drop[x] * drop[x] * (rounded + noise->a[x] + summing * p[x] * p[x]);
+        w->shared[x] = drop[x] * drop[x] * (rounded + noise->vp[x]) * others;
+        w->cross[x] = drop[x] * noise->a[x];
         var_total += rounded * (1 + others);
         own_a += noise->a[x] * (1 + others * ac_square(1 - p[x]));
         clustered_terms += others > 0 ? 1.0 : 0.0;
@@ -140,28 +141,29 @@ static void add_tile(const ac_model_block *mb, const ac_tile *t, cross_term size
     const ac_model *m = mb->m;
     const ac_clusters *clusters = &m->same_p[AC_PER_KEY];
     const bool shared = ac_model_any_clustered(clusters, t->key, t->cols);
-    g_autofree double *own_weights = ac_doubles(ac_tile_size(t));
-    g_autofree double *shared_weights = ac_doubles(ac_tile_size(t));
-    g_autofree double *cross_weights = ac_doubles(ac_tile_size(t));
-    for (int64_t r = 0, at = 0; r < t->rows; r++, at += t->cols) {
+    const bool narrow = m->fits_fp32 && size != CROSS_CANCELS;
+    g_auto(ac_weights) own = ac_weights_new(t, narrow);
+    g_auto(ac_weights) of_shared = shared ? ac_weights_new(t, m->fits_fp32) : (ac_weights){0};
+    g_auto(ac_weights) of_cross = size ? ac_weights_new(t, narrow) : (ac_weights){0};
+    for (int64_t r = 0; r < t->rows; r++) {
         ac_score_noise noise;
+        row_weights w;
         ac_score_noise_of(&noise, m, t, r, AC_FORWARD);
-        /* Weights that will not be used stay in one row, and so in the cache. */
-        const row_weights w = {own_weights + at, shared_weights + (shared ? at : 0),
-                               cross_weights + (size ? at : 0)};
-        weigh_values(m, t, r, &noise, w, &sums[r]);
+        weigh_values(m, t, r, &noise, &w, &sums[r]);
         weigh_sum(m, t, r, &sums[r]);
         if (t->dp)
             weigh_delta(m, t, r, &noise, &sums[r]);
+        ac_weights_put(&own, r, w.own);
+        if (shared)
+            ac_weights_put(&of_shared, r, w.shared);
+        if (size)
+            ac_weights_put(&of_cross, r, w.cross);
     }
-    ac_operand squares = ac_model_operand(m, t, AC_V, true),
-               v = ac_model_operand(m, t, AC_V, false);
-    squares.fits_fp32 = v.fits_fp32 = v.fits_fp32 && size != CROSS_CANCELS;
-    ac_tile_apply(t, AC_PER_QUERY, 1, own_weights, squares, mb->variance[AC_O]);
+    ac_tile_apply(t, AC_PER_QUERY, 1, &own, ac_model_operand(m, t, AC_V, true), mb->variance[AC_O]);
     if (shared)
-        ac_model_apply_shared(m, t, 1, shared_weights, clusters, AC_V, mb->variance[AC_O]);
+        ac_model_apply_shared(m, t, 1, &of_shared, clusters, AC_V, mb->variance[AC_O]);
     if (size)
-        ac_tile_apply(t, AC_PER_QUERY, 1, cross_weights, v, cross);
+        ac_tile_apply(t, AC_PER_QUERY, 1, &of_cross, ac_model_operand(m, t, AC_V, false), cross);
 }
 
 static void finish_lse(const ac_model_block *mb, int64_t r, const row_sums *sums) {

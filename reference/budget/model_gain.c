@@ -12,12 +12,12 @@ void ac_part_sums_add(ac_part_sums *sums, const ac_part_sums *more) {
 }
 
 AC_VECTORISED ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor_id tensor,
-                                             const float *sigma) {
+                                             ac_range rows, const float *sigma) {
     const ac_block *block = mb->block;
     const ac_sum sum = block->out[tensor];
     const int64_t dv = mb->m->c->dv;
     ac_part_sums sums = {0};
-    for (int64_t n = 0; n < block->count; n++) {
+    for (int64_t n = rows.begin; n < rows.end; n++) {
         double reach = 0, spans = 0, totals = 0, live = 0, weight = 0;
 #pragma omp simd reduction(+ : reach, spans, totals, live, weight)
         for (int64_t at = n * dv; at < (n + 1) * dv; at++) {
@@ -25,7 +25,7 @@ AC_VECTORISED ac_part_sums ac_model_parts_of(const ac_model_block *mb, ac_tensor
             spans += ac_square(ac_sum_span(&sum, at));
             totals += ac_square(sum.total[at]);
             live += sum.total[at] != 0 ? 1.0 : 0.0;
-            weight += ac_square(sum.total[at] / sigma[at]);
+            weight += ac_square(sum.total[at] / sigma[at - rows.begin * dv]);
         }
         const double others = mb->m->close[block->side].size[block->first + n] - 1;
         const double lost = tensor == AC_O ? mb->m->queries[block->first + n].lost[AC_FORWARD] : 0;

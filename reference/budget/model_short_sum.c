@@ -14,7 +14,8 @@ void ac_model_count_signs(const ac_model *m, const ac_tile *t, const ac_sum *sig
     for (size_t at = 0; at < ac_tile_size(t); at++)
         counted[at] = t->pd[at] > 0;
     v = (ac_operand){.width = v.width, .x = sign, .factor = 1, .fits_fp32 = true};
-    ac_tile_accumulate(t, AC_PER_QUERY, 1, counted, v, signs);
+    g_auto(ac_weights) ones = ac_weights_of(t, counted, true);
+    ac_tile_accumulate(t, AC_PER_QUERY, 1, &ones, v, signs);
 }
 
 void ac_model_add_short_sum(const ac_model_block *mb, int64_t r, const ac_sum *signs,

@@ -1,10 +1,6 @@
 /* Which emulations a declaration calls for, and what each does to the inputs. */
 #include "reference/budget/emulation.h"
 
-static double converted(const ac_emulation *emulation, const ac_format *format, double x) {
-    return emulation->truncates ? ac_format_truncate(format, x) : ac_format_quantise(format, x);
-}
-
 /* As the kernel does it, in fp32: that decides the ties. */
 AC_VECTORISED static void round_scaled(const ac_emulation *emulation, const double *factors,
                                        double *x, int64_t count) {
@@ -12,8 +8,12 @@ AC_VECTORISED static void round_scaled(const ac_emulation *emulation, const doub
     double product = 1;
     for (int n = 0; n < 2 && factors[n]; n++) {
         const float factor = (float)factors[n];
-        for (int64_t at = 0; at < count; at++)
-            x[at] = converted(emulation, &format, (float)(x[at] * factor));
+        if (emulation->truncates)
+            for (int64_t at = 0; at < count; at++)
+                x[at] = ac_format_truncate(&format, (float)(x[at] * factor));
+        else
+            for (int64_t at = 0; at < count; at++)
+                x[at] = ac_format_quantise(&format, (float)(x[at] * factor));
         product *= factors[n];
     }
     for (int64_t at = 0; at < count; at++)
@@ -48,6 +48,15 @@ static bool changes(const ac_emulation *emulation, ac_tensor_id tensor) {
     return false;
 }
 
+/* For an emulation that rounds scores to 16 bits or fewer. What fp32 products add to its errors is
+ * nothing beside sigma, provided that P is rounded too and that no score is huge. */
+static bool fp32_will_do(const ac_emulations *emulations) {
+    const ac_model *m = emulations->m;
+    return m->fits_fp32 && m->precision.compute != AC_FP32 && m->most_fp32 < 0x1p-28 &&
+           emulations->accuracy.level[AC_FORWARD] >= AC_CLASS_FLASH &&
+           emulations->accuracy.level[AC_BACKWARD] >= AC_CLASS_FLASH;
+}
+
 static ac_emulation *add(ac_emulations *emulations, const ac_emulation *how) {
     g_assert(emulations->count < AC_MOST_EMULATIONS);
     ac_emulation *own = &emulations->own[emulations->count++];
@@ -55,10 +64,10 @@ static ac_emulation *add(ac_emulations *emulations, const ac_emulation *how) {
     own->inputs = *emulations->m->f->inputs;
     own->precision = &emulations->m->precision;
     ac_f64_init(&own->f, &own->inputs);
-    own->f.checkpoints = 1;
     own->f.alter = alter;
     own->f.round_scores = how->f.round_scores;
     own->f.given = how->f.given;
+    own->f.narrow = !how->habit && !how->kind && fp32_will_do(emulations);
     return own;
 }
 
@@ -174,8 +183,19 @@ static void add_eager(ac_emulations *emulations) {
         add_constant(emulations, forward)->inputs.c.scale *= 1 - 2 * m->precision.matmul.unit;
 }
 
-void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy) {
+bool ac_emulations_rerun(const ac_case *c, const ac_accuracy *accuracy) {
+    const ac_precision precision = ac_precision_of(c, accuracy);
+    return accuracy->level[AC_FORWARD] >= AC_CLASS_PRESCALED ||
+           (c->grad && accuracy->level[AC_BACKWARD] >= AC_CLASS_PRESCALED) ||
+           precision.matmul.narrowed || precision.matmul.flush_below ||
+           precision.habits & (AC_HABIT_SCALE16 | AC_HABIT_SINKS16);
+}
+
+void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy,
+                        bool reruns) {
     *emulations = (ac_emulations){.m = m, .accuracy = *accuracy};
+    if (!reruns || !ac_emulations_rerun(m->c, accuracy))
+        return;
     const ac_matmul_format *matmul = &m->precision.matmul;
     for (int truncates = 0; truncates <= matmul->toward_zero; truncates++)
         add_scalings(emulations, truncates);

@@ -4,19 +4,6 @@
 #include "cases/inputs.h"
 #include "reference/exact/tile.h"
 
-typedef struct {
-    int64_t begin, end;
-} ac_range;
-
-static inline int64_t ac_range_size(ac_range a) {
-    return a.end - a.begin;
-}
-
-static inline ac_range ac_range_overlap(ac_range a, ac_range b) {
-    const int64_t begin = MAX(a.begin, b.begin);
-    return (ac_range){begin, MAX(MIN(a.end, b.end), begin)};
-}
-
 /* A range that holds every key kept by any of these queries of sequence b, and the converse.
  * An empty one has end == begin. Queries are rows of Q, which in a sample are not their positions.
  */

@@ -1,0 +1,314 @@
+#include "reference/sweep.h"
+
+#include "base/parallel.h"
+
+/* One sweep holds the sums of all of a KV head's keys. That pays if there are queries enough to
+ * share the cost, and is not done if it would take more than this. */
+enum { FEWEST_QUERIES = 128 };
+#define MOST_KEY_BYTES 0x1p31
+
+void ac_sweeper_init(ac_sweeper *sweeper, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                     bool reruns) {
+    const ac_precision precision = ac_precision_of(&inputs->c, accuracy);
+    const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
+    sweeper->checkpoints = CLAMP(2 * partials, 8, 64);
+    ac_f64_init(&sweeper->f, inputs);
+    ac_model_init(&sweeper->model, &sweeper->f, accuracy, &precision);
+    ac_emulations_init(&sweeper->emulations, &sweeper->model, accuracy, reruns);
+}
+
+void ac_sweeper_clear(ac_sweeper *sweeper) {
+    ac_emulations_clear(&sweeper->emulations);
+    ac_model_clear(&sweeper->model);
+    ac_f64_clear(&sweeper->f);
+}
+
+AC_VECTORISED void ac_sigma_set(float *sigma, ac_dtype dtype, const double *value,
+                                const double *variance, const ac_emulation_errors *errors) {
+    const ac_format format = *ac_dtype_format(dtype);
+    const double *worst = errors->worst;
+    const int64_t count = errors->elements;
+#pragma omp simd
+    for (int64_t at = 0; at < count; at++) {
+        /* Equal elements are all stored with the same error, which can be 1.7 times its mean. */
+        const double x = value[at], error = 0.8 * fabs(ac_format_quantise(&format, x) - x);
+        const double stored = fabs(x) < format.max ? error : 0, modelled = sqrt(variance[at]);
+        const double seen = MAX(worst[at], stored), larger = MAX(modelled, seen);
+        const double bounded = MIN(larger, FLT_MAX);
+        sigma[at] = (float)MAX(bounded, AC_SIGMA_EXACT);
+    }
+    for (int64_t at = 0; errors->added && at < count; at++)
+        sigma[at] = (float)fmin(hypot(sigma[at], errors->added[at]), FLT_MAX);
+}
+
+/* One block, as each of the three sees it. */
+typedef struct {
+    ac_block block;
+    ac_model_block model;
+    ac_emulation_block emulations;
+} work;
+
+static work *work_new(ac_sweeper *s, ac_side side, int64_t head, int64_t first, int64_t size) {
+    const ac_case *c = s->model.c;
+    const ac_range tokens = {first, MIN(first + size, side == AC_PER_KEY ? c->skv : c->sq)};
+    work *w = g_new(work, 1);
+    ac_block_init(&w->block, s->f.inputs, side, head, tokens, s->checkpoints);
+    ac_model_block_init(&w->model, &s->model, &w->block);
+    ac_emulation_block_init(&w->emulations, &s->emulations, &w->block);
+    return w;
+}
+
+static void work_free(work *w) {
+    ac_emulation_block_clear(&w->emulations);
+    ac_model_block_clear(&w->model);
+    ac_block_clear(&w->block);
+    g_free(w);
+}
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(work, work_free)
+
+static void run_forward(const ac_sweeper *s, work *queries) {
+    ac_f64_forward(&s->f, &queries->block, true);
+    ac_model_forward(&queries->model);
+    ac_emulations_forward(&queries->emulations);
+}
+
+typedef struct {
+    const ac_model_block *model[2]; /* by ac_side; either may be NULL */
+    const ac_emulation_block *emulations[2];
+} followers;
+
+static void follow(void *context, ac_tile *t) {
+    const followers *of = context;
+    ac_model_backward(of->model[AC_PER_QUERY], of->model[AC_PER_KEY], t);
+    ac_emulations_backward(of->emulations[AC_PER_QUERY], of->emulations[AC_PER_KEY], t);
+}
+
+/* What is left after the forward pass. Either block may be NULL. */
+static void run_rest(const ac_sweeper *s, work *queries, work *keys, ac_turn *turn,
+                     bool gradients) {
+    followers of = {{queries ? &queries->model : NULL, keys ? &keys->model : NULL},
+                    {queries ? &queries->emulations : NULL, keys ? &keys->emulations : NULL}};
+    if (gradients)
+        ac_f64_backward(&s->f, queries ? &queries->block : NULL, keys ? &keys->block : NULL, turn,
+                        follow, &of);
+    if (queries)
+        ac_block_drop_tiles(&queries->block);
+    ac_emulations_run(of.emulations[AC_PER_QUERY], of.emulations[AC_PER_KEY], turn, gradients);
+}
+
+/* Finishes some rows of a block, and puts them in the truth from row `place` on. */
+static void keep_rows(const ac_sweeper *s, const work *w, ac_range rows, int64_t place,
+                      const ac_truth *truth, ac_tally *sums) {
+    const ac_case *c = s->model.c;
+    const ac_block *block = &w->block;
+    if (c->grad)
+        ac_model_finish_gradients(&w->model, rows);
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
+        if (!block->out[tensor].total)
+            continue;
+        const int64_t width = ac_tensor_shape(c, tensor).n[3];
+        const double *value = block->out[tensor].total + rows.begin * width;
+        float *sigma = truth->sigma[tensor] + place * width;
+        g_auto(ac_emulation_errors) errors;
+        ac_emulation_errors_init(&errors, &w->emulations, tensor, rows);
+        memcpy(truth->value[tensor] + place * width, value,
+               (size_t)errors.elements * sizeof *value);
+        ac_sigma_set(sigma, s->model.precision.stored[tensor], value,
+                     w->model.variance[tensor] + rows.begin * width, &errors);
+        if (tensor == AC_O || tensor == AC_DV) {
+            ac_emulations_add_gains(&s->emulations, tensor, &errors, value, sigma, &sums->gains);
+            sums->parts = ac_model_parts_of(&w->model, tensor, rows, sigma);
+        }
+    }
+    for (int64_t n = rows.begin, token = block->first + n; n < rows.end; n++, token++) {
+        const double live =
+            (block->side == AC_PER_KEY ? w->model.seen[n] : s->f.softmax[token].kept) > 0;
+        sums->live += live;
+        sums->unlike[0] += live / s->model.close[block->side].size[token];
+        sums->unlike[1] += c->grad ? live / s->model.same_ds[block->side].size[token] : 0;
+    }
+}
+
+/* The blocks of one side, which are the same in each head. */
+typedef struct {
+    int64_t heads, size, blocks, tokens;
+    ac_tally *tallies; /* for each block of each head */
+} side_plan;
+
+typedef struct {
+    ac_sweeper *sweeper;
+    const ac_truth_request *request;
+    ac_truth *truth;
+    side_plan sides[2];
+    ac_meter meter;
+    /* In one sweep: the keys of each KV head, while its queries are at work. Otherwise NULL. */
+    work **keys;
+    ac_relay relay;
+} sweep;
+
+static void keep_block(const sweep *s, const work *w, int64_t number, ac_range rows) {
+    const side_plan *plan = &s->sides[w->block.side];
+    keep_rows(s->sweeper, w, rows, w->block.head * plan->tokens + number * plan->size, s->truth,
+              &plan->tallies[w->block.head * plan->blocks + number]);
+}
+
+static void run_queries(void *context, int64_t task) {
+    sweep *s = context;
+    const ac_case *c = s->sweeper->model.c;
+    const side_plan *plan = &s->sides[AC_PER_QUERY];
+    const int64_t number = task % plan->blocks, team = c->hq / c->hkv * plan->blocks;
+    work **keys = s->keys ? &s->keys[task / team] : &(work *){NULL};
+    ac_turn turn = {s->keys ? &s->relay : NULL, task, 0};
+    if (s->keys && task % team == 0)
+        *keys = work_new(s->sweeper, AC_PER_KEY, task / team, 0, c->skv);
+    g_autoptr(work) queries =
+        work_new(s->sweeper, AC_PER_QUERY, task / plan->blocks, number * plan->size, plan->size);
+    run_forward(s->sweeper, queries);
+    ac_model_add_gain_noise(&queries->model, &plan->tallies[task].noise);
+    /* After this lap the keys are there. */
+    ac_turn_finish_lap(&turn);
+    run_rest(s->sweeper, queries, *keys, &turn, c->grad);
+    keep_block(s, queries, number, (ac_range){0, queries->block.count});
+    if (s->keys && task % team == team - 1) {
+        for (int64_t j = 0; j < c->skv; j += AC_KEY_BLOCK)
+            keep_block(s, *keys, j / AC_KEY_BLOCK, (ac_range){j, MIN(j + AC_KEY_BLOCK, c->skv)});
+        work_free(*keys);
+    }
+    ac_meter_step(&s->meter);
+}
+
+static void run_keys(void *context, int64_t task) {
+    sweep *s = context;
+    const side_plan *plan = &s->sides[AC_PER_KEY];
+    const int64_t number = task % plan->blocks;
+    const int64_t chosen = s->request->keys ? s->request->keys->numbers[number] : number;
+    g_autoptr(work) keys =
+        work_new(s->sweeper, AC_PER_KEY, task / plan->blocks, chosen * plan->size, plan->size);
+    run_rest(s->sweeper, NULL, keys, &(ac_turn){0}, true);
+    keep_block(s, keys, number, (ac_range){0, keys->block.count});
+    ac_meter_step(&s->meter);
+}
+
+/* Makes room in a truth for this many rows of each output on one side. */
+static void make_room(ac_truth *truth, const ac_case *c, ac_side side, int64_t rows) {
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
+        if (!ac_tensor_present(c, tensor) ||
+            (ac_tensor_tokens(tensor) == AC_KEY_TOKENS) != (side == AC_PER_KEY))
+            continue;
+        truth->value[tensor] = ac_doubles(rows * ac_tensor_shape(c, tensor).n[3]);
+        truth->sigma[tensor] = ac_floats(rows * ac_tensor_shape(c, tensor).n[3]);
+    }
+}
+
+static side_plan plan_of(int64_t heads, int64_t size, int64_t tokens) {
+    const int64_t blocks = (tokens + size - 1) / size;
+    return (side_plan){heads, size, blocks, tokens, g_new0(ac_tally, (size_t)(heads * blocks))};
+}
+
+/* Adds up the tallies in order, and frees them. */
+static ac_tally total_of(const side_plan *plan) {
+    ac_tally all = {0};
+    for (const ac_tally *t = plan->tallies; t < plan->tallies + plan->heads * plan->blocks; t++) {
+        for (ac_emulation_kind kind = 0; kind < AC_EMULATION_KINDS; kind++)
+            for (int n = 0; n < AC_MOST_EMULATION_ERRORS; n++)
+                all.gains.zx[kind][n] += t->gains.zx[kind][n];
+        all.noise.variance += t->noise.variance;
+        all.noise.weight += t->noise.weight;
+        all.gains.xx += t->gains.xx;
+        ac_part_sums_add(&all.parts, &t->parts);
+        all.live += t->live;
+        all.unlike[0] += t->unlike[0];
+        all.unlike[1] += t->unlike[1];
+    }
+    g_free(plan->tallies);
+    return all;
+}
+
+/* What the keys of one KV head take in one sweep; or 0 if the case is not done that way. */
+static double key_bytes(const ac_case *c, int emulations) {
+    const double bytes = (double)(c->skv * (c->d + c->dv)) * (8 + emulations) * sizeof(double);
+    const bool pays = c->grad && !c->rows && c->hq / c->hkv * c->sq >= FEWEST_QUERIES;
+    return pays && bytes <= MOST_KEY_BYTES ? bytes : 0;
+}
+
+void ac_sweep_all(ac_sweeper *sweeper, const ac_truth_request *request, ac_truth *truth,
+                  ac_tally *tallies) {
+    const ac_case *c = sweeper->model.c;
+    const int64_t keys = !c->grad        ? 0
+                         : request->keys ? ac_key_blocks_keys(request->keys, c)
+                                         : c->skv;
+    sweep s = {sweeper, request, truth,
+               .sides = {plan_of(c->b * c->hq, ac_block_queries(c), c->sq),
+                         plan_of(c->b * c->hkv, AC_KEY_BLOCK, keys)}};
+    int64_t tasks[2];
+    for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
+        make_room(truth, c, side, s.sides[side].heads * s.sides[side].tokens);
+        tasks[side] = s.sides[side].heads * s.sides[side].blocks;
+    }
+    if (!request->keys && key_bytes(c, sweeper->emulations.count)) {
+        s.keys = g_new0(work *, (size_t)(c->b * c->hkv));
+        tasks[AC_PER_KEY] = 0;
+    }
+    ac_relay_init(&s.relay, tasks[AC_PER_QUERY], tasks[AC_PER_QUERY] / (c->b * c->hkv), c->skv);
+    ac_meter_init(&s.meter, request->watcher, tasks[AC_PER_QUERY] + tasks[AC_PER_KEY]);
+    ac_parallel_for(tasks[AC_PER_QUERY], run_queries, &s);
+    ac_parallel_for(tasks[AC_PER_KEY], run_keys, &s);
+    ac_relay_clear(&s.relay);
+    g_free(s.keys);
+    for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++)
+        tallies[side] = total_of(&s.sides[side]);
+}
+
+/* The blocks of queries that a block of keys meets. */
+typedef struct {
+    ac_sweeper *sweeper;
+    int64_t head, size; /* the first of the group; and of a block */
+    ac_range blocks;
+} approach;
+
+static void run_only_forward(void *context, int64_t task) {
+    const approach *a = context;
+    const int64_t count = ac_range_size(a->blocks);
+    g_autoptr(work) queries = work_new(a->sweeper, AC_PER_QUERY, a->head + task / count,
+                                       (a->blocks.begin + task % count) * a->size, a->size);
+    run_forward(a->sweeper, queries);
+    run_rest(a->sweeper, queries, NULL, &(ac_turn){0}, false);
+}
+
+static void approach_keys(ac_sweeper *sweeper, const ac_block *keys) {
+    const ac_case *c = sweeper->model.c;
+    const int64_t group = c->hq / c->hkv, size = ac_block_queries(c);
+    const ac_range queries = ac_queries_of(sweeper->f.inputs, keys->head / c->hkv, keys->tokens);
+    approach a = {sweeper, keys->head * group, size,
+                  (ac_range){queries.begin / size, (queries.end + size - 1) / size}};
+    ac_parallel_for(group * ac_range_size(a.blocks), run_only_forward, &a);
+}
+
+double ac_sweep_element(ac_sweeper *sweeper, ac_tensor_id tensor, size_t at) {
+    const ac_case *c = sweeper->model.c;
+    const ac_shape shape = ac_tensor_shape(c, tensor), index = ac_shape_index(shape, at);
+    const ac_side side = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? AC_PER_KEY : AC_PER_QUERY;
+    const int64_t size = side == AC_PER_KEY ? AC_KEY_BLOCK : ac_block_queries(c);
+    const int64_t row = index.n[2] % size;
+    g_autoptr(work) w =
+        work_new(sweeper, side, index.n[0] * shape.n[1] + index.n[1], index.n[2] - row, size);
+    if (side == AC_PER_KEY)
+        approach_keys(sweeper, &w->block);
+    else
+        run_forward(sweeper, w);
+    run_rest(sweeper, side == AC_PER_KEY ? NULL : w, side == AC_PER_KEY ? w : NULL, &(ac_turn){0},
+             c->grad);
+    g_auto(ac_truth) one = {0};
+    make_room(&one, c, side, 1);
+    keep_rows(sweeper, w, (ac_range){row, row + 1}, 0, &one, &(ac_tally){0});
+    return one.sigma[tensor][index.n[3]];
+}
+
+double ac_sweep_bytes(const ac_case *c) {
+    /* Each thread can be at a head of its own, if the heads are short. */
+    const int64_t threads = ac_parallel_threads(), size = ac_block_queries(c);
+    const int64_t team = c->hq / c->hkv * ((c->sq + size - 1) / size);
+    const int64_t heads = MIN(c->b * c->hkv, MIN(threads, threads / team + 2));
+    const double keys = MIN(key_bytes(c, 0) * (8 + AC_USUAL_EMULATIONS) / 8, MOST_KEY_BYTES);
+    return (double)threads * ac_block_bytes(c) + (double)heads * keys;
+}
