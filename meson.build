@@ -27,7 +27,8 @@ internal = include_directories('.', 'include')
 
 # Whatever a golden's contents depend on. Their digest is part of each cache key.
 golden_sources = files(
-  'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/relay.c', 'base/vector.c',
+  'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/progress.c',
+  'base/relay.c', 'base/vector.c',
   'cases/case.c', 'cases/earlier.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c',
   'cases/mesh.c', 'cases/nan.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/tensors.c',
@@ -70,10 +71,10 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'cases/corner.c', 'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
     'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
     'golden/source.c', 'golden/strays.c',
-    'harness/judge/blind_spot.c', 'harness/judge/cause.c', 'harness/judge/compare.c',
-    'harness/judge/corners.c', 'harness/judge/dropout.c',
+    'harness/judge/blind_spot.c', 'harness/judge/cause.c', 'harness/judge/classify.c',
+    'harness/judge/compare.c', 'harness/judge/corners.c', 'harness/judge/dropout.c',
     'harness/judge/gates.c', 'harness/judge/heat_map.c', 'harness/judge/normalise.c',
-    'harness/judge/verdict.c',
+    'harness/judge/sampling.c', 'harness/judge/verdict.c',
     'harness/exec/bundle.c', 'harness/exec/launch.c', 'harness/exec/problem.c',
     'harness/exec/process.c', 'harness/exec/procfs.c',
     'harness/exec/protocol.c', 'harness/exec/ranks.c',

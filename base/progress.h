@@ -8,9 +8,17 @@
 /* `current` names the step after the `done` that are finished. It is NULL when the task ends. */
 typedef void ac_progress(size_t done, size_t total, const char *current);
 
-/* Is told, from time to time, what share of one step is done. `tell` may be NULL. */
+/* Such a step, while it is being shown. */
 typedef struct {
-    void (*tell)(void *context, double share);
+    size_t done, total;
+    char *name;
+    int seconds; /* how long it had taken when it was last told of, in seconds */
+} ac_step;
+
+/* Is told, at most once in each whole second, how long one step has taken and what share of it is
+ * done. `tell` may be NULL. */
+typedef struct {
+    void (*tell)(void *context, int seconds, double share);
     void *context;
 } ac_watcher;
 
@@ -19,16 +27,10 @@ typedef struct {
 typedef struct {
     ac_watcher watcher;
     GThread *thread;
+    gint64 begun, told;
     int64_t parts;
     atomic_int_fast64_t done;
 } ac_meter;
 
-static inline void ac_meter_init(ac_meter *meter, ac_watcher watcher, int64_t parts) {
-    *meter = (ac_meter){.watcher = watcher, .thread = g_thread_self(), .parts = parts};
-}
-
-static inline void ac_meter_step(ac_meter *meter) {
-    const int64_t done = ++meter->done;
-    if (meter->watcher.tell && meter->thread == g_thread_self())
-        meter->watcher.tell(meter->watcher.context, (double)done / (double)meter->parts);
-}
+void ac_meter_init(ac_meter *meter, ac_watcher watcher, int64_t parts);
+void ac_meter_step(ac_meter *meter);

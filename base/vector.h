@@ -21,6 +21,8 @@ static inline double ac_exp_floored(double x) {
 
 /* Memory for `count` elements, aligned for vectors. g_free releases it. */
 void *ac_array_new(size_t count, size_t size) __attribute__((malloc, returns_nonnull));
+/* The same, but NULL if there is none. */
+void *ac_array_try_new(size_t count, size_t size) __attribute__((malloc));
 
 #define ac_doubles(count) ((double *)ac_array_new((size_t)(count), sizeof(double)))
 #define ac_floats(count) ((float *)ac_array_new((size_t)(count), sizeof(float)))

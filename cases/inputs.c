@@ -24,11 +24,14 @@ static double descale_of(const ac_inputs *inputs, ac_tensor_id tensor, int64_t r
 AC_VECTORISED void ac_inputs_load(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
                                   int64_t count, double *out) {
     const int64_t width = ac_tensor_shape(&inputs->c, tensor).n[3];
-    for (int64_t row = first; row < first + count; row++, out += width) {
+    const int64_t length = ac_tensor_shape(&inputs->c, tensor).n[2];
+    /* The rows of one head have one descale. */
+    for (int64_t row = first, rows = 0; row < first + count; row += rows, out += rows * width) {
         const float *x = inputs->tensors.at[tensor] + row * width;
         const double descale = descale_of(inputs, tensor, row);
-        for (int64_t e = 0; e < width; e++)
-            out[e] = x[e] * descale;
+        rows = MIN(first + count - row, length - row % length);
+        for (int64_t at = 0; at < rows * width; at++)
+            out[at] = x[at] * descale;
     }
 }
 

@@ -10,16 +10,16 @@
 /* An entry is an HDF5 file followed by a digest of its name and bytes. HDF5's own checksums leave
  * out its strings, and damage there can hang it. */
 
-static char *entry_path(const ac_cache *cache, const ac_inputs *inputs,
-                        const ac_accuracy *accuracy) {
+static char *entry_path(const ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *accuracy,
+                        bool without_reruns) {
     const ac_case unstored = ac_case_unstored(&inputs->c);
     g_autofree char *id = ac_case_id(&unstored);
     g_autofree char *habits = ac_accuracy_habits(accuracy);
     g_autofree char *classes = ac_accuracy_classes(accuracy);
     g_autofree char *partials = ac_accuracy_partials(accuracy);
     const ac_digest digest = ac_inputs_digest(inputs);
-    g_autofree char *key =
-        g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials, habits, NULL);
+    g_autofree char *key = g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials,
+                                     habits, without_reruns ? "without reruns" : NULL, NULL);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
     return g_strconcat(cache->folder, "/", hash, ".h5", NULL);
 }
@@ -127,12 +127,13 @@ static bool store(ac_cache *cache, const char *path, const ac_golden *golden, GE
 }
 
 bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                  ac_golden *golden, GError **error) {
+                  bool without_reruns, ac_golden *golden, GError **error) {
     *golden = (ac_golden){0};
+    const ac_truth_request request = {.without_reruns = without_reruns, .watcher = cache->watcher};
     if (!cache->folder || !inputs->generated || inputs->c.rows)
-        return ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, error);
+        return ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, &request, error);
 
-    g_autofree char *path = entry_path(cache, inputs, accuracy);
+    g_autofree char *path = entry_path(cache, inputs, accuracy, without_reruns);
     g_autoptr(GError) trouble = NULL;
     if (load(path, golden, &trouble)) {
         golden->c = inputs->c;
@@ -146,7 +147,7 @@ bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *a
                                       path, trouble->message));
     g_clear_error(&trouble);
     ac_golden_clear(golden);
-    if (!ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, error))
+    if (!ac_golden_make(golden, inputs, accuracy, AC_BY_FLOAT64, &request, error))
         return false;
     if (!cache->unwritable && !store(cache, path, golden, &trouble)) {
         cache->unwritable = true;

@@ -11,6 +11,7 @@ typedef struct {
     int64_t max_bytes;
     void (*notice)(
         const char *message); /* of a damaged entry, or a folder that cannot be written */
+    ac_watcher watcher;       /* of each golden that is being made */
 
     /* The cache's own; start them at zero. */
     int64_t room; /* bytes that can be added before the folder must be measured again */
@@ -18,6 +19,6 @@ typedef struct {
 } ac_cache;
 
 /* Clear the golden whether or not this succeeds. Users' own inputs are never kept, nor are sampled
- * cases. */
+ * cases. `without_reruns` is as in ac_truth_request. */
 bool ac_cache_get(ac_cache *cache, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                  ac_golden *golden, GError **error);
+                  bool without_reruns, ac_golden *golden, GError **error);

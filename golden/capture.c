@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "base/vector.h"
 #include "cases/nan.h"
 #include "cases/rows.h"
 #include "golden/golden.h"
@@ -223,41 +224,83 @@ static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, doub
                           : "save it as the kernel had it, or correct the case's dtype";
 }
 
+/* Whether all are finite values of the format. As rounding does, it turns -0 into 0. */
+AC_VECTORISED static bool holds_all(ac_format format, float *x, int64_t count) {
+    double wrong = 0;
+#pragma omp simd reduction(+ : wrong)
+    for (int64_t at = 0; at < count; at++) {
+        const double value = x[at], rounded = ac_format_quantise(&format, value);
+        const double bounded = fabs(value) <= format.max ? rounded : NAN;
+        wrong += bounded == value ? 0.0 : 1.0;
+        x[at] += 0.0F;
+    }
+    return !wrong;
+}
+
+/* A tensor as the source has it: in `wide` if that is set, and otherwise in `values` already. */
+typedef struct {
+    double *wide;
+    float *values;
+} elements;
+
+static bool check_elements(const reader *r, const ac_case *c, ac_tensor_id tensor, elements x,
+                           int64_t first, int64_t end, GError **error) {
+    const ac_dtype dtype = ac_tensor_dtype(c, tensor);
+    const ac_format *format = ac_dtype_format(dtype);
+    if (!x.wide && format->exponent_bits && holds_all(*format, x.values + first, end - first))
+        return true;
+    for (int64_t at = first; at < end; at++) {
+        const double given = x.wide ? x.wide[at] : x.values[at];
+        const double rounded = ac_dtype_round(dtype, given);
+        x.values[at] = (float)rounded;
+        const char *advice = complaint(tensor, dtype, given, rounded);
+        if (!advice)
+            continue;
+        g_autofree char *where = shape_text(
+            ac_shape_index(ac_tensor_file_shape(c, tensor), (size_t)at), ac_tensor_rank(tensor));
+        return ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s",
+                       title_of(r, tensor).text, where, given, format->name, advice);
+    }
+    return true;
+}
+
+/* The element that the case's key `nan` names must be NaN, and is held as zero. */
+static bool take_nan(const reader *r, const ac_case *c, ac_tensor_id tensor, elements x,
+                     GError **error) {
+    const int64_t at = ac_nan_element(c, tensor);
+    if (at < 0)
+        return true;
+    const double given = x.wide ? x.wide[at] : x.values[at];
+    x.values[at] = 0;
+    if (x.wide)
+        x.wide[at] = 0;
+    g_autofree char *where = shape_text(ac_shape_index(ac_tensor_shape(c, tensor), (size_t)at), 4);
+    return isnan(given) || ac_fail(error, AC_EXIT_USAGE,
+                                   "%s%s is %.17g, but the case's key nan says that it is NaN",
+                                   title_of(r, tensor).text, where, given);
+}
+
 static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor, GError **error) {
     const ac_dataset_path path = ac_layout_path(r->group[tensor], tensor);
     const ac_shape shape = ac_tensor_shape(c, tensor);
-    const ac_dtype dtype = ac_tensor_dtype(c, tensor);
-    g_autofree double *wide = ac_source_read(r->source, path.text, ac_shape_count(shape), error);
-    if (!wide)
+    const ac_h5_info *info = &r->info[tensor];
+    const size_t count = ac_shape_count(shape);
+    const bool narrow =
+        info->exponent_bits && info->exponent_bits <= 8 && info->fraction_bits <= 23;
+    g_autofree double *wide = narrow ? NULL : ac_source_read(r->source, path.text, count, error);
+    g_autofree float *values = narrow ? ac_source_take_floats(r->source, path.text, count, error)
+                               : wide ? ac_floats(count)
+                                      : NULL;
+    const elements x = {wide, values};
+    if (!values || !take_nan(r, c, tensor, x, error))
         return NULL;
-    const int64_t nan = ac_nan_element(c, tensor);
-    if (nan >= 0 && !isnan(wide[nan])) {
-        g_autofree char *where = shape_text(ac_shape_index(shape, (size_t)nan), 4);
-        ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, but the case's key nan says that it is NaN",
-                title_of(r, tensor).text, where, wide[nan]);
-        return NULL;
-    }
-    if (nan >= 0)
-        wide[nan] = 0;
-    g_autofree float *values = g_new0(float, ac_shape_count(shape));
     for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
         const int64_t first = head * shape.n[2] * shape.n[3];
         const int64_t end = first + ac_tensor_length(c, tensor, head / shape.n[1]) * shape.n[3];
-        for (int64_t at = first; at < end; at++) {
-            const double rounded = ac_dtype_round(dtype, wide[at]);
-            values[at] = (float)rounded;
-            const char *advice = complaint(tensor, dtype, wide[at], rounded);
-            if (!advice)
-                continue;
-            g_autofree char *where =
-                shape_text(ac_shape_index(ac_tensor_file_shape(c, tensor), (size_t)at),
-                           ac_tensor_rank(tensor));
-            ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, which %s cannot hold here: %s",
-                    title_of(r, tensor).text, where, wide[at], ac_dtype_format(dtype)->name,
-                    advice);
+        if (!check_elements(r, c, tensor, x, first, end, error))
             return NULL;
-        }
     }
+    ac_tensor_fill_padding(c, tensor, values, 0);
     return g_steal_pointer(&values);
 }
 
@@ -300,15 +343,11 @@ static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **er
 
 static bool check_sampled_do(const reader *r, const ac_inputs *inputs, GError **error) {
     const ac_case *c = &inputs->c;
-    g_autofree int64_t *rows = c->rows && c->grad ? ac_rows_of(c) : NULL;
-    for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
-        for (int64_t at = row * c->dv; at < (row + 1) * c->dv; at++)
-            if (inputs->tensors.at[AC_DO][at] && !ac_rows_hold(rows, c->rows, row % c->sq))
-                return ac_fail(error, AC_EXIT_USAGE,
-                               "%s is not zero at query %" PRId64 ", which rows=%" PRId64
-                               " does not sample; /index/rows of the case's golden lists them",
-                               title_of(r, AC_DO).text, row % c->sq, c->rows);
-    return true;
+    const int64_t row = ac_rows_first_stray(c, inputs->tensors.at[AC_DO]);
+    return row < 0 || ac_fail(error, AC_EXIT_USAGE,
+                              "%s is not zero at query %" PRId64 ", which rows=%" PRId64
+                              " does not sample; /index/rows of the case's golden lists them",
+                              title_of(r, AC_DO).text, row % c->sq, c->rows);
 }
 
 /* Added to the scores, zeros hide nothing; as a mask they would hide everything. */
@@ -351,12 +390,17 @@ static bool check_left_padding(const reader *r, const ac_inputs *inputs, GError 
     return true;
 }
 
-static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **error) {
+static bool fits_memory(const ac_case *c, ac_capture_use use, GError **error) {
+    const ac_case judged = use == AC_TO_SAMPLE ? ac_rows_sampled_case(c) : *c;
+    return ac_memory_fits(1.5 * ac_tensors_bytes(c, AC_CASE_TENSORS) + ac_golden_bytes(&judged), 1,
+                          error);
+}
+
+static bool read_all(reader *r, ac_capture *capture, ac_capture_use use, GError **error) {
     ac_inputs *inputs = &capture->inputs;
+    const bool outputs = use != AC_TO_RUN;
     if (!read_case(r, capture, outputs, error) || !check_datasets(r, inputs, error) ||
-        !ac_memory_fits(1.5 * ac_tensors_bytes(&inputs->c, AC_CASE_TENSORS) +
-                            ac_golden_bytes(&inputs->c),
-                        1, error))
+        !fits_memory(&inputs->c, use, error))
         return false;
     settle_biasdtype(r, &inputs->c);
     if (!check_datasets(r, inputs, error) ||
@@ -380,24 +424,24 @@ static bool read_all(reader *r, ac_capture *capture, bool outputs, GError **erro
             check_left_padding(r, inputs, error));
 }
 
-bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,
+bool ac_capture_read_source(ac_capture *capture, const ac_source *source, ac_capture_use use,
                             GError **error) {
-    *capture = (ac_capture){.accuracy = AC_DEFAULT_ACCURACY,
+    *capture = (ac_capture){.sample = use == AC_TO_SAMPLE,
+                            .accuracy = AC_DEFAULT_ACCURACY,
                             .lse = AC_DEFAULT_LSE_STYLE,
                             .note = ac_source_get_text(source, "/", "note"),
                             .order = ac_source_get_text(source, "/", "order")};
     g_autofree char *base = ac_source_get_text(source, "/", "lse_base");
     g_autofree char *empty = ac_source_get_text(source, "/", "empty_lse");
     reader r = {.source = source};
-    return read_all(&r, capture, outputs, error) &&
+    return read_all(&r, capture, use, error) &&
            ac_lse_style_parse(&capture->lse, base, empty, error);
 }
 
-bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error) {
+bool ac_capture_read(ac_capture *capture, const char *path, ac_capture_use use, GError **error) {
     *capture = (ac_capture){0};
     g_auto(ac_h5) file = ac_h5_open(path, error);
-    return (file >= 0 &&
-            ac_capture_read_source(capture, &(ac_source){.file = file}, outputs, error)) ||
+    return (file >= 0 && ac_capture_read_source(capture, &(ac_source){.file = file}, use, error)) ||
            ac_fail_in(error, "%s", path);
 }
 

@@ -13,14 +13,19 @@ typedef struct {
     ac_lse_style lse;
     char *note, *order; /* where it came from, and its place among recorded calls; or NULL */
     char *unread;       /* the names of the attributes that mean nothing to attncheck; or NULL */
+    bool sample;        /* it was read to be sampled */
 } ac_capture;
 
-/* Inputs come from the file, or from its case if it has none. With `outputs`, the file must have
- * some; without, they are not read. Clear the capture whether or not this succeeds. */
-bool ac_capture_read(ac_capture *capture, const char *path, bool outputs, GError **error);
+/* To be run, a capture needs no outputs, and they are not read. To be judged, whole or on a sample
+ * of its rows, it must have some. */
+typedef enum { AC_TO_RUN, AC_TO_JUDGE, AC_TO_SAMPLE } ac_capture_use;
+
+/* Inputs come from the file, or from its case if it has none. Clear the capture whether or not this
+ * succeeds. */
+bool ac_capture_read(ac_capture *capture, const char *path, ac_capture_use use, GError **error);
 
 /* The same, from any source. */
-bool ac_capture_read_source(ac_capture *capture, const ac_source *source, bool outputs,
+bool ac_capture_read_source(ac_capture *capture, const ac_source *source, ac_capture_use use,
                             GError **error);
 
 void ac_capture_clear(ac_capture *capture);

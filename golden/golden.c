@@ -11,7 +11,8 @@
 const char *const ac_maker_names[] = {"float64", "mpfr", NULL};
 
 bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                    ac_maker maker, GError **error) {
+                    ac_maker maker, const ac_truth_request *request, GError **error) {
+    const ac_truth_request how = request ? *request : (ac_truth_request){0};
     *golden = (ac_golden){.c = inputs->c,
                           .held = inputs->c,
                           .accuracy = *accuracy,
@@ -21,7 +22,7 @@ bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accurac
         return maker == AC_BY_FLOAT64
                    ? ac_sampled_golden_make(golden, inputs, error)
                    : ac_fail(error, AC_EXIT_USAGE, "--reference mpfr cannot go with rows");
-    ac_truth_compute(&golden->truth, inputs, accuracy);
+    ac_truth_compute_as(&golden->truth, inputs, accuracy, &how);
     if (maker == AC_BY_MPFR)
         ac_mpfr_attend(inputs, golden->truth.value);
     else if (!ac_spot_check_run(&golden->spot, inputs, &golden->truth, error))

@@ -19,9 +19,10 @@ typedef struct {
     ac_spot_check spot;
 } ac_golden;
 
-/* Clear the golden whether or not this or ac_golden_read succeeds. */
+/* `request` may be NULL, and chooses no keys. Clear the golden whether or not this or
+ * ac_golden_read succeeds. */
 bool ac_golden_make(ac_golden *golden, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                    ac_maker maker, GError **error);
+                    ac_maker maker, const ac_truth_request *request, GError **error);
 void ac_golden_clear(ac_golden *golden);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_golden, ac_golden_clear)
 

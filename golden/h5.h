@@ -42,6 +42,10 @@ void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int ran
                       const float *x);
 void ac_h5_put_integers(ac_h5_writer *w, const char *path, const int64_t *x, int64_t count);
 
+/* The type of a dtype of 16 bits. It is a real float type, which any HDF5 reader converts for
+ * itself. */
+ac_h5 ac_h5_short_float(ac_dtype dtype);
+
 void ac_h5_set_text(ac_h5_writer *w, const char *path, const char *name, const char *text);
 void ac_h5_set_real(ac_h5_writer *w, const char *path, const char *name, double x);
 /* With a count of -1, one integer and not an array. */
@@ -70,6 +74,9 @@ bool ac_h5_describe(ac_h5 file, const char *path, ac_h5_info *info, GError **err
 
 /* Reads `count` elements as `type`, into a new array; NULL if that is not what the dataset has. */
 void *ac_h5_read(ac_h5 file, const char *path, hid_t type, size_t count, GError **error);
+
+/* The same, as floats. */
+float *ac_h5_read_floats(ac_h5 file, const char *path, size_t count, GError **error);
 
 /* A string or a number, as text that the caller frees; NULL if there is no such attribute. */
 char *ac_h5_get_text(ac_h5 file, const char *path, const char *name);

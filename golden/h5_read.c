@@ -1,6 +1,7 @@
 #include "golden/h5.h"
 
 #include "base/text.h"
+#include "base/vector.h"
 
 #include <errno.h>
 #include <lzf.h>
@@ -140,7 +141,7 @@ void *ac_h5_read(ac_h5 file, const char *path, hid_t type, size_t count, GError 
         ac_fail(error, AC_EXIT_USAGE, "%s does not have %zu elements", path, count);
         return NULL;
     }
-    g_autofree void *x = g_malloc_n(count, H5Tget_size(type));
+    g_autofree void *x = ac_array_new(count, H5Tget_size(type));
     if (H5Dread(set, type, H5S_ALL, H5S_ALL, H5P_DEFAULT, x) >= 0)
         return g_steal_pointer(&x);
     g_auto(ac_h5) creation = H5Dget_create_plist(set);
@@ -149,6 +150,23 @@ void *ac_h5_read(ac_h5 file, const char *path, hid_t type, size_t count, GError 
                 ? "is damaged"
                 : "is compressed in a way that HDF5 lacks here; save it with gzip or uncompressed");
     return NULL;
+}
+
+float *ac_h5_read_floats(ac_h5 file, const char *path, size_t count, GError **error) {
+    g_auto(ac_h5) set = open_dataset(file, path, NULL);
+    g_auto(ac_h5) stored = H5Dget_type(set);
+    /* HDF5 converts these a bit at a time. */
+    for (ac_dtype dtype = AC_FP16; dtype <= AC_BF16; dtype++) {
+        g_auto(ac_h5) type = ac_h5_short_float(dtype);
+        if (H5Tequal(stored, type) <= 0)
+            continue;
+        g_autofree void *bits = ac_h5_read(file, path, type, count, error);
+        float *x = bits ? ac_floats(count) : NULL;
+        if (x)
+            ac_dtype_decode(dtype, bits, count, x);
+        return x;
+    }
+    return ac_h5_read(file, path, H5T_NATIVE_FLOAT, count, error);
 }
 
 static ac_h5 open_attribute(ac_h5 file, const char *path, const char *name, int64_t *count) {

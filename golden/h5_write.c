@@ -148,6 +148,16 @@ static void put_encoded(ac_h5_writer *w, const char *path, ac_shape shape, int r
     put(w, path, shape, rank, type, bits);
 }
 
+ac_h5 ac_h5_short_float(ac_dtype dtype) {
+    const ac_format *f = ac_dtype_format(dtype);
+    const size_t exponent = (size_t)f->exponent_bits, fraction = (size_t)f->fraction_bits;
+    const ac_h5 type = H5Tcopy(H5T_IEEE_F32LE);
+    H5Tset_fields(type, exponent + fraction, fraction, exponent, 0, fraction);
+    H5Tset_size(type, (size_t)f->bytes);
+    H5Tset_ebias(type, (size_t)f->bias);
+    return type;
+}
+
 void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
                       const float *x) {
     if (dtype == AC_FP32) {
@@ -165,13 +175,7 @@ void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int ran
     }
     /* HDF5 would read the top binade of most fp8 formats as infinite. fp16 holds them all. */
     dtype = ac_dtype_is_fp8(dtype) ? AC_FP16 : dtype;
-    /* Declared as a real float type, which any HDF5 reader converts for itself. */
-    const ac_format *f = ac_dtype_format(dtype);
-    const size_t exponent = (size_t)f->exponent_bits, fraction = (size_t)f->fraction_bits;
-    g_auto(ac_h5) type = H5Tcopy(H5T_IEEE_F32LE);
-    require(w, H5Tset_fields(type, exponent + fraction, fraction, exponent, 0, fraction));
-    require(w, H5Tset_size(type, (size_t)f->bytes));
-    require(w, H5Tset_ebias(type, (size_t)f->bias));
+    g_auto(ac_h5) type = ac_h5_short_float(dtype);
     put_encoded(w, path, shape, rank, dtype, type, x);
 }
 

@@ -32,3 +32,8 @@ bool ac_source_list(const ac_source *source, const char *group, GStrv *names, GE
 bool ac_source_describe(const ac_source *source, const char *path, ac_h5_info *info,
                         GError **error);
 double *ac_source_read(const ac_source *source, const char *path, size_t count, GError **error);
+
+/* The same, for an array of floats that fp32 holds. One in memory is handed over, and so can be
+ * read no more. */
+float *ac_source_take_floats(const ac_source *source, const char *path, size_t count,
+                             GError **error);

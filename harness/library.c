@@ -135,15 +135,16 @@ static bool read_call(const attncheck_call *call, ac_capture *capture, GError **
         g_propagate_error(error, g_error_copy(call->mistake));
         return false;
     }
-    return ac_capture_read_source(capture, &call->source, true, error);
+    return ac_capture_read_source(capture, &call->source, AC_TO_JUDGE, error);
 }
 
 attncheck_status attncheck_call_judge(attncheck_call *call) {
     g_auto(host) h G_GNUC_UNUSED = host_leave();
     g_autoptr(GError) error = NULL;
     g_auto(ac_capture) capture = {0};
-    g_autoptr(json_t) record =
-        read_call(call, &capture, &error) ? ac_recording_judge(&capture, &error) : NULL;
+    g_autoptr(json_t) record = read_call(call, &capture, &error)
+                                   ? ac_recording_judge(&capture, (ac_watcher){0}, &error)
+                                   : NULL;
     if (!record)
         return refuse(call, error);
     g_string_printf(call->text, "%s %s\n", ac_record_label(record), ac_record_title(record));

@@ -33,12 +33,10 @@ static double live_rows(const ac_case *c, ac_tensor_id tensor, const ac_tally *o
 }
 
 int64_t ac_key_blocks_keys(const ac_key_blocks *keys, const ac_case *c) {
+    if (!keys->count)
+        return 0;
     const int64_t last = keys->numbers[keys->count - 1] * AC_KEY_BLOCK;
     return (keys->count - 1) * AC_KEY_BLOCK + MIN(c->skv - last, AC_KEY_BLOCK);
-}
-
-bool ac_truth_has_reruns(const ac_case *c, const ac_accuracy *accuracy) {
-    return ac_emulations_rerun(c, accuracy);
 }
 
 void ac_truth_compute_as(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,

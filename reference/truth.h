@@ -46,9 +46,6 @@ typedef struct {
 void ac_truth_compute_as(ac_truth *truth, const ac_inputs *inputs, const ac_accuracy *accuracy,
                          const ac_truth_request *request);
 
-/* Whether the declaration can call for any such emulation. */
-bool ac_truth_has_reruns(const ac_case *c, const ac_accuracy *accuracy);
-
 /* The sigma of one element of O, LSE, dQ, dK or dV. It costs a block of queries; or for dK and dV,
  * up to the forward pass of one KV head. */
 double ac_truth_sigma_of(const ac_inputs *inputs, const ac_accuracy *accuracy, ac_tensor_id tensor,

@@ -195,6 +195,27 @@ static void describe_passes(const json_t *record, const char *indent, GString *t
     }
 }
 
+static void describe_limits(const json_t *record, const char *indent, GString *text) {
+    const char *name = NULL;
+    json_t *tensor = NULL;
+    bool bounded = false;
+    json_object_foreach (json_object_get(record, "tensors"), name, tensor)
+        bounded |= json_is_true(json_object_get(tensor, "upper_bounds"));
+    if (bounded)
+        g_string_append_printf(text,
+                               "%sit passed a smaller budget than its class allows, so max |z| "
+                               "and rms are upper bounds\n",
+                               indent);
+    const json_t *sample = json_object_get(record, "sample");
+    g_autofree char *sums = ac_record_words(sample, "not_judged");
+    if (sample)
+        g_string_append_printf(text, "%ssampled: %.0f query rows of each head were judged\n",
+                               indent, ac_record_real(sample, "rows"));
+    if (*sums)
+        g_string_append_printf(text, "%ssummed over every query, so not judged: %s\n", indent,
+                               sums);
+}
+
 void ac_record_describe(const json_t *record, const char *indent, GString *text) {
     if (*ac_record_text(record, "file"))
         g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
@@ -218,7 +239,7 @@ void ac_record_describe(const json_t *record, const char *indent, GString *text)
     if (*blind_spot)
         g_string_append_printf(text, "%s%s\n", indent, blind_spot);
     describe_passes(record, indent, text);
-
+    describe_limits(record, indent, text);
     g_autofree char *absent = ac_record_words(record, "absent");
     if (*absent)
         g_string_append_printf(text, "%sabsent, so not judged: %s\n", indent, absent);

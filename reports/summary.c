@@ -26,6 +26,9 @@ static void add_record(json_t *summary, const json_t *record) {
     json_t *item = NULL;
     json_array_foreach (json_object_get(record, "absent"), index, item)
         ac_record_tally(json_object_get(summary, "not_judged"), json_string_value(item));
+    json_array_foreach (json_object_get(json_object_get(record, "sample"), "not_judged"), index,
+                        item)
+        ac_record_tally(json_object_get(summary, "unsampled"), json_string_value(item));
     json_object_foreach (json_object_get(record, "passes"), name, item) {
         const char *habits = ac_record_text(item, "habits");
         g_autofree char *declared =
@@ -49,9 +52,9 @@ static void add_record(json_t *summary, const json_t *record) {
 
 json_t *ac_summary_of(const json_t *records) {
     json_t *summary =
-        json_pack("{si si si si s{} s{} s{} s{} s{} s{} s{}}", "passed", 0, "failed", 0, "skipped",
-                  0, "known_failures", 0, "skips", "paths", "not_judged", "inconclusive",
-                  "declared", "tightest", "worst_passing");
+        json_pack("{si si si si s{} s{} s{} s{} s{} s{} s{} s{}}", "passed", 0, "failed", 0,
+                  "skipped", 0, "known_failures", 0, "skips", "paths", "not_judged", "unsampled",
+                  "inconclusive", "declared", "tightest", "worst_passing");
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (records, index, record)
@@ -169,6 +172,7 @@ void ac_summary_describe(const json_t *results, GString *text) {
     describe_tally(summary, "declared", "judged as: ", text);
     describe_tally(summary, "tightest", "tightest class met: ", text);
     describe_tally(summary, "not_judged", "absent, so not judged: ", text);
+    describe_tally(summary, "unsampled", "summed over every query, so not judged: ", text);
     describe_tally(summary, "inconclusive", "inconclusive: ", text);
     const json_t *worst = json_object_get(summary, "worst_passing");
     if (json_object_size(worst))

@@ -6,6 +6,7 @@ typedef struct {
     const char *program;
     ac_reporter *reporter;
     const ac_declaration *declared;
+    bool sample;
     char **files;
 } request;
 
@@ -15,7 +16,7 @@ static void judge_files(void *context, GError **error) {
     /* One bad file does not cost the others their verdicts. */
     for (char **path = r->files; *path; path++) {
         ac_reporter_next(r->reporter, *path);
-        if (!ac_saved_outputs_judge(r->program, r->reporter, r->declared, *path, error))
+        if (!ac_saved_outputs_judge(r->program, r->reporter, r->declared, r->sample, *path, error))
             ac_reporter_trouble(r->reporter, error);
     }
 }
@@ -26,7 +27,10 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
     g_auto(ac_cache_options) goldens = {0};
     g_auto(ac_declaration) declared = {0};
     g_auto(GStrv) files = NULL;
-    g_autoptr(GOptionContext) options = ac_cli_options(cli, (GOptionEntry[]){{0}});
+    gboolean sample = FALSE;
+    const GOptionEntry entries[] = {
+        AC_OPTION("sample", NONE, &sample, NULL, "Judge only 256 query rows of each head"), {0}};
+    g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_declaration_add_options(&declared, options);
     ac_reporter_add_options(&reporter, &goldens, options);
     if (!ac_cli_parse(cli, options, &files, error) ||
@@ -39,5 +43,5 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
     if (!ac_reporter_apply_options(&reporter, &goldens, error))
         return AC_EXIT_USAGE;
     return ac_terminal_report(&reporter, ac_recording_run("check", cli->command_line), judge_files,
-                              &(request){cli->program, &reporter, &declared, files}, error);
+                              &(request){cli->program, &reporter, &declared, sample, files}, error);
 }

@@ -3,6 +3,7 @@
 #include "harness/cli/terminal.h"
 #include "harness/exec/reruns.h"
 #include "harness/explain/suspects.h"
+#include "harness/judge/classify.h"
 
 enum { MOST_SHOWN = 5 };
 
@@ -143,7 +144,7 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
 
     g_auto(ac_capture) capture = {0};
     if (id ? !load_case(&capture.inputs, id, error)
-           : !ac_capture_read(&capture, *files, !runs, error))
+           : !ac_capture_read(&capture, *files, runs ? AC_TO_RUN : AC_TO_JUDGE, error))
         return AC_EXIT_USAGE;
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     ac_execution execution = {0};

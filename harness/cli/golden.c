@@ -31,8 +31,9 @@ static bool make_one(const request *r, const ac_case *c, GError **error) {
     g_auto(ac_inputs) inputs;
     (stored ? ac_inputs_generate : ac_inputs_generate_extras)(&inputs, c);
     g_auto(ac_golden) golden;
-    if (r->maker == AC_BY_MPFR ? !ac_golden_make(&golden, &inputs, &r->accuracy, AC_BY_MPFR, error)
-                               : !ac_cache_get(r->cache, &inputs, &r->accuracy, &golden, error))
+    if (r->maker == AC_BY_MPFR
+            ? !ac_golden_make(&golden, &inputs, &r->accuracy, AC_BY_MPFR, NULL, error)
+            : !ac_cache_get(r->cache, &inputs, &r->accuracy, false, &golden, error))
         return false;
     if (!r->out)
         return true;
@@ -42,6 +43,10 @@ static bool make_one(const request *r, const ac_case *c, GError **error) {
     ac_terminal_progress(0, 0, NULL);
     puts(path);
     return true;
+}
+
+static void tell_share(void *step, int seconds, double share) {
+    ac_terminal_share(step, seconds, share);
 }
 
 static bool prepare_out(request *r, const ac_selection *selection, guint count, GError **error) {
@@ -88,6 +93,8 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     for (guint i = 0; i < cases->len; i++) {
         const ac_case *c = &g_array_index(cases, ac_suite_entry, i).c;
         g_autofree char *id = ac_case_id(c);
+        ac_step step = {i, cases->len, id, 0};
+        r.cache->watcher = (ac_watcher){tell_share, &step};
         ac_terminal_progress(i, cases->len, id);
         if (make_one(&r, c, error)) {
             made++;

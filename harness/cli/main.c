@@ -108,6 +108,7 @@ int main(int argc, char **argv) {
     /* Tiles are allocated and freed all the time. Left to itself, glibc would map each afresh. */
     mallopt(M_MMAP_THRESHOLD, 32 << 20);
     mallopt(M_TRIM_THRESHOLD, 256 << 20);
+    mallopt(M_TOP_PAD, 64 << 20);
 
     g_autoptr(GError) error = NULL;
     ac_exit status = dispatch(argv, &error);

@@ -29,6 +29,18 @@ void ac_terminal_progress(size_t done, size_t total, const char *current) {
     fprintf(stderr, "\r\033[K%.*s", window.ws_col ? window.ws_col - 1 : 79, line ? line : "");
 }
 
+void ac_terminal_share(ac_step *step, int seconds, double share) {
+    enum { LOG_SECONDS = 10 };
+    g_autofree char *text =
+        g_strdup_printf("%.0f%% of the reference for %s", 100 * share, step->name);
+    if (isatty(STDERR_FILENO)) {
+        ac_terminal_progress(step->done, step->total, text);
+    } else if (seconds / LOG_SECONDS > step->seconds / LOG_SECONDS) {
+        ac_terminal_notice(text);
+    }
+    step->seconds = seconds;
+}
+
 /* A signal handler has nowhere else to leave word. */
 static volatile sig_atomic_t interrupted;
 
@@ -84,8 +96,10 @@ static void show(const ac_reporter *r, json_t *record) {
 }
 
 ac_reporter ac_terminal_reporter(void) {
-    return (ac_reporter){
-        .progress = ac_terminal_progress, .notice = ac_terminal_notice, .show = show};
+    return (ac_reporter){.progress = ac_terminal_progress,
+                         .share = ac_terminal_share,
+                         .notice = ac_terminal_notice,
+                         .show = show};
 }
 
 ac_session ac_terminal_session(const char *program) {

@@ -12,6 +12,9 @@ void ac_terminal_notice(const char *message);
 /* A status line on standard error, if that is a terminal. NULL erases it. */
 void ac_terminal_progress(size_t done, size_t total, const char *current);
 
+/* The same, for part of a step. Where there is no terminal, it is a line every ten seconds. */
+void ac_terminal_share(ac_step *step, int seconds, double share);
+
 /* From now on Ctrl-C, SIGTERM, SIGHUP or a closed pipe, however often it comes, only sets the flag.
  * It is for a command that is about to split. */
 const volatile sig_atomic_t *ac_terminal_catch_interrupts(void);

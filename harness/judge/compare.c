@@ -1,5 +1,6 @@
 #include "harness/judge/compare.h"
 
+#include "base/parallel.h"
 #include "cases/rows.h"
 #include "reference/exact/scores.h"
 
@@ -12,27 +13,45 @@ ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
     return used;
 }
 
-static bool measure_whole(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
-                          const ac_tensors *outputs, const ac_accuracy *accuracy, GError **error) {
-    const ac_inputs used = ac_inputs_used(inputs, outputs);
-    g_auto(ac_golden) golden;
-    if (!ac_cache_get(cache, &used, accuracy, &golden, error))
-        return false;
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
-        if (outputs->at[tensor])
-            ac_gates_measure(&measures[tensor], &inputs->c, &golden.truth, tensor,
-                             outputs->at[tensor]);
-    return true;
+typedef struct {
+    ac_measure *measures;
+    ac_cache *cache;
+    const ac_inputs *inputs;
+    const ac_tensors *outputs;
+    const ac_accuracy *accuracy;
+    float empty_lse;
+    bool without_reruns;
+    /* The truth at hand, and the sample that it is of, if any. */
+    const ac_truth *truth;
+    const ac_sample *sample;
+} comparison;
+
+static void measure_tensor(void *context, int64_t index) {
+    const comparison *x = context;
+    const ac_tensor_id tensor = (ac_tensor_id)index;
+    const float *whole = x->outputs->at[tensor];
+    if (!whole || !ac_tensor_is(tensor, AC_OUTPUTS))
+        return;
+    g_autofree float *part = x->sample ? ac_sample_take(x->sample, tensor, whole) : NULL;
+    if (part)
+        ac_gates_add_sample(&x->measures[tensor], x->sample, x->truth, tensor, part);
+    else
+        ac_gates_measure(&x->measures[tensor], &x->inputs->c, x->truth, tensor, whole);
+    x->measures[tensor].bounded = x->without_reruns;
 }
 
-static void measure_sample(ac_measure *measures, const ac_sample *sample, const ac_truth *truth,
-                           const ac_tensors *outputs) {
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
-        if (!outputs->at[tensor])
-            continue;
-        g_autofree float *got = ac_sample_take(sample, tensor, outputs->at[tensor]);
-        ac_gates_add_sample(&measures[tensor], sample, truth, tensor, got);
-    }
+static void measure_tensors(comparison x, const ac_truth *truth, const ac_sample *sample) {
+    x.truth = truth;
+    x.sample = sample;
+    ac_parallel_for(AC_TENSOR_COUNT, measure_tensor, &x);
+}
+
+static bool measure_whole(const comparison *x, GError **error) {
+    g_auto(ac_golden) golden;
+    if (!ac_cache_get(x->cache, x->inputs, x->accuracy, x->without_reruns, &golden, error))
+        return false;
+    measure_tensors(*x, &golden.truth, NULL);
+    return true;
 }
 
 /* Whether the row could have no key. Only its position is looked at, so a mask is taken on trust.
@@ -43,44 +62,98 @@ static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
            !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
 }
 
-/* On the rows that are not sampled, O and LSE must be finite, and dQ must be zero. */
-static void scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id tensor,
-                            const float *x, float empty_lse) {
-    const ac_case *c = &inputs->c;
+/* Whether each element is zero; or, without `zero`, finite. */
+AC_VECTORISED static bool all_are(const float *x, int64_t count, bool zero) {
+    const float most = zero ? 0 : FLT_MAX;
+    int others = 0;
+    for (int64_t at = 0; at < count; at++)
+        others |= !(fabsf(x[at]) <= most);
+    return !others;
+}
+
+/* On the rows that are not sampled, O and LSE must be finite. dQ must be zero where dO is, and
+ * elsewhere may overflow but not be NaN. */
+static void scan_other_rows(const comparison *x, ac_tensor_id tensor) {
+    const ac_case *c = &x->inputs->c;
     const int64_t width = ac_tensor_shape(c, tensor).n[3];
+    const float *dout = x->inputs->tensors.at[AC_DO];
     g_autofree int64_t *rows = ac_rows_of(c);
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        if (ac_rows_hold(rows, c->rows, row % c->sq))
+        const float *got = x->outputs->at[tensor] + row * width;
+        const bool zero = tensor == AC_DQ && (!dout || all_are(dout + row * c->dv, c->dv, true));
+        if (all_are(got, width, zero) || ac_rows_hold(rows, c->rows, row % c->sq))
             continue;
-        for (int64_t at = row * width; at < (row + 1) * width; at++) {
-            if (tensor == AC_DQ ? x[at] == 0 : isfinite(x[at]))
-                continue;
-            if (tensor != AC_LSE || (x[at] != -INFINITY && x[at] != empty_lse) ||
-                !may_be_empty(inputs, row / c->sq / c->hq, row % c->sq))
-                ac_gates_add_stray(m, c, tensor, (size_t)at, x[at]);
-        }
+        if (tensor == AC_LSE && (*got == -INFINITY || *got == x->empty_lse) &&
+            may_be_empty(x->inputs, row / c->sq / c->hq, row % c->sq))
+            continue;
+        for (int64_t e = 0; e < width; e++)
+            if (zero ? got[e] != 0 : tensor == AC_DQ ? isnan(got[e]) : !isfinite(got[e]))
+                ac_gates_add_stray(&x->measures[tensor], c, tensor, (size_t)(row * width + e),
+                                   got[e], zero);
     }
+}
+
+static bool measure_samples(const comparison *x, GError **error) {
+    const bool of_keys = x->outputs->at[AC_DK] || x->outputs->at[AC_DV];
+    const ac_truth_request request = {.keys = of_keys ? NULL : &(ac_key_blocks){0},
+                                      .without_reruns = x->without_reruns};
+    ac_meter meter;
+    ac_meter_init(&meter, x->cache->watcher, x->inputs->c.hkv);
+    for (int64_t head = 0; head < x->inputs->c.hkv; head++) {
+        g_auto(ac_sample) sample;
+        ac_sample_init(&sample, x->inputs, head);
+        g_auto(ac_truth) truth;
+        ac_truth_compute_as(&truth, &sample.inputs, x->accuracy, &request);
+        if (!head && !ac_spot_check_run(&(ac_spot_check){0}, &sample.inputs, &truth, error))
+            return false;
+        measure_tensors(*x, &truth, &sample);
+        ac_meter_step(&meter);
+    }
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE, AC_DQ)
+        if (x->outputs->at[tensor])
+            scan_other_rows(x, tensor);
+    return true;
+}
+
+static bool measure_all(const comparison *x, GError **error) {
+    memset(x->measures, 0, AC_TENSOR_COUNT * sizeof *x->measures);
+    return x->inputs->c.rows ? measure_samples(x, error) : measure_whole(x, error);
+}
+
+bool ac_compare_is_slow(const ac_case *c) {
+    return (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * (double)c->skv >= 0x1p22;
+}
+
+/* A larger sigma can only lower max |z| and the rms. It weighs the gain otherwise, so that must be
+ * well within its limit. Whether a pass says too little is left to the whole budget. */
+static bool passes_any_larger_budget(const ac_measure *measures) {
+    bool passes = true;
+    for (const ac_measure *m = measures; m < measures + AC_TENSOR_COUNT; m++)
+        passes &= !m->failed && !m->inconclusive && !m->blurred && !m->waived_heads &&
+                  2 * fabs(m->spread.gain) <= m->spread.gain_limit;
+    return passes;
 }
 
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
                         const ac_tensors *outputs, const ac_accuracy *accuracy, float empty_lse,
                         GError **error) {
-    if (!inputs->c.rows)
-        return measure_whole(measures, cache, inputs, outputs, accuracy, error);
-
-    for (int64_t head = 0; head < inputs->c.hkv; head++) {
-        g_auto(ac_sample) sample;
-        ac_sample_init(&sample, inputs, head);
-        g_auto(ac_truth) truth;
-        ac_truth_compute(&truth, &sample.inputs, accuracy);
-        if (!head && !ac_spot_check_run(&(ac_spot_check){0}, &sample.inputs, &truth, error))
-            return false;
-        measure_sample(measures, &sample, &truth, outputs);
-    }
-    AC_FOR_LISTED (tensor, AC_O, AC_LSE, AC_DQ)
-        if (outputs->at[tensor])
-            scan_other_rows(&measures[tensor], inputs, tensor, outputs->at[tensor], empty_lse);
-    return true;
+    const ac_case *c = &inputs->c;
+    const ac_inputs used = ac_inputs_used(inputs, outputs);
+    const ac_class level =
+        MAX(accuracy->level[AC_FORWARD], c->grad ? accuracy->level[AC_BACKWARD] : 0);
+    comparison x = {measures,
+                    cache,
+                    &used,
+                    outputs,
+                    accuracy,
+                    empty_lse,
+                    .without_reruns = level >= AC_CLASS_PRESCALED && ac_compare_is_slow(c)};
+    if (!measure_all(&x, error))
+        return false;
+    if (!x.without_reruns || passes_any_larger_budget(measures))
+        return true;
+    x.without_reruns = false;
+    return measure_all(&x, error);
 }
 
 double ac_compare_bytes(const ac_case *c) {

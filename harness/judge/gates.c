@@ -1,5 +1,6 @@
 #include "harness/judge/gates.h"
 
+#include "base/vector.h"
 #include "cases/nan.h"
 #include "harness/judge/blind_spot.h"
 
@@ -95,45 +96,104 @@ typedef struct {
     ac_sigma_histogram sigmas;
 } totals;
 
-static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t width, totals *sums,
-                        double *zs) {
-    const double largest = ac_dtype_format(s->truth->precision.stored[s->tensor])->max;
-    const double *expected = s->truth->value[s->tensor] + row * width;
-    const float *sigma = s->truth->sigma[s->tensor] + row * width;
-    const int64_t first = (s->sample ? ac_sample_row(s->sample, s->tensor, row) : row) * width;
-    const bool near_nan = ac_nan_may_reach(s->c, s->tensor, row);
-    double a = 0, w = 0;
-    for (int64_t e = 0; e < width; e++) {
-        const double got = s->got      ? s->got[row * width + e]
-                           : s->factor ? s->factor * expected[e]
-                                       : 0;
-        /* An infinity gives a NaN away as well as a NaN does. */
-        const bool spoilt = near_nan && !isfinite(got);
-        const double z = zs[e] = spoilt ? 0 : z_of(got, expected[e], sigma[e], largest);
-        if (spoilt)
-            continue;
-        /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
-        if (s->got || !isinf(expected[e]))
-            note_element(m, &(ac_element){(size_t)(first + e), z, got, expected[e], sigma[e]});
-        if (s->got && !(fabs(z) <= AC_MAX_Z))
-            note_rank(m, s->whole, s->tensor, (size_t)(first + e));
-        /* Elements that must be exact would only dilute the rest. */
-        if (isnan(z) || sigma[e] == AC_SIGMA_EXACT)
-            continue;
-        const double x = expected[e] / sigma[e];
-        sums->squares += z * z;
-        m->errors += z * sigma[e] * z * sigma[e];
-        m->truths += expected[e] * expected[e];
-        sums->live++;
-        sums->head_truths += expected[e] * expected[e];
-        sums->head_variances += (double)sigma[e] * sigma[e];
-        ac_sigma_histogram_add(&sums->sigmas, sigma[e]);
+/* Sums over the elements of a row that rounding reaches. */
+typedef struct {
+    double live, squares, errors, truths, variances, a, w;
+} row_sums;
+
+static inline void add_element(row_sums *sums, double z, double expected, double sigma) {
+    const double x = expected / sigma;
+    *sums = (row_sums){sums->live + 1,
+                       sums->squares + z * z,
+                       sums->errors + z * sigma * z * sigma,
+                       sums->truths + expected * expected,
+                       sums->variances + sigma * sigma,
+                       sums->a + z * x,
+                       sums->w + x * x};
+}
+
+typedef struct {
+    const float *got, *sigma;
+    const double *expected;
+    int64_t width;
+    double largest; /* of the dtype */
+    double *z;      /* the result */
+} row_view;
+
+/* Most rows have nothing to note: every element is finite and reached by rounding, and every |z|
+ * is under `notable`. Returns whether this is such a row, and only then are the sums right. */
+AC_VECTORISED static bool sum_plain_row(row_view y, double notable, row_sums *sums) {
+    double odd = 0, squares = 0, errors = 0, truths = 0, variances = 0, a = 0, w = 0;
+#pragma omp simd reduction(+ : odd, squares, errors, truths, variances, a, w)
+    for (int64_t e = 0; e < y.width; e++) {
+        const double got = y.got[e], expected = y.expected[e], sigma = y.sigma[e];
+        const double z = y.z[e] = (got - expected) / sigma, x = expected / sigma;
+        odd += (fabs(z) < notable ? 0.0 : 1.0) + (fabs(got) < y.largest ? 0.0 : 1.0) +
+               (sigma > AC_SIGMA_EXACT ? 0.0 : 1.0);
+        squares += z * z;
+        errors += z * sigma * z * sigma;
+        truths += expected * expected;
+        variances += sigma * sigma;
         a += z * x;
         w += x * x;
     }
-    ac_heat_map_add(&m->heat_map, ac_tensor_shape(s->whole, s->tensor), (size_t)first, zs, width);
-    const slope_sums t = sums->slope;
-    sums->slope = (slope_sums){t.a + a, t.w + w, t.aa + a * a, t.aw + a * w, t.ww + w * w};
+    *sums = (row_sums){(double)y.width, squares, errors, truths, variances, a, w};
+    return !odd;
+}
+
+static row_sums sum_row(ac_measure *m, const tested *s, row_view y, int64_t row, size_t first,
+                        ac_sigma_histogram *sigmas) {
+    const bool near_nan = ac_nan_may_reach(s->c, s->tensor, row);
+    row_sums sums = {0};
+    for (int64_t e = 0; e < y.width; e++) {
+        const double expected = y.expected[e];
+        const double got = s->got ? y.got[e] : s->factor ? s->factor * expected : 0;
+        /* An infinity gives a NaN away as well as a NaN does. */
+        const bool spoilt = near_nan && !isfinite(got);
+        const double z = y.z[e] = spoilt ? 0 : z_of(got, expected, y.sigma[e], y.largest);
+        if (spoilt)
+            continue;
+        /* Zeros say nothing by failing on an empty row, whose LSE is -inf. */
+        if (s->got || !isinf(expected))
+            note_element(m, &(ac_element){first + (size_t)e, z, got, expected, y.sigma[e]});
+        if (s->got && !(fabs(z) <= AC_MAX_Z))
+            note_rank(m, s->whole, s->tensor, first + (size_t)e);
+        /* Elements that must be exact would only dilute the rest. */
+        if (isnan(z) || y.sigma[e] == AC_SIGMA_EXACT)
+            continue;
+        add_element(&sums, z, expected, y.sigma[e]);
+        ac_sigma_histogram_add(sigmas, y.sigma[e]);
+    }
+    return sums;
+}
+
+static void measure_row(ac_measure *m, const tested *s, int64_t row, int64_t width, totals *all,
+                        double *zs) {
+    const row_view y = {s->got ? s->got + row * width : NULL,
+                        s->truth->sigma[s->tensor] + row * width,
+                        s->truth->value[s->tensor] + row * width,
+                        width,
+                        ac_dtype_format(s->truth->precision.stored[s->tensor])->max,
+                        zs};
+    const size_t first =
+        (size_t)((s->sample ? ac_sample_row(s->sample, s->tensor, row) : row) * width);
+    row_sums sums;
+    if (s->got && sum_plain_row(y, fmin(ac_heat_map_threshold(&m->heat_map), AC_MAX_Z), &sums)) {
+        for (int64_t e = 0; e < width; e++)
+            ac_sigma_histogram_add(&all->sigmas, y.sigma[e]);
+    } else {
+        sums = sum_row(m, s, y, row, first, &all->sigmas);
+    }
+    ac_heat_map_add(&m->heat_map, ac_tensor_shape(s->whole, s->tensor), first, zs, width);
+    m->errors += sums.errors;
+    m->truths += sums.truths;
+    all->squares += sums.squares;
+    all->live += sums.live;
+    all->head_truths += sums.truths;
+    all->head_variances += sums.variances;
+    const double a = sums.a, w = sums.w;
+    const slope_sums t = all->slope;
+    all->slope = (slope_sums){t.a + a, t.w + w, t.aa + a * a, t.aw + a * w, t.ww + w * w};
 }
 
 /* The least limit of the rms gate. */
@@ -230,12 +290,24 @@ void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth 
     add(m, &(tested){&sample->inputs.c, sample->inputs.whole, sample, truth, tensor, got, 0});
 }
 
-void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at,
-                        float got) {
-    const bool known = tensor == AC_DQ;
+void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at, float got,
+                        bool must_be_zero) {
     const double z = isfinite(got) ? (double)got / AC_SIGMA_EXACT : NAN;
-    note_element(m, &(ac_element){at, z, got, known ? 0 : NAN, known ? AC_SIGMA_EXACT : NAN});
+    note_element(
+        m, &(ac_element){at, z, got, must_be_zero ? 0 : NAN, must_be_zero ? AC_SIGMA_EXACT : NAN});
     ac_heat_map_add(&m->heat_map, ac_tensor_shape(c, tensor), at, &z, 1);
     note_rank(m, c, tensor, at);
     m->failed = first_failure(m);
+}
+
+bool ac_gates_reject(const ac_element *element, double sigma, ac_dtype stored) {
+    return !(fabs(z_of(element->got, element->expected, sigma, ac_dtype_format(stored)->max)) <=
+             AC_MAX_Z);
+}
+
+bool ac_measures_fail(const ac_measure *measures, ac_pass pass) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (ac_tensor_pass(tensor) == pass && measures[tensor].failed)
+            return true;
+    return false;
 }

@@ -37,6 +37,7 @@ typedef struct {
      * allows AC_GROSS_ERROR. */
     int64_t heads, waived_heads;
     bool has_gain;
+    bool bounded;           /* sigma was a lower bound, so max_z and the rms are upper bounds */
     size_t nonfinite, over; /* how many elements fail the first gate, and the second */
     double max_z;
     /* Of the elements that rounding reaches: how many, and the sums of their squared errors and
@@ -56,4 +57,11 @@ void ac_gates_add_sample(ac_measure *m, const ac_sample *sample, const ac_truth 
                          ac_tensor_id tensor, const float *got);
 
 /* Then, each element outside the sample that is not finite, or is not the zero that it must be. */
-void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at, float got);
+void ac_gates_add_stray(ac_measure *m, const ac_case *c, ac_tensor_id tensor, size_t at, float got,
+                        bool must_be_zero);
+
+/* Whether the element would fail the max gate, or be wrongly not finite, if its sigma were this. */
+bool ac_gates_reject(const ac_element *element, double sigma, ac_dtype stored);
+
+/* Whether any output of the pass fails. The measures are by tensor id. */
+bool ac_measures_fail(const ac_measure *measures, ac_pass pass);

@@ -1,5 +1,7 @@
 #include "harness/judge/heat_map.h"
 
+#include "base/vector.h"
+
 #include <inttypes.h>
 #include <math.h>
 
@@ -21,13 +23,34 @@ static void add_bad(ac_heat_map *p, ac_shape at, int64_t row) {
     p->last_bad_row = row;
 }
 
+/* If all of the elements are within the limit, counts their levels and sets the highest. */
+AC_VECTORISED static bool add_good(ac_heat_map *p, const double *z, int64_t count, int *highest) {
+    double half = 0, one = 0, two = 0, four = 0, bad = 0;
+#pragma omp simd reduction(+ : half, one, two, four, bad)
+    for (int64_t e = 0; e < count; e++) {
+        const double size = fabs(z[e]);
+        half += size >= 0.5 ? 1.0 : 0.0;
+        one += size >= 1 ? 1.0 : 0.0;
+        two += size >= 2 ? 1.0 : 0.0;
+        four += size >= 4 ? 1.0 : 0.0;
+        bad += size <= 8 ? 0.0 : 1.0;
+    }
+    const double from[] = {(double)count, half, one, two, four, 0};
+    for (int level = 0; !bad && level < FIRST_BAD_LEVEL; level++) {
+        p->histogram[level] += (int64_t)(from[level] - from[level + 1]);
+        *highest = from[level] ? level : *highest;
+    }
+    return !bad;
+}
+
 void ac_heat_map_add(ac_heat_map *p, ac_shape shape, size_t first, const double *z, int64_t count) {
     ac_shape at = ac_shape_index(shape, first);
     const int64_t heads = shape.n[0] * shape.n[1], head = at.n[0] * shape.n[1] + at.n[1];
     uint8_t *cell = &p->cells[head * MIN(heads, AC_HEAT_MAP_BANDS) / heads]
                              [at.n[2] * MIN(shape.n[2], AC_HEAT_MAP_COLUMNS) / shape.n[2]];
     int highest = 0;
-    for (int64_t e = 0; e < count; e++, at.n[3]++) {
+    const bool good = add_good(p, z, count, &highest);
+    for (int64_t e = 0; !good && e < count; e++, at.n[3]++) {
         const int level = level_of(z[e]);
         p->histogram[level]++;
         highest = MAX(highest, level);
@@ -43,6 +66,10 @@ static bool is_worse(double z, double than) {
 
 bool ac_heat_map_wants(const ac_heat_map *p, double z) {
     return p->worst_count < AC_HEAT_MAP_WORST || is_worse(z, p->worst[AC_HEAT_MAP_WORST - 1].z);
+}
+
+double ac_heat_map_threshold(const ac_heat_map *p) {
+    return p->worst_count < AC_HEAT_MAP_WORST ? 0 : fabs(p->worst[AC_HEAT_MAP_WORST - 1].z);
 }
 
 void ac_heat_map_add_worst(ac_heat_map *p, const ac_element *element) {

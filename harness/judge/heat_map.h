@@ -29,6 +29,8 @@ typedef struct {
 void ac_heat_map_add(ac_heat_map *p, ac_shape shape, size_t first, const double *z, int64_t count);
 
 bool ac_heat_map_wants(const ac_heat_map *p, double z);
+/* It wants no element whose |z| is under this. */
+double ac_heat_map_threshold(const ac_heat_map *p);
 void ac_heat_map_add_worst(ac_heat_map *p, const ac_element *element);
 
 /* A phrase for where the elements over the limit are, which the caller frees; NULL if there are

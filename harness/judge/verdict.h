@@ -16,8 +16,11 @@ typedef struct {
     ac_accuracy accuracy;
     int harness_partials; /* those of the backward pass that are not the kernel's */
     ac_lse_style lse;
+    bool sample; /* only some rows are to be judged; see ac_sampling_apply */
 
+    int64_t rows; /* how many were, of each head; or 0 for all */
     bool judged[AC_TENSOR_COUNT];
+    bool unsampled[AC_TENSOR_COUNT]; /* it was given, but those rows cannot judge it */
     ac_measure measures[AC_TENSOR_COUNT];
     ac_digest digests[AC_TENSOR_COUNT];
     /* The tightest class that each pass met, "none" if it met none, or NULL if that was not tried.
@@ -34,10 +37,6 @@ void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...
  * attncheck's own. */
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       ac_tensors *outputs, GError **error);
-
-/* After ac_verdict_judge: finds the tightest class met, with the declared partials. */
-bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
-                         const ac_tensors *outputs, GError **error);
 
 /* Whether some output of the pass fails a gate; and whether any fails for not being finite. */
 bool ac_verdict_pass_fails(const ac_verdict *verdict, ac_pass pass);

@@ -50,7 +50,7 @@ static bool run_case(const matrix *m, const ac_case *c, GError **error) {
     g_auto(ac_golden) golden;
     g_auto(ac_tensors) eager = {0};
     g_auto(ac_verdict) plain = {0}, yardstick = {0};
-    if (!ac_cache_get(m->cache, &inputs, &AC_DEFAULT_ACCURACY, &golden, error) ||
+    if (!ac_cache_get(m->cache, &inputs, &AC_DEFAULT_ACCURACY, false, &golden, error) ||
         !ac_candidate_try(m->candidates->pdata[EAGER], m->cache, &inputs, &eager, &yardstick,
                           error))
         return false;

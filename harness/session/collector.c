@@ -31,6 +31,7 @@ bool ac_collector_open(ac_collector *c, ac_reporter *r, json_t *run, GError **er
 }
 
 void ac_collector_clear(ac_collector *c) {
+    g_free(c->step.name);
     json_decref(c->run);
     json_decref(c->earlier);
     json_decref(c->errors);
@@ -135,7 +136,16 @@ static bool take(ac_collector *c, json_t *message, GError **error) {
     if (json_object_get(message, "begin"))
         return begin(c, message, error);
     if (json_object_get(message, "next")) {
-        r->progress(done(c), MAX(r->total, done(c) + 1), ac_record_text(message, "next"));
+        g_free(c->step.name);
+        c->step = (ac_step){done(c), MAX(r->total, done(c) + 1),
+                            g_strdup(ac_record_text(message, "next")), 0};
+        r->progress(c->step.done, c->step.total, c->step.name);
+        return true;
+    }
+    if (json_object_get(message, "share")) {
+        if (c->step.name && !r->streaming)
+            r->share(&c->step, (int)ac_record_real(message, "seconds"),
+                     ac_record_real(message, "share"));
         return true;
     }
     if (json_object_get(message, "record")) {

@@ -10,6 +10,7 @@ typedef struct {
     json_t *run;     /* this run's record */
     json_t *earlier; /* that of the run which it resumes, with its cases; or NULL */
     ac_results results;
+    ac_step step; /* the case that is being judged */
     ac_exit trouble;
     json_t *errors;  /* the messages of that trouble */
     json_t *repeats; /* by reason, how many cases failed a claim after the one that was shown */

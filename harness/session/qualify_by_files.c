@@ -86,7 +86,7 @@ static json_t *judge_file(ac_reporter *reporter, const ac_case *c, const char *p
                           GError **error) {
     g_auto(ac_capture) capture;
     g_autoptr(GError) trouble = NULL;
-    const bool read = ac_capture_read(&capture, path, true, &trouble);
+    const bool read = ac_capture_read(&capture, path, AC_TO_JUDGE, &trouble);
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     g_autofree char *id = ac_case_id(c), *found = read ? ac_case_id(&capture.inputs.c) : NULL;
     if (!read)

@@ -2,6 +2,7 @@
 
 #include "cases/corner.h"
 #include "harness/exec/problem.h"
+#include "harness/judge/classify.h"
 #include "harness/session/machine.h"
 #include "source_digest.h"
 
@@ -111,7 +112,7 @@ static json_t *shard_edges(const ac_case *c, ac_tensor_id tensor) {
 }
 
 static void add_heat_map(json_t *record, const ac_case *c, ac_tensor_id tensor,
-                         const ac_heat_map *p) {
+                         const ac_heat_map *p, int64_t rows) {
     const ac_shape shape = ac_tensor_shape(c, tensor);
     const char *tokens = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? "key" : "query";
     json_t *heat_map = ac_heat_map_record(p, shape), *worst = json_array();
@@ -122,12 +123,11 @@ static void add_heat_map(json_t *record, const ac_case *c, ac_tensor_id tensor,
     json_object_update_new(heat_map, json_pack("{ss so so}", "tokens", tokens, "edges",
                                                shard_edges(c, tensor), "worst", worst));
     g_autofree char *where = ac_heat_map_where(p, shape, tokens);
-    const bool sampled = c->rows && ac_tensor_tokens(tensor) != AC_KEY_TOKENS;
+    const bool sampled = rows && ac_tensor_tokens(tensor) != AC_KEY_TOKENS;
     if (where)
         json_object_set_new(record, "where",
-                            sampled
-                                ? json_sprintf("%s; %d queries are sampled", where, (int)c->rows)
-                                : json_string(where));
+                            sampled ? json_sprintf("%s; %d queries are sampled", where, (int)rows)
+                                    : json_string(where));
     json_object_set_new(record, "picture", heat_map);
 }
 
@@ -145,6 +145,8 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_ten
         record, json_pack("{sI so}", "live_elements", (json_int_t)m->live, "relative_error",
                           ac_json_real(m->errors ? sqrt(m->errors / m->truths) : 0)));
     json_object_set_new(record, "zeros_fail", json_boolean(m->conclusive));
+    if (m->bounded)
+        json_object_set_new(record, "upper_bounds", json_true());
     if (m->waived_heads && !m->inconclusive)
         json_object_update_new(record,
                                json_pack("{sI sI}", "waived_heads", (json_int_t)m->waived_heads,
@@ -158,7 +160,7 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_ten
                               ac_json_real(m->spread.gain_limit), "gain_t",
                               ac_json_real(m->spread.gain_t), "gain_t_limit", AC_GAIN_T));
     if (m->failed)
-        add_heat_map(record, c, tensor, &m->heat_map);
+        add_heat_map(record, c, tensor, &m->heat_map, verdict->rows);
     return record;
 }
 
@@ -195,11 +197,14 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
     static const char *const pass_names[] = {"forward", "backward"};
     const ac_case *c = &inputs->c;
     json_t *tensors = json_object(), *passes = json_object(), *absent = json_array();
+    g_autoptr(json_t) unsampled = json_array();
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         const ac_pass pass = ac_tensor_pass(tensor);
         if (verdict->judged[tensor]) {
             json_object_set_new(tensors, ac_tensor_name(tensor), tensor_record(c, verdict, tensor));
             json_object_set_new(passes, pass_names[pass], pass_record(verdict, execution, pass));
+        } else if (verdict->unsampled[tensor]) {
+            json_array_append_new(unsampled, json_string(ac_tensor_name(tensor)));
         } else if (ac_tensor_present(c, tensor) ||
                    (!execution && !inputs->generated && ac_tensor_is(tensor, AC_TOKEN_OUTPUTS))) {
             json_array_append_new(absent, json_string(ac_tensor_name(tensor)));
@@ -209,13 +214,17 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
         json_array_clear(absent);
     g_autofree char *id = ac_case_id(c);
     const ac_digest digest = inputs->tensors.at[AC_Q] ? ac_inputs_digest(inputs) : (ac_digest){""};
-    return json_pack("{ss si ss ss ss? so so* so ss? so so so so}", "type", "case",
+    json_t *sample =
+        verdict->sample && verdict->rows
+            ? json_pack("{sI sO}", "rows", (json_int_t)verdict->rows, "not_judged", unsampled)
+            : NULL;
+    return json_pack("{ss si ss ss ss? so so* so ss? so so so so so*}", "type", "case",
                      "format_version", AC_RESULTS_VERSION, "case", id, "status",
                      statuses[verdict->status], "cause", ac_cause_name(verdict->cause), "reason",
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", *digest.hex ? digest.hex : NULL, "time", ac_recording_time(),
-                     "passes", passes, "tensors", tensors, "absent", absent);
+                     "passes", passes, "tensors", tensors, "absent", absent, "sample", sample);
 }
 
 void ac_recording_add_needs(json_t *record, uint64_t features, uint32_t corners) {
@@ -241,9 +250,10 @@ void ac_recording_note_axes(json_t *record, const ac_inputs *inputs) {
                     "head, sequence, dim]; transpose any that were given in another order");
 }
 
-json_t *ac_recording_judge(ac_capture *capture, GError **error) {
-    g_auto(ac_verdict) verdict = {.accuracy = capture->accuracy, .lse = capture->lse};
-    ac_cache none = {0};
+json_t *ac_recording_judge(ac_capture *capture, ac_watcher watcher, GError **error) {
+    g_auto(ac_verdict)
+        verdict = {.accuracy = capture->accuracy, .lse = capture->lse, .sample = capture->sample};
+    ac_cache none = {.watcher = watcher};
     const bool ok =
         ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error) &&
         (verdict.status != AC_FAILED ||

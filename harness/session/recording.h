@@ -27,4 +27,4 @@ void ac_recording_note_axes(json_t *record, const ac_inputs *inputs);
 
 /* Judges a capture as it declares itself, with no cache, and so normalises its outputs. Returns its
  * record, or NULL. */
-json_t *ac_recording_judge(ac_capture *capture, GError **error);
+json_t *ac_recording_judge(ac_capture *capture, ac_watcher watcher, GError **error);

@@ -1,5 +1,7 @@
 #include "harness/session/reporter.h"
 
+#include "harness/judge/classify.h"
+
 void ac_reporter_clear(ac_reporter *r) {
     g_free(r->out);
     g_free(r->known_path);
@@ -29,8 +31,15 @@ void ac_reporter_next(const ac_reporter *r, const char *name) {
     ac_split_say(&r->split, json_pack("{so}", "next", ac_json_text(name)));
 }
 
+static void tell_share(void *reporter, int seconds, double share) {
+    const ac_reporter *r = reporter;
+    if (r->split.is_judge)
+        ac_split_say(&r->split, json_pack("{si sf}", "seconds", seconds, "share", share));
+}
+
 bool ac_reporter_judge(ac_reporter *r, ac_verdict *verdict, const ac_inputs *inputs,
                        ac_tensors *outputs, GError **error) {
+    r->cache.watcher = (ac_watcher){tell_share, r};
     if (!ac_verdict_judge(verdict, &r->cache, inputs, outputs, error))
         return false;
     g_autofree char *id = ac_case_id(&inputs->c);

@@ -25,6 +25,7 @@ typedef struct ac_reporter {
 
     /* How it reaches the user. */
     ac_progress *progress;
+    void (*share)(ac_step *step, int seconds, double share);
     void (*notice)(const char *message);
     void (*show)(const struct ac_reporter *r, json_t *record);
 

@@ -2,20 +2,24 @@
 
 #include "base/text.h"
 
-static json_t *repro(const char *program, const ac_declaration *declared, const char *path) {
+static json_t *repro(const char *program, const ac_declaration *declared, bool sample,
+                     const char *path) {
     g_autoptr(GString) line = g_string_new(NULL);
     ac_append_shell_word(line, program);
     ac_append_shell_word(g_string_append(line, " check"), path);
     ac_declaration_describe(declared, line);
+    g_string_append(line, sample ? " --sample" : "");
     return ac_json_text(line->str + 1);
 }
 
 bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
-                            const ac_declaration *declared, const char *path, GError **error) {
+                            const ac_declaration *declared, bool sample, const char *path,
+                            GError **error) {
     g_auto(ac_capture) capture;
-    if (!ac_capture_read(&capture, path, true, error))
+    if (!ac_capture_read(&capture, path, sample ? AC_TO_SAMPLE : AC_TO_JUDGE, error))
         return false;
-    g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
+    g_auto(ac_verdict)
+        verdict = {.accuracy = capture.accuracy, .lse = capture.lse, .sample = sample};
     ac_declaration_apply(declared, &verdict, NULL);
     if (!ac_reporter_judge(reporter, &verdict, &capture.inputs, &capture.outputs, error))
         return ac_fail_in(error, "%s", path);
@@ -28,7 +32,7 @@ bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
                                "sequence, head, dim]?");
     ac_recording_note_axes(record, &capture.inputs);
     ac_recording_add_file(record, path, &capture);
-    json_object_set_new(record, "repro", repro(program, declared, path));
+    json_object_set_new(record, "repro", repro(program, declared, sample, path));
     ac_reporter_report(reporter, record);
     return true;
 }

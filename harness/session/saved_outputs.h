@@ -6,4 +6,5 @@
 
 /* Reports the file's verdict. `program` begins the line that reproduces it. */
 bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
-                            const ac_declaration *declared, const char *path, GError **error);
+                            const ac_declaration *declared, bool sample, const char *path,
+                            GError **error);

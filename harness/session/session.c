@@ -113,7 +113,7 @@ json_t *ac_session_case(ac_session *s, const ac_suite_entry *entry, GError **err
 json_t *ac_session_file(ac_session *s, const char *path, GError **error) {
     g_auto(ac_capture) capture;
     g_auto(ac_verdict) verdict = {0};
-    if (!ac_capture_read(&capture, path, false, error))
+    if (!ac_capture_read(&capture, path, AC_TO_RUN, error))
         return NULL;
     json_t *record = run_inputs(s, &capture.inputs, &verdict, error);
     ac_recording_add_file(record, path, &capture);

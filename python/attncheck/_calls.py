@@ -1,19 +1,15 @@
 """Judges, saves or computes one call to attention, on the caller's own tensors."""
 
-import json
 import os
-import subprocess
-import tempfile
 import warnings
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from . import _native
 from ._abi import INPUTS, OUTPUTS, TENSORS, TOKENS
+from ._bridge import bridge_for
 from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
 
@@ -28,7 +24,7 @@ class Inconclusive(AssertionError):
 
 
 class InconclusiveWarning(UserWarning):
-    """A gradient passed, but in some heads rounding could explain an error of 25%."""
+    """A gradient was left out of a sample, or in some heads could be 25% wrong and still pass."""
 
 
 @dataclass(frozen=True)
@@ -132,26 +128,15 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
     return request, list(tensors.values())
 
 
-def ask(action: str, arguments: dict[str, Any], axes: Axes, answer: IO[bytes], **more: str) -> Any:
-    """Runs `attncheck bridge`. Returns its line of JSON, and leaves the rest in `answer`."""
-    request, tensors = request_of(arguments, axes)
-    with subprocess.Popen(
-        [_native.COMMAND, "bridge"], stdin=subprocess.PIPE, stdout=answer, stderr=subprocess.PIPE
-    ) as process:
-        assert process.stdin
-        with suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(request | more | {"action": action}).encode() + b"\n")
-            for x in tensors:
-                process.stdin.write(np.ascontiguousarray(x).data)
-        errors = process.communicate()[1]
-    if process.returncode:
-        raise _native.failure(process.returncode, errors)
-    answer.seek(0)
-    return json.loads(answer.readline())
-
-
 def assert_attention(
-    q: Array, k: Array, v: Array, out: Array, *, axes: Axes = "bhsd", **arguments: Any
+    q: Array,
+    k: Array,
+    v: Array,
+    out: Array,
+    *,
+    axes: Axes = "bhsd",
+    sample: bool = False,
+    **arguments: Any,
 ) -> dict[str, Any]:
     """Raises AssertionError unless rounding explains how `out` differs from attention of q, k, v.
 
@@ -162,6 +147,9 @@ def assert_attention(
     - more outputs to judge: lse, dq, dk, dv, dbias, dprebias, dsink
     - how the kernel rounds and writes LSE: accuracy, partials, habits, lse_base, empty_lse
 
+    With `sample`, only 256 query rows of each head are judged, against every key. That cannot judge
+    the gradients that sum over the queries, such as dk and dv, and a warning says so.
+
     Returns the case's record, which has each tensor's figures.
     """
     __tracebackhide__ = True
@@ -169,8 +157,12 @@ def assert_attention(
     for name, x in {**arguments, "o": out}.items():
         if x is None and name.lower() in OUTPUTS:
             raise ValueError(f"{name} is None; leave it out if it is not to be judged")
-    with tempfile.TemporaryFile() as answer:
-        record: dict[str, Any] = ask("judge", dict(q=q, k=k, v=v, o=out, **arguments), axes, answer)
+    if sample not in (False, True):
+        raise ValueError(f"sample must be True or False, not {sample!r}")
+    request, tensors = request_of(dict(q=q, k=k, v=v, o=out, **arguments), axes)
+    with bridge_for(tensors) as bridge:
+        request |= {"action": "judge", "sample": bool(sample)}
+        record: dict[str, Any] = bridge.ask(request, tensors)
     if record["status"] == "failed":
         text = f"{record['text']}case: {record['case']}"
         keys = dict(pair.split("=") for pair in record["case"].split(","))
@@ -184,6 +176,12 @@ def assert_attention(
     if record["status"] != "passed":
         raise Inconclusive(f"nothing was tested: {record['reason']}. Change the inputs")
     report_inconclusive(record["tensors"])
+    if sums := record.get("sample", {}).get("not_judged"):
+        warnings.warn(
+            f"summed over every query, so not judged with sample=True: {', '.join(sums)}",
+            InconclusiveWarning,
+            stacklevel=2,
+        )
     return record
 
 
@@ -224,9 +222,9 @@ def capture(
 
     It takes what assert_attention does, and a `note`.
     """
-    given = dict(q=q, k=k, v=v, o=out, **arguments)
-    with tempfile.TemporaryFile() as answer:
-        ask("capture", given, axes, answer, path=os.fspath(path))
+    request, tensors = request_of(dict(q=q, k=k, v=v, o=out, **arguments), axes)
+    with bridge_for(tensors, fresh=True) as bridge:
+        bridge.ask(request | {"action": "capture", "path": os.fspath(path)}, tensors)
 
 
 def reference(q: Array, k: Array, v: Array, *, axes: Axes = "bhsd", **arguments: Any) -> Reference:
@@ -234,13 +232,14 @@ def reference(q: Array, k: Array, v: Array, *, axes: Axes = "bhsd", **arguments:
 
     It takes the inputs, keys and rounding that assert_attention does.
     """
-    with tempfile.TemporaryFile() as answer:
-        header = ask("reference", dict(q=q, k=k, v=v, **arguments), axes, answer)
+    request, tensors = request_of(dict(q=q, k=k, v=v, **arguments), axes)
+    with bridge_for(tensors) as bridge:
+        header = bridge.ask(request | {"action": "reference"}, tensors)
         result = Reference(header["case"], {}, {})
         for name, shape in header["shapes"].items():
             values, sigmas = np.empty(shape, np.float64), np.empty(shape, np.float32)
-            answer.readinto(values.data)
-            answer.readinto(sigmas.data)
+            bridge.read_into(values)
+            bridge.read_into(sigmas)
             if name in TOKENS and axes == "bshd":
                 values, sigmas = values.swapaxes(1, 2), sigmas.swapaxes(1, 2)
             result.values[name], result.sigmas[name] = values, sigmas

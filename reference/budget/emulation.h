@@ -49,9 +49,6 @@ void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_a
                         bool reruns);
 void ac_emulations_clear(ac_emulations *emulations);
 
-/* Whether a declaration can call for any that is a run of its own. */
-bool ac_emulations_rerun(const ac_case *c, const ac_accuracy *accuracy);
-
 /* Each emulation's errors in some elements of an output; the largest of the roundings'; and the
  * sum of the constants' magnitudes, which is NULL if there are none. */
 typedef struct {

@@ -183,18 +183,10 @@ static void add_eager(ac_emulations *emulations) {
         add_constant(emulations, forward)->inputs.c.scale *= 1 - 2 * m->precision.matmul.unit;
 }
 
-bool ac_emulations_rerun(const ac_case *c, const ac_accuracy *accuracy) {
-    const ac_precision precision = ac_precision_of(c, accuracy);
-    return accuracy->level[AC_FORWARD] >= AC_CLASS_PRESCALED ||
-           (c->grad && accuracy->level[AC_BACKWARD] >= AC_CLASS_PRESCALED) ||
-           precision.matmul.narrowed || precision.matmul.flush_below ||
-           precision.habits & (AC_HABIT_SCALE16 | AC_HABIT_SINKS16);
-}
-
 void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy,
                         bool reruns) {
     *emulations = (ac_emulations){.m = m, .accuracy = *accuracy};
-    if (!reruns || !ac_emulations_rerun(m->c, accuracy))
+    if (!reruns)
         return;
     const ac_matmul_format *matmul = &m->precision.matmul;
     for (int truncates = 0; truncates <= matmul->toward_zero; truncates++)

@@ -72,7 +72,10 @@ static void add_product(const problem *pr, mpfr_ptr sum, mpfr_srcptr factor, con
 static void dot(const problem *pr, mpfr_ptr sum, const float *a, const float *b, int64_t count) {
     NUMBER(x);
     mpfr_set_zero(sum, 1);
-    for (int64_t e = 0; e < count; e++) {
+    /* A double holds the product of two floats exactly, and takes half of the time. */
+    for (int64_t e = 0; !pr->nudge && e < count; e++)
+        mpfr_add_d(sum, sum, (double)a[e] * b[e], RN);
+    for (int64_t e = 0; pr->nudge && e < count; e++) {
         load(pr, x, a + e);
         add_product(pr, sum, x, b + e);
     }

@@ -139,6 +139,11 @@ AC_VECTORISED static void add_scaled(double *restrict out, double factor, const 
         out[at] += factor * x[at];
 }
 
+/* For a product to add to. OpenBLAS would clear it more slowly. */
+static void *zeros(size_t count, size_t size) {
+    return memset(ac_array_new(count, size), 0, count * size);
+}
+
 double *ac_tile_outer(const ac_tile *t, double factor, ac_operand queries, ac_operand keys) {
     /* Two small squares could underflow together, and would then not be missed. */
     const bool narrow = queries.fits_fp32 && keys.fits_fp32;
@@ -146,14 +151,15 @@ double *ac_tile_outer(const ac_tile *t, double factor, ac_operand queries, ac_op
     g_auto(matrix) b = of_operand(&keys, t->cols, narrow);
     const int m = (int)t->rows, n = (int)t->cols, k = b.width;
     factor *= a.factor * b.factor;
-    double *out = ac_doubles(ac_tile_size(t));
     if (!narrow) {
+        double *out = ac_zeros(ac_tile_size(t));
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, factor, a.wide, k, b.wide, k,
-                    0, out, n);
+                    1, out, n);
         return out;
     }
-    g_autofree float *product = ac_floats(ac_tile_size(t));
-    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.narrow, k, b.narrow, k, 0,
+    g_autofree float *product = zeros(ac_tile_size(t), sizeof(float));
+    double *out = ac_doubles(ac_tile_size(t));
+    cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.narrow, k, b.narrow, k, 1,
                 product, n);
     widen(out, factor, product, t->rows * t->cols);
     return out;
@@ -181,9 +187,9 @@ static void add_part(const product *p, ac_range rows, ac_range terms) {
                     cols, p->x->wide + terms.begin * n, n, 1, out, n);
         return;
     }
-    g_autofree float *part = ac_floats(m * n);
+    g_autofree float *part = zeros((size_t)m * (size_t)n, sizeof(float));
     cblas_sgemm(CblasRowMajor, flip, CblasNoTrans, m, n, k, 1, p->w->narrow + corner, cols,
-                p->x->narrow + terms.begin * n, n, 0, part, n);
+                p->x->narrow + terms.begin * n, n, 1, part, n);
     add_scaled(out, p->factor, part, (int64_t)m * n);
 }
 

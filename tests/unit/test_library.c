@@ -70,7 +70,7 @@ Test(library, saves_a_capture) {
     g_autoptr(attncheck_call) call = mean_of_two("dtype=fp16", 2.5F);
     cr_expect_eq(attncheck_call_save(call, path), 0);
     g_auto(ac_capture) capture;
-    cr_assert(ac_capture_read(&capture, path, true, NULL));
+    cr_assert(ac_capture_read(&capture, path, AC_TO_JUDGE, NULL));
     cr_expect_eq(capture.outputs.at[AC_O][0], 2.5F);
     g_unlink(path);
     g_rmdir(folder);

@@ -32,7 +32,7 @@ static void hold_to_mpfr(const char *id) {
     g_auto(ac_inputs) inputs;
     generate(&inputs, id);
     g_auto(ac_golden) slow;
-    cr_assert(ac_golden_make(&slow, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL));
+    cr_assert(ac_golden_make(&slow, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL, NULL));
     expect_float64_near(&inputs, &slow.truth);
 }
 
@@ -75,7 +75,7 @@ Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
         if (inputs.c.biasfill == AC_BIAS_LOWEST)
             continue;
         g_auto(ac_golden) golden;
-        cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL));
+        cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_MPFR, NULL, NULL));
         for (size_t p = 0; p < G_N_ELEMENTS(pairs); p++) {
             hold_to_differences(&inputs, pairs[p][0], golden.truth.value[pairs[p][1]]);
             checked[p] += golden.truth.value[pairs[p][1]] != NULL;
@@ -127,7 +127,8 @@ Test(reference, spot_check_catches_a_wrong_row_in_each_tensor) {
     generate(&inputs, "dtype=bf16,hq=2,sq=50,d=16,causal=1");
     for (size_t n = 0; n < G_N_ELEMENTS(tensors); n++) {
         g_auto(ac_golden) golden;
-        cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL));
+        cr_assert(
+            ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL, NULL));
         cr_assert_eq(golden.spot.count, AC_SPOT_ROWS);
         const int64_t at = golden.spot.rows[2] * ac_tensor_shape(&inputs.c, tensors[n]).n[3];
         golden.truth.value[tensors[n]][at] += n ? 1e-6 : NAN;
@@ -141,6 +142,6 @@ Test(reference, spot_check_takes_fewer_rows_as_they_cost_more) {
     g_auto(ac_inputs) inputs;
     generate(&inputs, "dtype=bf16,sq=8,skv=3000,d=64");
     g_auto(ac_golden) golden;
-    cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL));
+    cr_assert(ac_golden_make(&golden, &inputs, &AC_DEFAULT_ACCURACY, AC_BY_FLOAT64, NULL, NULL));
     cr_expect_eq(golden.spot.count, 1);
 }

@@ -1,0 +1,101 @@
+#include "harness/judge/classify.h"
+
+#include "harness/judge/compare.h"
+#include "harness/judge/sampling.h"
+
+typedef struct {
+    const ac_verdict *verdict;
+    ac_cache *cache;
+    ac_pass pass;
+    /* What that pass needs of them, and the declaration that is being tried. */
+    ac_inputs inputs;
+    ac_tensors outputs;
+    ac_accuracy tried;
+    GError **error;
+} search;
+
+/* Most bugs leave an element that is far outside every class, and its sigma alone shows that. */
+static bool worst_element_fails(const search *s) {
+    const ac_case *c = &s->inputs.c;
+    ac_tensor_id worst = AC_NO_TENSOR;
+    double most = 0;
+    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
+        const ac_measure *m = &s->verdict->measures[tensor];
+        const double z = m->nonfinite ? DBL_MAX : m->max_z;
+        /* An element of dK or dV costs far more than the others. */
+        const double worth = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? z / 8 : z;
+        if (s->outputs.at[tensor] && z > 2 * AC_MAX_Z && worth > most) {
+            worst = tensor;
+            most = worth;
+        }
+    }
+    if (worst == AC_NO_TENSOR || c->rows || !ac_compare_is_slow(c))
+        return false;
+    const ac_element *element = s->verdict->measures[worst].heat_map.worst;
+    const double sigma = ac_truth_sigma_of(&s->inputs, &s->tried, worst, element->at);
+    return ac_gates_reject(element, sigma, ac_precision_of(c, &s->tried).stored[worst]);
+}
+
+/* False if there is an error. */
+static bool meets(search *s, int level) {
+    for (ac_pass later = s->pass; later < AC_PASS_COUNT; later++)
+        s->tried.level[later] = (ac_class)level;
+    /* The verdict's own result holds for any declaration that is looser, or tighter, throughout. */
+    const ac_class *declared = s->verdict->accuracy.level, *tried = s->tried.level;
+    const bool failed = ac_verdict_pass_fails(s->verdict, s->pass);
+    bool known = true;
+    for (ac_pass pass = 0; pass <= s->pass; pass++)
+        known &= failed ? tried[pass] <= declared[pass] : tried[pass] >= declared[pass];
+    if (known)
+        return !failed;
+    ac_measure measures[AC_TENSOR_COUNT];
+    return !*s->error && !worst_element_fails(s) &&
+           ac_compare_outputs(measures, s->cache, &s->inputs, &s->outputs, &s->tried,
+                              s->verdict->lse.empty, s->error) &&
+           !ac_measures_fail(measures, s->pass);
+}
+
+/* Loosest first: a real bug fails that one, and the search ends. -1 stands for none. */
+static int tightest_met(search *s) {
+    int level = AC_CLASS_EAGER;
+    while (level >= AC_CLASS_EXACT && meets(s, level))
+        level--;
+    return level == AC_CLASS_EAGER ? -1 : level + 1;
+}
+
+/* Leaves out what belongs to the other pass. Returns whether any output is left. */
+static bool narrow_to_pass(search *s) {
+    bool any = false;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+        s->outputs.at[tensor] = ac_tensor_pass(tensor) == s->pass ? s->outputs.at[tensor] : NULL;
+        any |= s->outputs.at[tensor] != NULL;
+    }
+    if (s->pass == AC_FORWARD) {
+        s->inputs.c.grad = 0;
+        s->inputs.tensors.at[AC_DO] = NULL;
+    }
+    return any;
+}
+
+bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                         const ac_tensors *outputs, GError **error) {
+    g_autoptr(GError) trouble = NULL;
+    search whole = {
+        verdict,           cache,   AC_FORWARD, ac_inputs_used(inputs, outputs), *outputs,
+        verdict->accuracy, &trouble};
+    if (verdict->sample)
+        ac_sampling_apply(&whole.inputs, &whole.outputs, NULL);
+    /* The backward pass's budget depends on the forward's class, so that is settled first. */
+    for (; whole.pass < AC_PASS_COUNT; whole.pass++) {
+        search s = whole;
+        if (!narrow_to_pass(&s) || verdict->tightest[s.pass])
+            continue;
+        const int met = tightest_met(&s);
+        verdict->tightest[s.pass] = met < 0 ? "none" : ac_class_name((ac_class)met);
+        whole.tried.level[s.pass] = met < 0 ? verdict->accuracy.level[s.pass] : (ac_class)met;
+    }
+    if (!trouble)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&trouble));
+    return false;
+}
