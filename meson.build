@@ -16,9 +16,10 @@ libm = cc.find_library('m')
 glib = dependency('glib-2.0', version: '>=2.70', include_type: 'system')
 openblas = dependency('openblas', include_type: 'system')
 libdl = dependency('dl')
+xxhash = dependency('libxxhash', include_type: 'system')
 libraries = [libm, libdl, glib, openblas,
   dependency('hdf5', method: 'pkg-config', include_type: 'system'),
-  dependency('jansson'), dependency('liblzf', include_type: 'system'), dependency('libxxhash'),
+  dependency('jansson'), dependency('liblzf', include_type: 'system'), xxhash,
   dependency('mpfr'), dependency('yaml-0.1')]
 cc.has_header('Random123/philox.h', required: true)
 
@@ -111,8 +112,10 @@ executable('attncheck',
 
 worker_sources = [features] + files('harness/worker/buffer.c', 'harness/worker/limits.c',
   'harness/worker/mirror.c',
-  'harness/worker/plugin.c', 'harness/worker/serve.c', 'harness/worker/world.c')
-worker = bundled + {'include_directories': internal, 'dependencies': [libm, libdl]}
+  'harness/worker/plugin.c', 'harness/worker/serve.c', 'harness/worker/watch.c',
+  'harness/worker/world.c')
+worker = bundled + {'include_directories': internal,
+  'dependencies': [libm, libdl, xxhash.partial_dependency(compile_args: true, includes: true)]}
 executable('attncheck-worker', 'harness/worker/main.c', worker_sources, kwargs: worker)
 executable('attncheck-rank', 'harness/worker/rank.c', kwargs: worker)
 # The worker again, for Python to load. A sanitizer's runtime cannot be loaded that late.

@@ -35,7 +35,8 @@ double ac_dtype_round(ac_dtype dtype, double x) {
 
 static inline uint64_t code_of(const ac_format *f, double rebias, float value) {
     const int width = f->exponent_bits + f->fraction_bits;
-    const uint64_t wide = ac_bits_of(value * rebias + 0.0); /* in the fnuz forms, -0 is NaN */
+    /* In the fnuz forms of fp8, -0 is NaN. */
+    const uint64_t wide = ac_bits_of(value * rebias + (f->kind == AC_FP8 ? 0.0 : -0.0));
     return wide >> 63 << width | (wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1));
 }
 

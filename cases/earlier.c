@@ -71,11 +71,10 @@ void ac_earlier_inputs(ac_inputs *earlier, const ac_inputs *inputs) {
     earlier->c = ac_earlier_case(c);
     earlier->generated = false;
     AC_FOR_TENSORS (tensor, AC_INPUTS) {
-        if (!inputs->tensors.at[tensor] || earlier->tensors.at[tensor])
+        if (!ac_tensor_present(c, tensor) || earlier->tensors.at[tensor])
             continue;
         const size_t count = ac_tensor_elements(c, tensor);
-        float *x = earlier->tensors.at[tensor] =
-            g_memdup2(inputs->tensors.at[tensor], count * sizeof *x);
+        float *x = earlier->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
         /* Other signs and another size, and still within the dtype's range. */
         for (size_t at = 0, end = operand_changes(c, tensor) ? count : 0; at < end; at++)
             x[at] = (float)ac_dtype_round(ac_tensor_dtype(c, tensor), -x[at] / 2.0);

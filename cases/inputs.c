@@ -118,10 +118,21 @@ void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64
                     &(fill_request){inputs, tensor, first, first + count, each, sampled, out});
 }
 
-void ac_inputs_generate_tensor(ac_inputs *inputs, ac_tensor_id tensor) {
+static float *generated(const ac_inputs *inputs, ac_tensor_id tensor) {
     const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
-    inputs->tensors.at[tensor] = ac_floats(ac_shape_count(shape));
-    ac_inputs_generate_rows(inputs, tensor, 0, ac_shape_rows(shape), inputs->tensors.at[tensor]);
+    float *x = ac_floats(ac_shape_count(shape));
+    ac_inputs_generate_rows(inputs, tensor, 0, ac_shape_rows(shape), x);
+    return x;
+}
+
+void ac_inputs_generate_tensor(ac_inputs *inputs, ac_tensor_id tensor) {
+    inputs->tensors.at[tensor] = generated(inputs, tensor);
+}
+
+float *ac_inputs_copy(const ac_inputs *inputs, ac_tensor_id tensor) {
+    const float *x = inputs->tensors.at[tensor];
+    return x ? g_memdup2(x, ac_tensor_elements(&inputs->c, tensor) * sizeof *x)
+             : generated(inputs, tensor);
 }
 
 void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c) {

@@ -23,6 +23,9 @@ void ac_inputs_generate_extras(ac_inputs *inputs, const ac_case *c);
 void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
                              int64_t count, float *out);
 
+/* One input in a new array, which is generated if it is not held. */
+float *ac_inputs_copy(const ac_inputs *inputs, ac_tensor_id tensor);
+
 void ac_inputs_clear(ac_inputs *inputs);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_inputs, ac_inputs_clear)
 

@@ -107,7 +107,7 @@ static ac_exit explain(const ac_inputs *inputs, ac_tensors *outputs, ac_verdict 
 
 static bool load_case(ac_inputs *inputs, const char *id, GError **error) {
     ac_case c;
-    if (!ac_case_parse(&c, id, error) || !ac_runner_fits(&c, 1, error))
+    if (!ac_case_parse(&c, id, error) || !ac_runner_fits(&c, true, 1, error))
         return false;
     ac_inputs_generate(inputs, &c);
     return true;

@@ -5,21 +5,62 @@
 
 enum { EVERY_SEQUENCE = -1 };
 
+/* The first run's outputs, while the kernel runs again. Those of 16 bits take half of the memory in
+ * their own dtype, and are then not among the floats. */
+typedef struct {
+    const ac_case *c;
+    ac_tensors *floats;
+    uint16_t *bits[AC_TENSOR_COUNT];
+} stash;
+
+static stash stash_of(const ac_case *c, ac_tensors *outputs) {
+    stash s = {c, outputs, {0}};
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+        const ac_dtype dtype = ac_tensor_dtype(c, tensor);
+        if (!outputs->at[tensor] || ac_dtype_format(dtype)->bytes != sizeof(uint16_t))
+            continue;
+        s.bits[tensor] = ac_array_new(ac_tensor_elements(c, tensor), sizeof(uint16_t));
+        ac_dtype_encode(dtype, outputs->at[tensor], ac_tensor_elements(c, tensor), s.bits[tensor]);
+        g_clear_pointer(&outputs->at[tensor], g_free);
+    }
+    return s;
+}
+
+static float *unstashed(const stash *s, ac_tensor_id tensor, size_t first, size_t count) {
+    float *x = ac_floats(count);
+    ac_dtype_decode(ac_tensor_dtype(s->c, tensor), s->bits[tensor] + first, count, x);
+    return x;
+}
+
+/* Puts them back. */
+static void stash_clear(stash *s) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+        if (s->bits[tensor])
+            s->floats->at[tensor] = unstashed(s, tensor, 0, ac_tensor_elements(s->c, tensor));
+        g_free(s->bits[tensor]);
+    }
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(stash, stash_clear)
+
+static bool differs(const stash *s, ac_tensor_id tensor, const float *x, size_t first,
+                    size_t count) {
+    g_autofree float *own = s->bits[tensor] ? unstashed(s, tensor, first, count) : NULL;
+    return memcmp(own ? own : s->floats->at[tensor] + first, x + first, count * sizeof *x) != 0;
+}
+
 /* The first output whose bits differ outside its padding, or AC_NO_TENSOR. */
-static ac_tensor_id first_difference(const ac_case *c, const ac_tensors *a, const ac_tensors *b,
-                                     int64_t sequence) {
+static ac_tensor_id first_difference(const stash *a, const ac_tensors *b, int64_t sequence) {
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         /* The other gradients can be sums over the batch. */
-        if (!a->at[tensor] || !b->at[tensor] ||
+        if (!(a->floats->at[tensor] || a->bits[tensor]) || !b->at[tensor] ||
             (sequence != EVERY_SEQUENCE && !ac_tensor_tokens(tensor)))
             continue;
-        const ac_shape shape = ac_tensor_shape(c, tensor);
+        const ac_shape shape = ac_tensor_shape(a->c, tensor);
         for (int64_t head = 0; head < shape.n[0] * shape.n[1]; head++) {
             const int64_t n = head / shape.n[1], first = head * shape.n[2] * shape.n[3];
-            const size_t bytes =
-                (size_t)(ac_tensor_length(c, tensor, n) * shape.n[3]) * sizeof(float);
+            const int64_t count = ac_tensor_length(a->c, tensor, n) * shape.n[3];
             if ((sequence == EVERY_SEQUENCE || n == sequence) &&
-                memcmp(a->at[tensor] + first, b->at[tensor] + first, bytes) != 0)
+                differs(a, tensor, b->at[tensor], (size_t)first, (size_t)count))
                 return tensor;
         }
     }
@@ -41,10 +82,9 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
     }
     AC_FOR_TENSORS (tensor, AC_INPUTS) {
         const size_t count = ac_tensor_elements(c, tensor), each = count / (size_t)c->b;
-        if (!inputs->tensors.at[tensor])
+        if (!ac_tensor_present(c, tensor))
             continue;
-        float *x = other->tensors.at[tensor] =
-            g_memdup2(inputs->tensors.at[tensor], count * sizeof *x);
+        float *x = other->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
         const ac_dtype dtype = ac_tensor_dtype(c, tensor);
         const double max = ac_dtype_format(dtype)->max;
         for (size_t at = 0; ac_tensor_is(tensor, AC_OPERANDS) && at < count; at++)
@@ -53,8 +93,8 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
     }
 }
 
-static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors *first,
-                   int64_t sequence, ac_verdict *verdict, GError **error) {
+static bool repeat(ac_runner *runner, const ac_inputs *inputs, const stash *first, int64_t sequence,
+                   ac_verdict *verdict, GError **error) {
     g_auto(ac_inputs) other = {0};
     if (sequence != EVERY_SEQUENCE)
         change_neighbours(&other, inputs, sequence);
@@ -63,7 +103,7 @@ static bool repeat(ac_runner *runner, const ac_inputs *inputs, const ac_tensors 
     const bool ok = ac_runner_execute(runner, sequence == EVERY_SEQUENCE ? inputs : &other, &again,
                                       &outcome, error);
     g_auto(ac_tensors) second = again.outputs;
-    const ac_tensor_id tensor = first_difference(&inputs->c, first, &second, sequence);
+    const ac_tensor_id tensor = first_difference(first, &second, sequence);
     verdict->in_backward = outcome.in_backward;
     if (outcome.status == AC_FAILED)
         ac_verdict_set(verdict, outcome.cause, "on a rerun, %s", outcome.reason);
@@ -92,12 +132,16 @@ bool ac_reruns_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
                        ac_execution *execution, ac_verdict *verdict, GError **error) {
     const ac_case *c = &inputs->c;
     bool ok = ac_runner_execute(runner, inputs, execution, verdict, error);
+    const bool claims =
+        runner->kernel.deterministic || (runner->kernel.batch_invariant && c->b > 1);
+    if (!ok || !reruns || !claims)
+        return ok;
+    g_auto(stash) first = stash_of(c, &execution->outputs);
     for (int n = 0; ok && n < reruns && verdict->status == AC_PASSED; n++) {
         if (runner->kernel.deterministic)
-            ok = repeat(runner, inputs, &execution->outputs, EVERY_SEQUENCE, verdict, error);
+            ok = repeat(runner, inputs, &first, EVERY_SEQUENCE, verdict, error);
         if (ok && verdict->status == AC_PASSED && runner->kernel.batch_invariant && c->b > 1)
-            ok = repeat(runner, inputs, &execution->outputs, (longest_sequence(c) + n) % c->b,
-                        verdict, error);
+            ok = repeat(runner, inputs, &first, (longest_sequence(c) + n) % c->b, verdict, error);
     }
     return ok;
 }

@@ -4,7 +4,6 @@
 #include "cases/corner.h"
 #include "cases/earlier.h"
 #include "harness/exec/problem.h"
-#include "harness/judge/compare.h"
 
 /* For loading; more for each new worker's first case, before which a compiler may have to warm up;
  * and more again for any call while the worker is busy, since a new shape may have to be compiled.
@@ -197,17 +196,29 @@ static bool try_calls(ac_runner *runner, const ac_case *c, const ac_inputs *inpu
     return ok && (verdict->status || try_case(runner, c, inputs, execution, verdict, error));
 }
 
-bool ac_runner_fits(const ac_case *c, int sharers, GError **error) {
-    /* A worker has each tensor in its dtype three times: as it travels, as the kernel sees it, and
-     * to compare. A rerun has outputs of its own, and a strategy passes copies between ranks. */
-    const double tensors = ac_tensors_bytes(c, AC_CASE_TENSORS);
+static double running_bytes(const ac_case *c) {
+    const double tensors = ac_tensors_bytes(c, AC_CASE_TENSORS),
+                 outputs = ac_tensors_bytes(c, AC_OUTPUTS);
     const double share =
         (double)MAX(ac_dtype_format(ac_tensor_dtype(c, AC_Q))->bytes, 2) / sizeof(float);
-    const double running =
-        tensors * (1.5 + 3.25 * share + 2 * (ac_mesh_ranks(c) > 1) + !!c->changed);
-    /* A rerun among other sequences has inputs of its own, which are packed beside the first. */
-    const double neighbours = c->b > 1 ? ac_tensors_bytes(c, AC_INPUTS) * (1 + 0.75 * share) : 0;
-    return ac_memory_fits(MAX(running + neighbours, ac_compare_bytes(c)), sharers, error);
+    double largest = 0;
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
+        if (ac_tensor_present(c, tensor))
+            largest = MAX(largest, (double)ac_tensor_elements(c, tensor) * sizeof(float));
+    /* A worker has each tensor in its dtype, with gaps, and beside it one tensor is on its way. Its
+     * tensors go as the last outputs arrive. A rerun comes on top of the first run's outputs. */
+    const double alone =
+        share * outputs + MAX(1.2 * share * tensors + (1 + share) * largest, (1 + share) * outputs);
+    /* A strategy passes copies between ranks, and an earlier call has inputs of its own. So does a
+     * rerun among other sequences. */
+    return alone + tensors * (3 * (ac_mesh_ranks(c) > 1) + !!c->changed) +
+           (c->b > 1 ? ac_tensors_bytes(c, AC_INPUTS) : 0);
+}
+
+bool ac_runner_fits(const ac_case *c, bool holds_operands, int sharers, GError **error) {
+    const double held = ac_tensors_bytes(c, holds_operands ? AC_INPUTS : AC_EXTRAS);
+    const double judging = ac_tensors_bytes(c, AC_OUTPUTS) + ac_golden_bytes(c);
+    return ac_memory_fits(held + MAX(running_bytes(c), judging), sharers, error);
 }
 
 void ac_runner_ask(ac_runner *runner, const ac_case *c, ac_verdict *verdict) {

@@ -26,8 +26,9 @@ bool ac_runner_start(ac_runner *runner, GError **error);
 void ac_runner_clear(ac_runner *runner);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_runner, ac_runner_clear)
 
-/* Fails, with the amount, if running and judging the case would not fit in a share of memory. */
-bool ac_runner_fits(const ac_case *c, int sharers, GError **error);
+/* Fails, with the amount, if running and judging the case would not fit in a share of memory.
+ * `holds_operands` is whether Q, K, V and dO are kept in memory throughout. */
+bool ac_runner_fits(const ac_case *c, bool holds_operands, int sharers, GError **error);
 
 /* The features that the kernel is shown in the case, and those of them that it does not declare.
  * The second is 0 for a case that a strategy shards, since only the running strategy can say. */

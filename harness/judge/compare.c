@@ -155,7 +155,3 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
     x.without_reruns = false;
     return measure_all(&x, error);
 }
-
-double ac_compare_bytes(const ac_case *c) {
-    return ac_tensors_bytes(c, AC_CASE_TENSORS) + ac_golden_bytes(c);
-}

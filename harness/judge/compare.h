@@ -20,6 +20,3 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
 
 /* Whether the case has scores enough for that to be worth a second try. */
 bool ac_compare_is_slow(const ac_case *c);
-
-/* About the most memory that it takes, with the inputs and outputs. */
-double ac_compare_bytes(const ac_case *c);

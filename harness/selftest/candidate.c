@@ -119,7 +119,7 @@ bool ac_candidate_is_hinted(const ac_candidate *candidate, const char *id) {
 
 static bool try_case(ac_candidate *candidate, ac_cache *cache, const ac_case *c, const char *id,
                      ac_examination *result, GError **error) {
-    if (!ac_runner_fits(c, 1, NULL))
+    if (!ac_runner_fits(c, true, 1, NULL))
         return true;
     g_auto(ac_inputs) inputs;
     ac_inputs_generate(&inputs, c);

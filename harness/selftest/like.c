@@ -147,7 +147,7 @@ static bool try_case(const ac_likeness *like, survey *s, ac_case c, bool catches
     g_auto(ac_verdict) asked = {0};
     ac_runner_ask(like->model, &c, &asked);
     const uint32_t corners = asked.status ? 0 : ac_corners_of_case(&c);
-    if (asked.status || corners & like->model->undefined || !ac_runner_fits(&c, 1, NULL))
+    if (asked.status || corners & like->model->undefined || !ac_runner_fits(&c, true, 1, NULL))
         return true;
     g_autofree char *id = ac_case_id(&c);
     g_auto(ac_inputs) inputs = {0};

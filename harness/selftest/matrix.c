@@ -130,7 +130,7 @@ ac_exit ac_selftest_matrix(GPtrArray *faulty, GPtrArray *correct, const GArray *
         g_autofree char *id = ac_case_id(c);
         progress(n, cases->len, id);
         g_string_append_printf(csv, "\n\"%s\"", id);
-        if (!ac_runner_fits(c, 1, error) || !run_case(&m, c, error))
+        if (!ac_runner_fits(c, true, 1, error) || !run_case(&m, c, error))
             return AC_EXIT_INTERNAL;
     }
     progress(0, 0, NULL);

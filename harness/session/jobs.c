@@ -130,7 +130,7 @@ bool ac_session_all(ac_session *s, const GArray *cases, GError **error) {
         g_autofree char *id = ac_case_id(&entry->c);
         if (ac_reporter_has(&s->reporter, id))
             continue;
-        const bool fits = s->jobs > 1 && ac_runner_fits(&entry->c, s->jobs, NULL);
+        const bool fits = s->jobs > 1 && ac_runner_fits(&entry->c, !entry->c.rows, s->jobs, NULL);
         g_array_append_vals(fits ? shared : alone, entry, 1);
     }
     s->jobs = (int)MIN((guint)s->jobs, shared->len);

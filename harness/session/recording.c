@@ -213,7 +213,8 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
     if (!json_object_size(tensors))
         json_array_clear(absent);
     g_autofree char *id = ac_case_id(c);
-    const ac_digest digest = inputs->tensors.at[AC_Q] ? ac_inputs_digest(inputs) : (ac_digest){""};
+    const ac_digest digest =
+        inputs->generated || inputs->tensors.at[AC_Q] ? ac_inputs_digest(inputs) : (ac_digest){""};
     json_t *sample =
         verdict->sample && verdict->rows
             ? json_pack("{sI sO}", "rows", (json_int_t)verdict->rows, "not_judged", unsampled)

@@ -94,8 +94,9 @@ json_t *ac_session_verdict(ac_session *s, const ac_suite_entry *entry, ac_verdic
     g_autofree char *id = ac_case_id(&entry->c);
     g_auto(ac_inputs) inputs = {.c = entry->c};
     g_autoptr(GError) too_large = NULL;
-    if (ac_runner_fits(&entry->c, 1, &too_large))
-        ac_inputs_generate(&inputs, &entry->c);
+    /* A sampled case's Q, K, V and dO are made again each time that they are needed. */
+    if (ac_runner_fits(&entry->c, !entry->c.rows, 1, &too_large))
+        (entry->c.rows ? ac_inputs_generate_extras : ac_inputs_generate)(&inputs, &entry->c);
     else
         ac_verdict_set(verdict, AC_CAUSE_MEMORY, "%s", too_large->message);
     json_t *record = run_inputs(s, &inputs, verdict, error);

@@ -1,9 +1,5 @@
 #include "harness/worker/buffer.h"
 
-#include "base/shape.h"
-
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,22 +10,17 @@
 #endif
 
 /* Poison at each end; no access beyond the ends. */
-enum { END_GUARD = AC_GUARD_BYTES, FENCE = 1 << 24, HUGE_PAGE = 1 << 21 };
+enum { END_GUARD = AC_GUARD_BYTES, FENCE = AC_BUFFER_FENCE, HUGE_PAGE = 1 << 21 };
 
-static ac_shape shape_of(const ac_wire_tensor *spec) {
-    const int64_t *n = spec->tensor.shape;
-    return (ac_shape){{n[0], n[1], n[2], n[3]}};
-}
-
-static size_t position(const ac_wire_tensor *spec, size_t element) {
-    const ac_shape at = ac_shape_index(shape_of(spec), element);
+size_t ac_buffer_position(const ac_wire_tensor *spec, size_t element) {
+    const ac_shape at = ac_shape_index(ac_buffer_shape(spec), element);
     const int64_t offset =
         spec->offset + ac_offset(&spec->tensor, at.n[0], at.n[1], at.n[2], at.n[3]);
     return FENCE + (size_t)(offset * spec->element_bytes);
 }
 
 void *ac_buffer_data(const ac_buffer *buffer, const ac_wire_tensor *spec) {
-    return buffer->live + position(spec, 0);
+    return buffer->live + ac_buffer_position(spec, 0);
 }
 
 static int by_begin(const void *left, const void *right) {
@@ -51,7 +42,7 @@ static bool find_extents(ac_buffer *buffer) {
     size_t most = 2, last = FENCE;
     for (int i = 0; i < buffer->spec_count; i++)
         most += buffer->specs[i].owner == buffer->owner
-                    ? (size_t)ac_shape_rows(shape_of(&buffer->specs[i]))
+                    ? (size_t)ac_shape_rows(ac_buffer_shape(&buffer->specs[i]))
                     : 0;
     if (!(buffer->extents = calloc(most, sizeof(ac_extent))))
         return false;
@@ -59,11 +50,12 @@ static bool find_extents(ac_buffer *buffer) {
     add_extent(buffer, FENCE - END_GUARD, FENCE, page);
     for (const ac_wire_tensor *spec = buffer->specs; spec < buffer->specs + buffer->spec_count;
          spec++) {
-        const size_t width = (size_t)spec->tensor.shape[3], count = ac_shape_count(shape_of(spec));
+        const size_t width = (size_t)spec->tensor.shape[3],
+                     count = ac_shape_count(ac_buffer_shape(spec));
         const size_t span =
             ((width - 1) * (size_t)spec->tensor.strides[3] + 1) * (size_t)spec->element_bytes;
         for (size_t first = 0; spec->owner == buffer->owner && first < count; first += width) {
-            const size_t at = position(spec, first);
+            const size_t at = ac_buffer_position(spec, first);
             add_extent(buffer, at - AC_ROW_GUARD, at + span + AC_ROW_GUARD, page);
             last = at + span > last ? at + span : last;
         }
@@ -105,7 +97,7 @@ bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_cou
     if (address)
         earlier->live = NULL;
     ac_buffer_clear(earlier);
-    if (!(buffer->live = map(buffer, address)) || !(buffer->shadow = map(buffer, NULL)))
+    if (!(buffer->live = map(buffer, address)))
         return false;
     ac_buffer_poison(buffer);
     return true;
@@ -114,91 +106,49 @@ bool ac_buffer_init(ac_buffer *buffer, const ac_wire_tensor *specs, int spec_cou
 void ac_buffer_clear(ac_buffer *buffer) {
     if (buffer->live)
         munmap(buffer->live, buffer->size);
-    if (buffer->shadow)
-        munmap(buffer->shadow, buffer->size);
     free(buffer->extents);
     *buffer = (ac_buffer){0};
 }
 
-void ac_buffer_poison(const ac_buffer *buffer) {
+uint32_t ac_buffer_poison_word(const ac_buffer *buffer) {
     const ac_wire_tensor *spec = &buffer->specs[buffer->owner];
     uint32_t word = spec->poison;
     for (int bytes = spec->element_bytes; bytes < 4; bytes *= 2)
         word |= word << 8 * bytes;
+    return word;
+}
+
+void ac_buffer_poison(const ac_buffer *buffer) {
+    const uint32_t word = ac_buffer_poison_word(buffer);
     for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
         uint32_t *words = (uint32_t *)(buffer->live + e->begin);
         for (size_t n = 0, count = (e->end - e->begin) / sizeof word; n < count; n++)
             words[n] = word;
-        memcpy(buffer->shadow + e->begin, words, e->end - e->begin);
     }
 }
 
-static void transfer(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense,
-                     bool inward) {
+/* One of `in` and `out` is set. */
+static void transfer(const ac_buffer *buffer, const ac_wire_tensor *spec, size_t first,
+                     size_t count, const char *in, char *out) {
     const size_t row = (size_t)spec->tensor.shape[3], width = (size_t)spec->element_bytes;
     const size_t step = (size_t)spec->tensor.strides[3] * width, run = step == width ? row : 1;
-    for (size_t first = 0; first < ac_shape_count(shape_of(spec)); first += row) {
-        for (size_t e = first, at = position(spec, first); e < first + row; e += run, at += step) {
-            if (inward)
-                memcpy(buffer->live + at, dense + e * width, run * width);
-            else if (dense)
-                memcpy(dense + e * width, buffer->live + at, run * width);
-            memcpy(buffer->shadow + at, buffer->live + at, run * width);
+    for (size_t n = 0; n < count; n++) {
+        char *at = buffer->live + ac_buffer_position(spec, (first + n) * row);
+        for (size_t e = n * row; e < (n + 1) * row; e += run, at += step) {
+            if (in)
+                memcpy(at, in + e * width, run * width);
+            else if (out)
+                memcpy(out + e * width, at, run * width);
         }
     }
 }
 
-void ac_buffer_write(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense) {
-    transfer(buffer, spec, dense, true);
+void ac_buffer_write(const ac_buffer *buffer, const ac_wire_tensor *spec, size_t first,
+                     size_t count, const char *dense) {
+    transfer(buffer, spec, first, count, dense, NULL);
 }
 
-void ac_buffer_accept(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense) {
-    transfer(buffer, spec, dense, false);
-}
-
-/* Names the byte by the nearest element at or below it. */
-static ac_pass_status describe(const ac_buffer *buffer, size_t byte, char *message) {
-    const ac_wire_tensor *found = &buffer->specs[buffer->owner];
-    if (byte < FENCE) {
-        snprintf(message, AC_WIRE_TEXT, "wrote out of bounds, %zu bytes before %s", FENCE - byte,
-                 found->name);
-        return AC_PASS_OUT_OF_BOUNDS;
-    }
-    size_t nearest = 0, distance = SIZE_MAX;
-    for (const ac_wire_tensor *spec = buffer->specs; spec < buffer->specs + buffer->spec_count;
-         spec++) {
-        for (size_t e = 0; spec->owner == buffer->owner && e < ac_shape_count(shape_of(spec));
-             e++) {
-            const size_t at = position(spec, e);
-            if (at <= byte && byte - at < distance) {
-                found = spec;
-                nearest = e;
-                distance = byte - at;
-            }
-        }
-    }
-    const ac_shape at = ac_shape_index(shape_of(found), nearest);
-    const size_t width = (size_t)found->element_bytes;
-    char element[128];
-    snprintf(element, sizeof element, "%s[%" PRId64 ", %" PRId64 ", %" PRId64 ", %" PRId64 "]",
-             found->name, at.n[0], at.n[1], at.n[2], at.n[3]);
-    if (distance < width) {
-        snprintf(message, AC_WIRE_TEXT, "changed its input %s", element);
-        return AC_PASS_CHANGED_INPUT;
-    }
-    snprintf(message, AC_WIRE_TEXT, "wrote out of bounds, at element +%zu from %s",
-             distance / width, element);
-    return AC_PASS_OUT_OF_BOUNDS;
-}
-
-ac_pass_status ac_buffer_verify(const ac_buffer *buffer, char *message) {
-    for (const ac_extent *e = buffer->extents; e < buffer->extents + buffer->extent_count; e++) {
-        size_t byte = e->begin;
-        if (!memcmp(buffer->live + byte, buffer->shadow + byte, e->end - byte))
-            continue;
-        while (byte + 1 < e->end && buffer->live[byte] == buffer->shadow[byte])
-            byte++;
-        return describe(buffer, byte, message);
-    }
-    return AC_PASS_DONE;
+void ac_buffer_read(const ac_buffer *buffer, const ac_wire_tensor *spec, size_t first, size_t count,
+                    char *dense) {
+    transfer(buffer, spec, first, count, NULL, dense);
 }

@@ -1,11 +1,15 @@
 /* The memory behind one tensor, or several that are fused: their elements, with poison in every
- * byte around and between them, and no access beyond that. A shadow holds what each byte should be.
- * Only the neighbourhood of each row is mapped, so strides can be far larger than memory. */
+ * byte around and between them, and no access beyond that. Only the neighbourhood of each row is
+ * mapped, so strides can be far larger than memory. */
 #pragma once
 
+#include "base/shape.h"
 #include "harness/worker/wire.h"
 
 #include <stdbool.h>
+
+/* This much at each end of a mapping cannot be touched, but for its guard of poison. */
+enum { AC_BUFFER_FENCE = 1 << 24 };
 
 typedef struct {
     size_t begin, end;
@@ -14,7 +18,7 @@ typedef struct {
 typedef struct {
     const ac_wire_tensor *specs; /* all of the problem's; its own are those with this owner */
     int spec_count, owner;
-    char *live, *shadow; /* two mappings of `size` bytes, laid out alike */
+    char *live; /* a mapping of `size` bytes */
     size_t size;
     ac_extent *extents; /* the parts that can be touched, in order */
     size_t extent_count;
@@ -30,12 +34,23 @@ void *ac_buffer_data(const ac_buffer *buffer, const ac_wire_tensor *spec);
 
 void ac_buffer_poison(const ac_buffer *buffer);
 
-/* Sets a tensor's elements from a dense array. */
-void ac_buffer_write(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense);
+/* Where an element is in the mapping. Elements are counted densely, in logical order. */
+size_t ac_buffer_position(const ac_wire_tensor *spec, size_t element);
 
-/* Takes a tensor's elements as the kernel left them to be right, and copies them to `dense` if
- * that is given. */
-void ac_buffer_accept(const ac_buffer *buffer, const ac_wire_tensor *spec, char *dense);
+/* Copy `count` rows of a tensor, from row `first` on, out of a dense array and into one. */
+void ac_buffer_write(const ac_buffer *buffer, const ac_wire_tensor *spec, size_t first,
+                     size_t count, const char *dense);
+void ac_buffer_read(const ac_buffer *buffer, const ac_wire_tensor *spec, size_t first, size_t count,
+                    char *dense);
 
-/* Whether any byte differs from the shadow; if so, `message` says where. */
-ac_pass_status ac_buffer_verify(const ac_buffer *buffer, char *message);
+static inline ac_shape ac_buffer_shape(const ac_wire_tensor *spec) {
+    const int64_t *n = spec->tensor.shape;
+    return (ac_shape){{n[0], n[1], n[2], n[3]}};
+}
+
+static inline size_t ac_buffer_row_bytes(const ac_wire_tensor *spec) {
+    return (size_t)(spec->tensor.shape[3] * spec->element_bytes);
+}
+
+/* The poison that fills it, as it lies in each four bytes. */
+uint32_t ac_buffer_poison_word(const ac_buffer *buffer);

@@ -1,6 +1,6 @@
 #include "harness/worker/serve.h"
 
-#include "harness/worker/buffer.h"
+#include "harness/worker/watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -26,12 +26,22 @@ typedef struct {
     ac_wire_problem wire;
     int count;                          /* of tensors, with the workspace if there is one */
     ac_buffer buffers[AC_WIRE_TENSORS]; /* by owner */
-    char *dense;                        /* room for all of the tensors, end to end */
+    ac_watch watches[AC_WIRE_TENSORS];
+    char *dense; /* room for a piece of any tensor, as it travels */
     /* What the kernel is shown. They are copies, in case it writes to them. */
     ac_problem problem;
     ac_mesh mesh;
     ac_tensor views[AC_WIRE_TENSORS];
 } task;
+
+/* Tensors travel in pieces of whole rows, of about this many bytes. */
+enum { PIECE = 1 << 20 };
+
+static size_t rows_in_piece(const ac_wire_tensor *spec, size_t first) {
+    const size_t most = PIECE / ac_buffer_row_bytes(spec) + 1;
+    const size_t left = (size_t)ac_shape_rows(ac_buffer_shape(spec)) - first;
+    return left < most ? left : most;
+}
 
 static bool receive(const worker *w, void *data, size_t bytes) {
     for (char *at = data; bytes;) {
@@ -110,18 +120,45 @@ static bool query(const worker *w, task *t) {
 
 /* For the tables that `query` sees, or for the other tensors. */
 static bool allocate(worker *w, task *t, bool tables) {
-    size_t bytes = 1;
+    size_t longest_row = 0;
     for (int i = 0; i < t->count; i++) {
-        if ((t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
+        const ac_wire_tensor *spec = &t->wire.tensors[i];
+        if ((spec->pass == AC_WIRE_QUERY) != tables)
             continue;
-        bytes += i < t->wire.tensor_count ? ac_wire_tensor_bytes(&t->wire.tensors[i]) : 0;
-        if (t->wire.tensors[i].owner == i &&
+        if (spec->owner == i &&
             !ac_buffer_init(&t->buffers[i], t->wire.tensors, t->count, i, &w->held[i]))
+            return false;
+        if (i == t->wire.tensor_count)
+            continue;
+        longest_row =
+            ac_buffer_row_bytes(spec) > longest_row ? ac_buffer_row_bytes(spec) : longest_row;
+        /* An output is an input too, if a later pass sees it. */
+        if ((!spec->written || spec->pass < t->wire.problem.grad) &&
+            !ac_watch_init(&t->watches[i], spec))
             return false;
     }
     free(t->dense);
-    t->dense = malloc(bytes);
+    t->dense = malloc(PIECE + longest_row);
     return t->dense;
+}
+
+static void load_input(const worker *w, task *t, int index) {
+    const ac_wire_tensor *spec = &t->wire.tensors[index];
+    for (size_t first = 0, rows = 0; (rows = rows_in_piece(spec, first)); first += rows) {
+        if (!receive(w, t->dense, rows * ac_buffer_row_bytes(spec)))
+            _exit(1);
+        ac_buffer_write(buffer_of(t, index), spec, first, rows, t->dense);
+    }
+    ac_watch_accept(&t->watches[index], buffer_of(t, index), spec);
+}
+
+static void skip_input(const worker *w, size_t bytes) {
+    char spill[4096];
+    for (size_t part = 0; bytes; bytes -= part) {
+        part = bytes < sizeof spill ? bytes : sizeof spill;
+        if (!receive(w, spill, part))
+            _exit(1);
+    }
 }
 
 /* The inputs are read even if there is nowhere to put them, to keep the stream in step. */
@@ -130,17 +167,41 @@ static bool load_inputs(worker *w, task *t, bool tables) {
     for (int i = 0; i < t->wire.tensor_count; i++) {
         if (t->wire.tensors[i].written || (t->wire.tensors[i].pass == AC_WIRE_QUERY) != tables)
             continue;
-        size_t bytes = ac_wire_tensor_bytes(&t->wire.tensors[i]);
-        char spill[4096];
-        for (size_t part = 0; bytes; bytes -= part) {
-            part = allocated || bytes < sizeof spill ? bytes : sizeof spill;
-            if (!receive(w, allocated ? t->dense : spill, part))
-                _exit(1);
-        }
         if (allocated)
-            ac_buffer_write(buffer_of(t, i), &t->wire.tensors[i], t->dense);
+            load_input(w, t, i);
+        else
+            skip_input(w, ac_wire_tensor_bytes(&t->wire.tensors[i]));
     }
     return allocated;
+}
+
+static bool is_output(const task *t, int index, int pass) {
+    return index < t->wire.tensor_count && t->wire.tensors[index].written &&
+           t->wire.tensors[index].pass == pass;
+}
+
+/* The judge's copy of the outputs grows as they are sent. So after the last pass, each buffer goes
+ * as soon as it has none left to send from tensor `next` on. */
+static void release_buffers(task *t, int pass, int next) {
+    bool needed[AC_WIRE_TENSORS] = {0};
+    for (int i = next; i < t->count; i++)
+        needed[t->wire.tensors[i].owner] |= is_output(t, i, pass);
+    for (int i = 0; !t->wire.holds && pass >= t->wire.problem.grad && i < t->count; i++)
+        if (!needed[i])
+            ac_buffer_clear(&t->buffers[i]);
+}
+
+static void send_outputs(const worker *w, task *t, int pass) {
+    for (int i = 0; i < t->count; i++) {
+        const ac_wire_tensor *spec = &t->wire.tensors[i];
+        if (!is_output(t, i, pass))
+            continue;
+        release_buffers(t, pass, i);
+        for (size_t first = 0, rows = 0; (rows = rows_in_piece(spec, first)); first += rows) {
+            ac_buffer_read(buffer_of(t, i), spec, first, rows, t->dense);
+            send(w, t->dense, rows * ac_buffer_row_bytes(spec));
+        }
+    }
 }
 
 static double now(void) {
@@ -157,26 +218,19 @@ static bool run_pass(const worker *w, task *t, int pass) {
     reply.seconds = w->kernel.seconds ? *w->kernel.seconds : now() - start;
     fflush(NULL);
 
-    size_t bytes = 0;
-    for (int i = 0; i < t->count; i++) {
-        const ac_wire_tensor *spec = &t->wire.tensors[i];
-        if (i == t->wire.tensor_count) {
-            ac_buffer_accept(buffer_of(t, i), spec, NULL);
-        } else if (spec->written && spec->pass == pass) {
-            ac_buffer_accept(buffer_of(t, i), spec, t->dense + bytes);
-            bytes += ac_wire_tensor_bytes(spec);
-        }
-    }
+    for (int i = 0; i < t->count; i++)
+        if (i == t->wire.tensor_count || is_output(t, i, pass))
+            ac_watch_accept(&t->watches[i], buffer_of(t, i), &t->wire.tensors[i]);
     for (int i = 0; i < t->count && !reply.status; i++)
         if (t->buffers[i].live)
-            reply.status = ac_buffer_verify(&t->buffers[i], reply.message);
+            reply.status = ac_watch_verify(t->watches, &t->buffers[i], reply.message);
     if (trouble && !reply.status) {
         reply.status = AC_PASS_ERROR;
         snprintf(reply.message, sizeof reply.message, "returned an error: %s", trouble);
     }
     send(w, &reply, sizeof reply);
     if (!reply.status)
-        send(w, t->dense, bytes);
+        send_outputs(w, t, pass);
     return !reply.status;
 }
 
@@ -194,6 +248,7 @@ static void serve(worker *w, task *t) {
     else if (go && run_pass(w, t, 0) && t->wire.problem.grad)
         run_pass(w, t, 1);
     for (int i = 0; i < AC_WIRE_TENSORS; i++) {
+        ac_watch_clear(&t->watches[i]);
         ac_buffer_clear(&w->held[i]);
         if (t->wire.holds)
             w->held[i] = t->buffers[i];
