@@ -7,7 +7,11 @@
 /* The function is compiled for each vector width, and the loader picks one. Its loops are marked
  * `omp simd`, which lets a sum be taken in any order. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__)
+#ifdef AC_WITHOUT_AVX512 /* for the benchmark */
+#define AC_VECTORISED __attribute__((target_clones("avx2", "default")))
+#else
 #define AC_VECTORISED __attribute__((target_clones("avx512f", "avx2", "default")))
+#endif
 /* glibc's vector exp, which it declares only under -ffast-math. It is within 4 ulp. */
 double exp(double) __attribute__((simd("notinbranch")));
 #else

@@ -131,9 +131,11 @@ ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {
     /* No one else could read the answer. If Python has died already, the request is cut short, or
      * small enough to have fitted in the pipe. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    for (bool served = true; served;) {
-        g_autofree char *line = ac_terminal_read_line();
-        served = line && serve(line, error);
+    g_autofree char *line = ac_terminal_read_line();
+    while (serve(line ? line : "", error)) {
+        g_free(line);
+        if (!(line = ac_terminal_read_line()))
+            break;
     }
     return AC_EXIT_PASSED;
 }

@@ -19,7 +19,7 @@ bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accu
     outputs.at[AC_LSE] = own.at[AC_LSE];
     g_autofree ac_measure *measures = g_new0(ac_measure, AC_TENSOR_COUNT);
     if (!ac_compare_outputs(measures, &(ac_cache){0}, &inputs, &outputs, accuracy,
-                            e->verdict->lse.empty, error))
+                            e->verdict->lse.empty, false, error))
         return false;
     /* A budget that would pass anything explains nothing. */
     *passes = true;

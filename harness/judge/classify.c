@@ -36,6 +36,17 @@ static bool worst_element_fails(const search *s) {
     return ac_gates_reject(element, sigma, ac_precision_of(c, &s->tried).stored[worst]);
 }
 
+/* A gain is the same in every class, and the looser ones allow little more of it. */
+static bool leans(const ac_verdict *verdict, ac_pass pass) {
+    return ac_spread_fails_gain(&verdict->measures[pass == AC_FORWARD ? AC_O : AC_DV].spread);
+}
+
+static bool compare(const search *s, ac_measure *measures) {
+    return !*s->error &&
+           ac_compare_outputs(measures, s->cache, &s->inputs, &s->outputs, &s->tried,
+                              s->verdict->lse.empty, !leans(s->verdict, s->pass), s->error);
+}
+
 /* False if there is an error. */
 static bool meets(search *s, int level) {
     for (ac_pass later = s->pass; later < AC_PASS_COUNT; later++)
@@ -49,18 +60,32 @@ static bool meets(search *s, int level) {
     if (known)
         return !failed;
     ac_measure measures[AC_TENSOR_COUNT];
-    return !*s->error && !worst_element_fails(s) &&
-           ac_compare_outputs(measures, s->cache, &s->inputs, &s->outputs, &s->tried,
-                              s->verdict->lse.empty, s->error) &&
-           !ac_measures_fail(measures, s->pass);
+    return !worst_element_fails(s) && compare(s, measures) && !ac_measures_fail(measures, s->pass);
 }
 
-/* Loosest first: a real bug fails that one, and the search ends. -1 stands for none. */
+/* -1 stands for none. */
 static int tightest_met(search *s) {
+    /* A looser forward pass often accounts for all that was wrong with the backward pass. */
+    if (s->pass == AC_BACKWARD &&
+        s->tried.level[AC_FORWARD] > s->verdict->accuracy.level[AC_FORWARD] &&
+        meets(s, AC_CLASS_EXACT))
+        return AC_CLASS_EXACT;
+    /* Loosest first: a real bug fails that one, and the search ends. */
     int level = AC_CLASS_EAGER;
     while (level >= AC_CLASS_EXACT && meets(s, level))
         level--;
     return level == AC_CLASS_EAGER ? -1 : level + 1;
+}
+
+/* Passes that both lean are likely to meet no class, and one budget can show that of both. */
+static void rule_out_both(search s, const char **tightest) {
+    const bool judged_so = s.tried.level[AC_FORWARD] == AC_CLASS_EAGER;
+    s.tried.level[AC_FORWARD] = s.tried.level[AC_BACKWARD] = AC_CLASS_EAGER;
+    ac_measure measures[AC_TENSOR_COUNT];
+    if (judged_so || worst_element_fails(&s) || !compare(&s, measures))
+        return;
+    for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)
+        tightest[pass] = ac_measures_fail(measures, pass) ? "none" : NULL;
 }
 
 /* Leaves out what belongs to the other pass. Returns whether any output is left. */
@@ -85,6 +110,8 @@ bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *
         verdict->accuracy, &trouble};
     if (verdict->sample)
         ac_sampling_apply(&whole.inputs, &whole.outputs, NULL);
+    if (leans(verdict, AC_FORWARD) && leans(verdict, AC_BACKWARD))
+        rule_out_both(whole, verdict->tightest);
     /* The backward pass's budget depends on the forward's class, so that is settled first. */
     for (; whole.pass < AC_PASS_COUNT; whole.pass++) {
         search s = whole;

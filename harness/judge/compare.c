@@ -136,7 +136,7 @@ static bool passes_any_larger_budget(const ac_measure *measures) {
 
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
                         const ac_tensors *outputs, const ac_accuracy *accuracy, float empty_lse,
-                        GError **error) {
+                        bool hopeful, GError **error) {
     const ac_case *c = &inputs->c;
     const ac_inputs used = ac_inputs_used(inputs, outputs);
     const ac_class level =
@@ -147,7 +147,8 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
                     outputs,
                     accuracy,
                     empty_lse,
-                    .without_reruns = level >= AC_CLASS_PRESCALED && ac_compare_is_slow(c)};
+                    .without_reruns =
+                        hopeful && level >= AC_CLASS_PRESCALED && ac_compare_is_slow(c)};
     if (!measure_all(&x, error))
         return false;
     if (!x.without_reruns || passes_any_larger_budget(measures))

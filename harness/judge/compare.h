@@ -12,11 +12,12 @@ ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs);
  * ac_normalise_outputs, with this mark for an empty row's LSE. If they include `keep`, that is the
  * dropout mask. An error is attncheck's own.
  *
- * From class prescaled up, a slow case is first held to a budget without the emulations that rerun
- * the reference. That is smaller than the whole budget, which is made only if it is needed. */
+ * `hopeful` says that the outputs may well pass. From class prescaled up, a slow case is then first
+ * held to a budget without the emulations that rerun the reference. That is smaller than the whole
+ * budget, which is made only if it is needed. */
 bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *inputs,
                         const ac_tensors *outputs, const ac_accuracy *accuracy, float empty_lse,
-                        GError **error);
+                        bool hopeful, GError **error);
 
 /* Whether the case has scores enough for that to be worth a second try. */
 bool ac_compare_is_slow(const ac_case *c);

@@ -49,7 +49,7 @@ static void measure_gain(ac_spread *m, const slope_sums *s, const ac_truth *trut
     m->gain_t = copysign(MAX(by_rows, by_budget), slope);
 }
 
-static bool fails_gain(const ac_spread *s) {
+bool ac_spread_fails_gain(const ac_spread *s) {
     return fabs(s->gain) > s->gain_limit && fabs(s->gain_t) > AC_GAIN_T;
 }
 
@@ -60,7 +60,7 @@ static ac_gate first_failure(const ac_measure *m) {
         return AC_GATE_MAX;
     if (m->spread.rms > m->spread.rms_limit)
         return AC_GATE_RMS;
-    return fails_gain(&m->spread) ? AC_GATE_GAIN : AC_GATE_NONE;
+    return ac_spread_fails_gain(&m->spread) ? AC_GATE_GAIN : AC_GATE_NONE;
 }
 
 static void note_element(ac_measure *m, const ac_element *element) {
@@ -249,8 +249,9 @@ static void keep_worse(ac_spread *all, const ac_spread *one) {
         all->rms = one->rms;
         all->rms_limit = one->rms_limit;
     }
-    if (!fails_gain(all) && (fails_gain(one) || fabs(one->gain) * all->gain_limit >=
-                                                    fabs(all->gain) * one->gain_limit)) {
+    if (!ac_spread_fails_gain(all) &&
+        (ac_spread_fails_gain(one) ||
+         fabs(one->gain) * all->gain_limit >= fabs(all->gain) * one->gain_limit)) {
         all->gain = one->gain;
         all->gain_limit = one->gain_limit;
         all->gain_t = one->gain_t;

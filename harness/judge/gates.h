@@ -26,6 +26,8 @@ typedef struct {
     double gain_t;
 } ac_spread;
 
+bool ac_spread_fails_gain(const ac_spread *s);
+
 typedef struct {
     ac_gate failed;
     bool conclusive;   /* all zeros would fail */

@@ -62,7 +62,7 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
     ac_tensors judged = *outputs;
     if ((verdict->sample && !ac_sampling_apply(&used, &judged, error)) ||
         !ac_compare_outputs(verdict->measures, cache, &used, &judged, &verdict->accuracy,
-                            verdict->lse.empty, error))
+                            verdict->lse.empty, true, error))
         return false;
     verdict->rows = used.c.rows;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {

@@ -3,14 +3,16 @@
 
 /* Rounded scores lie on a grid. The chance that two of a row's keys, drawn by weight, fall on the
  * same point of it takes their scores to be spread normally. */
-static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
+AC_VECTORISED static void measure_grid(const ac_model *m, const ac_block *block, int64_t r) {
     double weight = 0, mean = 0, square = 0;
     for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
-        for (int64_t at = r * t->cols; at < (r + 1) * t->cols; at++) {
-            const double s = t->s[at] != -INFINITY ? t->s[at] : 0;
-            weight += t->p[at];
-            mean += t->p[at] * s;
-            square += t->p[at] * s * s;
+        const double *logits = t->s + r * t->cols, *p = t->p + r * t->cols;
+#pragma omp simd reduction(+ : weight, mean, square)
+        for (int64_t x = 0; x < t->cols; x++) {
+            const double s = logits[x] != -INFINITY ? logits[x] : 0;
+            weight += p[x];
+            mean += p[x] * s;
+            square += p[x] * s * s;
         }
     }
     if (!(weight > 0))

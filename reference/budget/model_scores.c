@@ -60,50 +60,103 @@ AC_VECTORISED static void through_modifiers(const ac_model *m, double eager, con
     }
 }
 
+/* What is the same along one row of scores. */
+typedef struct {
+    /* The sum of the squares of the terms of scale * q . k is squared_norm * products[x]. */
+    const double *products;
+    double squared_norm;
+    double dotting, of_terms, of_score; /* relative variances */
+    double of_row, top, subtracting;
+} score_row;
+
+/* One score's variances, as above. */
+typedef struct {
+    double fp32, all;
+} variance;
+
+static score_row score_row_of(const ac_model *m, const ac_tile *t, int64_t r, ac_pass pass) {
+    const ac_rounding *rounding = &m->rounding[pass];
+    const ac_softmax_row *row = &m->f->softmax[t->query + r];
+    const double d = (double)m->c->d, truncation = ac_square(ac_dot_truncation(m, d));
+    return (score_row){
+        .products = t->products ? t->products + r * t->cols : m->squared_norm[AC_K] + t->key,
+        .squared_norm =
+            t->products ? 1 : ac_square(m->c->scale) * m->squared_norm[AC_Q][t->query + r],
+        .dotting = AC_R32 * d / 2,
+        .of_terms = rounding->prescale + rounding->narrow + truncation,
+        .of_score = 2 * rounding->eager + truncation,
+        .of_row = AC_R32 * (4 * row->lse * row->lse + 16),
+        .top = row->top,
+        .subtracting = m->c->sinks ? rounding->eager : 0};
+}
+
+/* Of scale * q . k, whose square is raw2. */
+static inline variance of_product(const score_row *y, int64_t x, double raw2) {
+    const double terms = y->squared_norm * y->products[x], fp32 = y->dotting * (terms + raw2);
+    return (variance){fp32, fp32 + y->of_terms * terms + y->of_score * raw2};
+}
+
+/* Scaling and subtracting the max; exp and the division. Eager code that appends a sink subtracts
+ * the max itself, in the input dtype. */
+static inline variance through_softmax(const score_row *y, variance e, double s) {
+    const double softmax = 4 * AC_R32 * s * s + y->of_row;
+    const double fp32 = e.fp32 + softmax,
+                 all = e.all + softmax + y->subtracting * ac_square(s - y->top);
+    return (variance){s != -INFINITY ? fp32 : 0, s != -INFINITY ? all : 0};
+}
+
 /* Sets e32, and puts the whole variance of each score in `a`. */
 AC_VECTORISED static void score_variances(ac_score_noise *noise, const ac_model *m,
                                           const ac_tile *t, int64_t r, ac_pass pass) {
-    const ac_rounding *rounding = &m->rounding[pass];
-    const ac_softmax_row *row = &m->f->softmax[t->query + r];
+    const score_row y = score_row_of(m, t, r, pass);
     const int64_t cols = t->cols;
-    const double *s = t->s + r * cols;
-    double *e32 = noise->e32, *e = noise->a;
-
-    /* scale * q . k, whose square is raw2 and whose terms' squares add up to `terms`. */
-    const double *products = t->products ? t->products + r * cols : m->squared_norm[AC_K] + t->key;
-    const double squared_norm =
-        t->products ? 1 : ac_square(m->c->scale) * m->squared_norm[AC_Q][t->query + r];
-    const double *raw = t->raw2 ? t->raw2 + r * cols : s,
-                 *times = t->raw2 ? ac_tile_factors(t, NULL, r) : s;
-    const double d = (double)m->c->d, dotting = AC_R32 * d / 2;
-    const double truncation = ac_dot_truncation(m, d);
-    const double of_terms = rounding->prescale + rounding->narrow + truncation * truncation,
-                 of_score = 2 * rounding->eager + truncation * truncation;
-#pragma omp simd
-    for (int64_t x = 0; x < cols; x++) {
-        const double terms = squared_norm * products[x], raw2 = raw[x] * times[x];
-        e32[x] = dotting * (terms + raw2);
-        e[x] = e32[x] + of_terms * terms + of_score * raw2;
+    const double *restrict s = t->s + r * cols;
+    double *restrict e32 = noise->e32, *restrict e = noise->a;
+    if (!t->raw2) {
+        for (int64_t x = 0; x < cols; x++) {
+            const variance v = through_softmax(&y, of_product(&y, x, s[x] * s[x]), s[x]);
+            e32[x] = v.fp32;
+            e[x] = v.all;
+        }
+        return;
     }
-    if (t->raw2)
-        through_modifiers(m, rounding->eager, t, r, (variances){e32, e}, noise->vs);
-
-    /* Scaling and subtracting the max; exp and the division. Eager code that appends a sink
-     * subtracts the max itself, in the input dtype. */
-    const double of_row = AC_R32 * (4 * row->lse * row->lse + 16), top = row->top;
-    const double subtracting = m->c->sinks ? rounding->eager : 0;
-#pragma omp simd
+    const double *raw2 = t->raw2 + r * cols;
     for (int64_t x = 0; x < cols; x++) {
-        const double softmax = 4 * AC_R32 * s[x] * s[x] + of_row;
-        const double fp32 = e32[x] + softmax,
-                     all = e[x] + softmax + subtracting * ac_square(s[x] - top);
-        e32[x] = s[x] != -INFINITY ? fp32 : 0;
-        e[x] = s[x] != -INFINITY ? all : 0;
+        const variance v = of_product(&y, x, raw2[x]);
+        e32[x] = v.fp32;
+        e[x] = v.all;
+    }
+    through_modifiers(m, m->rounding[pass].eager, t, r, (variances){e32, e}, noise->vs);
+    for (int64_t x = 0; x < cols; x++) {
+        const variance v = through_softmax(&y, (variance){e32[x], e[x]}, s[x]);
+        e32[x] = v.fp32;
+        e[x] = v.all;
     }
 }
 
 static bool is_steep(const ac_model_query *query, ac_pass pass) {
     return query->most_e[pass] + query->mean_e[pass] >= SMALL_VARIANCE;
+}
+
+static inline double largest(const double *x, int64_t count) {
+    double most = 0;
+#pragma omp simd reduction(max : most)
+    for (int64_t at = 0; at < count; at++)
+        most = x[at] > most ? x[at] : most;
+    return most;
+}
+
+AC_VECTORISED static void through_steep_exp(double *e, const double *s, const double *p,
+                                            int64_t count, double lse, double mean_e) {
+#pragma omp simd
+    for (int64_t x = 0; x < count; x++) {
+        const double linear = p[x] * p[x] * e[x], reach = 3 * sqrt(e[x] + mean_e);
+        const double lifted = s[x] - lse + reach;
+        const double slope =
+            ac_exp_floored(MIN(lifted, 100)) * (1 - ac_exp_floored(-reach)) / reach;
+        const double steep = MIN(slope * slope * e[x], 1), larger = MAX(linear, steep);
+        e[x] = e[x] + mean_e < SMALL_VARIANCE ? linear : larger;
+    }
 }
 
 /* Turns the variance e of each score into that of exp(s - LSE). It is P^2 e while errors are small.
@@ -115,20 +168,17 @@ AC_VECTORISED static void through_exp(double *e, const ac_model *m, const ac_til
     const double lse = m->f->softmax[t->query + r].lse,
                  mean_e = m->queries[t->query + r].mean_e[pass];
     const int64_t cols = t->cols;
-    if (!is_steep(&m->queries[t->query + r], pass)) {
+    const bool steep = is_steep(&m->queries[t->query + r], pass);
+    /* Even in a steep row, most stretches have no large error. */
+    for (int64_t first = 0, size = steep ? 16 : cols; first < cols; first += size) {
+        const int64_t end = MIN(first + size, cols);
+        if (steep && largest(e + first, end - first) + mean_e >= SMALL_VARIANCE) {
+            through_steep_exp(e + first, s + first, p + first, end - first, lse, mean_e);
+            continue;
+        }
 #pragma omp simd
-        for (int64_t x = 0; x < cols; x++)
+        for (int64_t x = first; x < end; x++)
             e[x] *= p[x] * p[x];
-        return;
-    }
-#pragma omp simd
-    for (int64_t x = 0; x < cols; x++) {
-        const double linear = p[x] * p[x] * e[x], reach = 3 * sqrt(e[x] + mean_e);
-        const double lifted = s[x] - lse + reach;
-        const double slope =
-            ac_exp_floored(MIN(lifted, 100)) * (1 - ac_exp_floored(-reach)) / reach;
-        const double steep = MIN(slope * slope * e[x], 1), larger = MAX(linear, steep);
-        e[x] = e[x] + mean_e < SMALL_VARIANCE ? linear : larger;
     }
 }
 
@@ -160,16 +210,18 @@ AC_VECTORISED static void weigh_row(const ac_model *m, const ac_tile *t, int64_t
     query->sum_a[pass] += sum;
 }
 
-static double steep_sum(const ac_model *m, const ac_block *block, int64_t r, ac_pass pass) {
+AC_VECTORISED static double steep_sum(const ac_model *m, const ac_block *block, int64_t r,
+                                      ac_pass pass) {
     const double kept = m->queries[block->first + r].kept;
     double sum = 0;
     for (const ac_tile *t = block->tiles; t < block->tiles + block->tile_count; t++) {
         ac_score_noise noise;
         score_variances(&noise, m, t, r, pass);
         through_exp(noise.a, m, t, r, pass);
+        const double *size = m->same_p[AC_PER_KEY].size + t->key;
+#pragma omp simd reduction(+ : sum)
         for (int64_t x = 0; x < t->cols; x++)
-            sum +=
-                noise.a[x] * (1 + ac_cluster_others(m->same_p[AC_PER_KEY].size[t->key + x], kept));
+            sum += noise.a[x] * (1 + ac_cluster_others(size[x], kept));
     }
     return sum;
 }

@@ -49,10 +49,12 @@ static bool changes(const ac_emulation *emulation, ac_tensor_id tensor) {
 }
 
 /* For an emulation that rounds scores to 16 bits or fewer. What fp32 products add to its errors is
- * nothing beside sigma, provided that P is rounded too and that no score is huge. */
+ * nothing beside sigma, provided that P is rounded too and that no score is huge. A head of under a
+ * tile would gain no time by them. */
 static bool fp32_will_do(const ac_emulations *emulations) {
     const ac_model *m = emulations->m;
-    return m->fits_fp32 && m->precision.compute != AC_FP32 && m->most_fp32 < 0x1p-28 &&
+    return m->c->sq * m->c->skv >= (int64_t)AC_KEY_BLOCK * AC_TILE_COLS && m->fits_fp32 &&
+           m->precision.compute != AC_FP32 && m->most_fp32 < 0x1p-28 &&
            emulations->accuracy.level[AC_FORWARD] >= AC_CLASS_FLASH &&
            emulations->accuracy.level[AC_BACKWARD] >= AC_CLASS_FLASH;
 }

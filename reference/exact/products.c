@@ -62,8 +62,9 @@ static bool rescale(ac_weights *w, int64_t r, const double *row, extremes e) {
 
 void ac_weights_put(ac_weights *w, int64_t r, const double *row) {
     if (w->narrow) {
+        /* The first row chooses the scale. */
         const extremes e = narrowed(row, w->cols, w->up, w->narrow + r * w->cols);
-        if (fits(e, w->up) || rescale(w, r, row, e))
+        if ((r && fits(e, w->up)) || rescale(w, r, row, e))
             return;
         w->wide = w->own = ac_doubles(w->rows * w->cols);
         for (int64_t at = 0; at < r * w->cols; at++)

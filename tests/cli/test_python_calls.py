@@ -4,7 +4,7 @@ import attncheck
 import h5py
 import numpy as np
 import pytest
-from attncheck import _calls
+from attncheck import _bridge, _calls
 
 ONES = np.ones((1, 1, 2, 4), np.float16)
 
@@ -148,7 +148,7 @@ def test_a_mask_is_sent_with_its_own_values_and_kind(mask, whole):
 
 def test_no_record_but_a_pass_is_taken_for_one(monkeypatch):
     record = {"status": "skipped", "reason": "no element is live", "tensors": {}}
-    monkeypatch.setattr(_calls, "ask", lambda *_: record)
+    monkeypatch.setattr(_bridge.Bridge, "ask", lambda *_: record)
     with pytest.raises(attncheck.Inconclusive, match="no element is live"):
         attncheck.assert_attention(ONES, ONES, ONES, ONES)
 

@@ -41,7 +41,7 @@ Test(normalise, comparing_leaves_the_outputs_as_they_are) {
         outputs.at[tensor] = filled(&inputs.c, tensor, 2);
     g_autofree ac_measure *measures = g_new0(ac_measure, AC_TENSOR_COUNT);
     cr_assert(ac_compare_outputs(measures, &(ac_cache){0}, &inputs, &outputs, &AC_DEFAULT_ACCURACY,
-                                 2, NULL));
+                                 2, true, NULL));
     AC_FOR_LISTED (tensor, AC_O, AC_LSE) {
         g_autofree float *given = filled(&inputs.c, tensor, 2);
         cr_expect_arr_eq(outputs.at[tensor], given,
