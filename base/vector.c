@@ -4,13 +4,13 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20, LARGE = 2 * HUGE_PAGE };
 
 void *ac_array_try_new(size_t count, size_t size) {
     gsize bytes = 0;
     void *memory = NULL;
     const gboolean counted = g_size_checked_mul(&bytes, MAX(count, 1), size);
-    const size_t alignment = bytes < 2 * (size_t)HUGE_PAGE ? CACHE_LINE : HUGE_PAGE;
+    const size_t alignment = bytes < LARGE ? CACHE_LINE : HUGE_PAGE;
     if (!counted || posix_memalign(&memory, alignment, bytes))
         return NULL;
     /* Only a hint. Faulting in small pages costs more than filling them. */
@@ -27,7 +27,15 @@ void *ac_array_new(size_t count, size_t size) {
 }
 
 double *ac_zeros(size_t count) {
-    return memset(ac_doubles(count), 0, count * sizeof(double));
+    char *memory = (char *)ac_doubles(count);
+    const size_t bytes = count * sizeof(double);
+    /* Pages that are given back read as zeros, and cost nothing until some thread writes to them.
+     */
+    size_t lazy = bytes < LARGE ? 0 : bytes / HUGE_PAGE * HUGE_PAGE;
+    if (lazy && madvise(memory, lazy, MADV_DONTNEED))
+        lazy = 0;
+    memset(memory + lazy, 0, bytes - lazy);
+    return (double *)memory;
 }
 
 int ac_compare_doubles(const void *left, const void *right) {

@@ -135,14 +135,19 @@ typedef struct {
     ac_tally *tallies; /* for each block of each head */
 } side_plan;
 
+/* All of the keys of a KV head, while its queries are at work. */
+typedef struct {
+    work *keys;
+    atomic_int_fast64_t finished; /* blocks of its last query head */
+} held_keys;
+
 typedef struct {
     ac_sweeper *sweeper;
     const ac_truth_request *request;
     ac_truth *truth;
     side_plan sides[2];
     ac_meter meter;
-    /* In one sweep: the keys of each KV head, while its queries are at work. Otherwise NULL. */
-    work **keys;
+    held_keys *keys; /* for each KV head; or NULL, if there is a second sweep for them */
     ac_relay relay;
 } sweep;
 
@@ -152,12 +157,34 @@ static void keep_block(const sweep *s, const work *w, int64_t number, ac_range r
               &plan->tallies[w->block.head * plan->blocks + number]);
 }
 
+/* How many of a sequence's keys, in whole blocks, no query meets from this one on. */
+static int64_t keys_behind(const ac_inputs *inputs, int64_t b, int64_t query) {
+    const ac_range ahead = ac_keys_of(inputs, b, (ac_range){query, inputs->c.sq});
+    return !query                 ? 0
+           : ac_range_size(ahead) ? ahead.begin / AC_KEY_BLOCK * AC_KEY_BLOCK
+                                  : inputs->c.skv;
+}
+
+/* Finishes the keys that these queries were the last to meet, and frees the head after its last. */
+static void keep_closed_keys(sweep *s, const ac_block *queries, int64_t kv_head) {
+    const ac_inputs *inputs = s->sweeper->f.inputs;
+    const ac_case *c = &inputs->c;
+    held_keys *held = &s->keys[kv_head];
+    if ((queries->head + 1) % (c->hq / c->hkv))
+        return;
+    const int64_t b = kv_head / c->hkv, end = keys_behind(inputs, b, queries->tokens.end);
+    for (int64_t j = keys_behind(inputs, b, queries->tokens.begin); j < end; j += AC_KEY_BLOCK)
+        keep_block(s, held->keys, j / AC_KEY_BLOCK, (ac_range){j, MIN(j + AC_KEY_BLOCK, end)});
+    if (++held->finished == s->sides[AC_PER_QUERY].blocks)
+        work_free(held->keys);
+}
+
 static void run_queries(void *context, int64_t task) {
     sweep *s = context;
     const ac_case *c = s->sweeper->model.c;
     const side_plan *plan = &s->sides[AC_PER_QUERY];
     const int64_t number = task % plan->blocks, team = c->hq / c->hkv * plan->blocks;
-    work **keys = s->keys ? &s->keys[task / team] : &(work *){NULL};
+    work **keys = s->keys ? &s->keys[task / team].keys : &(work *){NULL};
     ac_turn turn = {s->keys ? &s->relay : NULL, task, 0};
     if (s->keys && task % team == 0)
         *keys = work_new(s->sweeper, AC_PER_KEY, task / team, 0, c->skv);
@@ -169,11 +196,8 @@ static void run_queries(void *context, int64_t task) {
     ac_turn_finish_lap(&turn);
     run_rest(s->sweeper, queries, *keys, &turn, c->grad);
     keep_block(s, queries, number, (ac_range){0, queries->block.count});
-    if (s->keys && task % team == team - 1) {
-        for (int64_t j = 0; j < c->skv; j += AC_KEY_BLOCK)
-            keep_block(s, *keys, j / AC_KEY_BLOCK, (ac_range){j, MIN(j + AC_KEY_BLOCK, c->skv)});
-        work_free(*keys);
-    }
+    if (s->keys)
+        keep_closed_keys(s, &queries->block, task / team);
     ac_meter_step(&s->meter);
 }
 
@@ -246,7 +270,7 @@ void ac_sweep_all(ac_sweeper *sweeper, const ac_truth_request *request, ac_truth
         tasks[side] = s.sides[side].heads * s.sides[side].blocks;
     }
     if (!request->keys && key_bytes(c, sweeper->emulations.count)) {
-        s.keys = g_new0(work *, (size_t)(c->b * c->hkv));
+        s.keys = g_new0(held_keys, (size_t)(c->b * c->hkv));
         tasks[AC_PER_KEY] = 0;
     }
     ac_relay_init(&s.relay, tasks[AC_PER_QUERY], tasks[AC_PER_QUERY] / (c->b * c->hkv), c->skv);

@@ -166,7 +166,7 @@ def growth() -> None:
     pairs = [
         ("hq=4,sq=2048", "hq=40,sq=2048"),
         ("hq=2,sq=4096,causal=1", "hq=2,sq=12953,causal=1"),
-        ("sq=8192,window=819:0", "sq=74551,window=819:0"),
+        ("sq=8192,window=819:0", "sq=78230,window=819:0"),
         ("sq=104858,causal=1,rows=64", "sq=1048576,causal=1,rows=64"),
     ]
     print("\n| `golden` on | Time | Memory | With ten times the work | Time | Memory |")

@@ -66,18 +66,22 @@ static void load(const problem *pr, mpfr_ptr x, const float *element) {
 static void add_product(const problem *pr, mpfr_ptr sum, mpfr_srcptr factor, const float *element) {
     NUMBER(x);
     load(pr, x, element);
-    mpfr_fma(sum, factor, x, sum, RN);
+    mpfr_mul(x, factor, x, RN);
+    mpfr_add(sum, sum, x, RN);
 }
 
 static void dot(const problem *pr, mpfr_ptr sum, const float *a, const float *b, int64_t count) {
     NUMBER(x);
     mpfr_set_zero(sum, 1);
-    /* A double holds the product of two floats exactly, and takes half of the time. */
-    for (int64_t e = 0; !pr->nudge && e < count; e++)
-        mpfr_add_d(sum, sum, (double)a[e] * b[e], RN);
-    for (int64_t e = 0; pr->nudge && e < count; e++) {
-        load(pr, x, a + e);
-        add_product(pr, sum, x, b + e);
+    for (int64_t e = 0; e < count; e++) {
+        if (pr->nudge) {
+            load(pr, x, a + e);
+            add_product(pr, sum, x, b + e);
+        } else {
+            /* A double holds the product of two floats exactly, which halves the time. */
+            mpfr_set_d(x, (double)a[e] * b[e], RN);
+            mpfr_add(sum, sum, x, RN);
+        }
     }
 }
 

@@ -1,5 +1,7 @@
 #include "reference/exact/products.h"
 
+#include "base/dtype.h"
+
 #include <cblas.h>
 
 /* Weights in this range keep every product with the square of an operand normal in fp32, and every
@@ -12,17 +14,19 @@ typedef struct {
     double least, most;
 } extremes;
 
-/* out = up * x in fp32. Returns the extremes of x. */
+/* out = up * x in fp32. Returns the extremes of x, to 20 bits. */
 AC_VECTORISED static extremes narrowed(const double *x, int64_t count, double up, float *out) {
-    double least = INFINITY, most = 0;
-#pragma omp simd reduction(min : least) reduction(max : most)
+    /* Magnitudes order as their high words do, and one less than zero's is the largest of all. */
+    uint32_t top = 0, bottom = UINT32_MAX;
+#pragma omp simd reduction(min : bottom) reduction(max : top)
     for (int64_t at = 0; at < count; at++) {
-        const double size = fabs(x[at]), nonzero = size > 0 ? size : INFINITY;
-        least = nonzero < least ? nonzero : least;
-        most = size > most ? size : most;
+        const uint32_t size = (uint32_t)(ac_bits_of(x[at]) >> 32) & INT32_MAX;
+        top = MAX(top, size);
+        bottom = MIN(bottom, size - 1);
         out[at] = (float)(x[at] * up);
     }
-    return (extremes){least, most};
+    return (extremes){top ? ac_double_of((uint64_t)(bottom + 1) << 32) : INFINITY,
+                      ac_double_of((uint64_t)top << 32)};
 }
 
 static bool fits(extremes e, double up) {
