@@ -288,7 +288,7 @@ static float *read_tensor(const reader *r, const ac_case *c, ac_tensor_id tensor
     const bool narrow =
         info->exponent_bits && info->exponent_bits <= 8 && info->fraction_bits <= 23;
     g_autofree double *wide = narrow ? NULL : ac_source_read(r->source, path.text, count, error);
-    g_autofree float *values = narrow ? ac_source_take_floats(r->source, path.text, count, error)
+    g_autofree float *values = narrow ? ac_source_read_floats(r->source, path.text, count, error)
                                : wide ? ac_floats(count)
                                       : NULL;
     const elements x = {wide, values};

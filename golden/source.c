@@ -85,11 +85,12 @@ double *ac_source_read(const ac_source *source, const char *path, size_t count, 
     return x;
 }
 
-float *ac_source_take_floats(const ac_source *source, const char *path, size_t count,
+float *ac_source_read_floats(const ac_source *source, const char *path, size_t count,
                              GError **error) {
     if (!source->arrays)
         return ac_h5_read_floats(source->file, path, count, error);
     array *a = g_hash_table_lookup(source->arrays, path);
     g_assert(a->floats && count == ac_shape_count(a->info.shape));
-    return g_steal_pointer(&a->floats);
+    return source->read_once ? g_steal_pointer(&a->floats)
+                             : g_memdup2(a->floats, count * sizeof(float));
 }

@@ -9,6 +9,7 @@ typedef struct {
     GHashTable *attributes, *arrays; /* by name, and by path */
     /* They were the arguments of a Python function, so a message should not speak of a file. */
     bool are_arguments;
+    bool read_once; /* so its arrays can be handed over without a copy */
 } ac_source;
 
 /* An empty source in memory. */
@@ -33,7 +34,6 @@ bool ac_source_describe(const ac_source *source, const char *path, ac_h5_info *i
                         GError **error);
 double *ac_source_read(const ac_source *source, const char *path, size_t count, GError **error);
 
-/* The same, for an array of floats that fp32 holds. One in memory is handed over, and so can be
- * read no more. */
-float *ac_source_take_floats(const ac_source *source, const char *path, size_t count,
+/* The same, for an array of floats that fp32 holds. */
+float *ac_source_read_floats(const ac_source *source, const char *path, size_t count,
                              GError **error);

@@ -49,7 +49,7 @@ static bool receive_capture(ac_capture *capture, const json_t *request, GError *
                                                                                   : AC_TO_JUDGE;
     g_auto(ac_source) source;
     ac_source_init(&source);
-    source.are_arguments = true;
+    source.are_arguments = source.read_once = true;
     const char *name = NULL;
     json_t *item = NULL;
     json_object_foreach (json_object_get(request, "attributes"), name, item)

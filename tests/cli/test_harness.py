@@ -50,6 +50,13 @@ def test_misconduct_fails_one_case_with_its_cause(tool, what, cause, text):
     assert outcome.out.endswith("2 passed, 1 failed, 0 skipped\n")
 
 
+@pytest.mark.large
+def test_a_change_to_a_large_input_is_found_by_its_row(tool):
+    case = "dtype=fp32,sq=13,skv=66000,d=128,dv=1,grad=0"
+    reason = tool.unruly("change-input", "--case", case, status=1).cases[0]["reason"]
+    assert reason == "forward changed its input k[0, 0, 4, :]"
+
+
 @pytest.mark.parametrize("what", ["print", "fork", "round-up"])
 def test_side_effects_do_not_reach_other_cases(tool, what):
     clean, outcome = tool.run("cpu", *THREE), tool.unruly(what, *THREE)

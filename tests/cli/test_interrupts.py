@@ -2,7 +2,10 @@
 
 import json
 import os
+import pty
+import re
 import resource
+import select
 import signal
 import subprocess
 import sys
@@ -52,7 +55,7 @@ def is_computing(tool):
 def started(tool, argv, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.PIPE}
     with subprocess.Popen(
-        argv, cwd=tool.folder, env=tool.env, text=True, start_new_session=True, **pipes, **options
+        argv, cwd=tool.folder, env=tool.env, text=True, start_new_session=True, **pipes | options
     ) as process:
         try:
             yield process
@@ -170,12 +173,30 @@ def test_a_run_under_nohup_outlives_its_terminal(tool):
         assert process.wait(PATIENCE) == 1
 
 
+LONG_ASSERTION = (
+    f"import sys; sys.path.insert(0, {str(BUILD / 'python')!r}); import attncheck, numpy;"
+    "x = numpy.ones((1, 1, 1000000, 1), 'f4'); attncheck.assert_attention(x, x, x, x)"
+)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("how", ["check", "golden", "python"])
+def test_long_work_shows_its_progress(tool, how):
+    argv = {
+        "check": tool.argv("check", tool.save(LONG, outputs={"o": np.ones((1, 1, 10**6, 1))})),
+        "golden": tool.argv("golden", "--case", LONG, "--out", "golden.h5"),
+        "python": [sys.executable, "-c", LONG_ASSERTION],
+    }[how]
+    ours, theirs = pty.openpty()
+    with started(tool, argv, stderr=theirs):
+        shown = ""
+        while not re.search(r"\d% of the reference", shown):
+            assert select.select([ours], [], [], PATIENCE)[0], shown
+            shown += os.read(ours, 4096).decode()
+
+
 def test_the_bridge_dies_with_python(tool):
-    script = (
-        f"import sys; sys.path.insert(0, {str(BUILD / 'python')!r}); import attncheck, numpy;"
-        "x = numpy.ones((1, 1, 1000000, 1), 'f4'); attncheck.assert_attention(x, x, x, x)"
-    )
-    with started(tool, [sys.executable, "-c", script]) as python:
+    with started(tool, [sys.executable, "-c", LONG_ASSERTION]) as python:
         wait_until(lambda: len(processes(tool)) > 1 and is_computing(tool))
         python.terminate()
         wait_until(lambda: not processes(tool))

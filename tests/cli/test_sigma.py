@@ -90,6 +90,21 @@ def test_sigma_is_the_dense_one(tool, heading):
         assert not differences(golden)
 
 
+@pytest.mark.large
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "dtype=fp32,hq=2,hkv=1,sq=400,skv=500,d=8,window=210:30,fill=halves",
+        "dtype=bf16,hq=2,hkv=1,sq=400,d=8,chunk=300 --partials 8 --habits gqa16",
+        "dtype=bf16,sq=600,d=8,causal=1,fill=repeated",
+        "dtype=fp16,sq=300,d=24,causal=1,dropout=0.1 --accuracy eager",
+    ],
+)
+def test_sigma_is_the_dense_one_where_many_blocks_add_to_each_key(tool, heading):
+    with make_golden(tool, heading) as golden:
+        assert not differences(golden)
+
+
 def entries(case):
     keys = dict(pair.split("=") for pair in case.split(","))
     heads = int(keys.get("b", 1)) * int(keys.get("hq", 1))

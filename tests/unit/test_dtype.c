@@ -73,3 +73,15 @@ Test(dtype, harness_and_kernel_header_agree_on_fp8) {
         cr_expect_eq(ac_from_fp8(dtype, 1), smallest[dtype - AC_E4M3]);
     }
 }
+
+/* A rerun's outputs are compared with ones that were held in this form. */
+Test(dtype, sixteen_bits_keep_signed_zeros_infinities_and_nans) {
+    const float values[] = {-0.0F, 0, INFINITY, -INFINITY, NAN, -NAN};
+    for (ac_dtype dtype = AC_FP16; dtype <= AC_BF16; dtype++) {
+        uint16_t bits[G_N_ELEMENTS(values)];
+        float again[G_N_ELEMENTS(values)];
+        ac_dtype_encode(dtype, values, G_N_ELEMENTS(values), bits);
+        ac_dtype_decode(dtype, bits, G_N_ELEMENTS(values), again);
+        cr_expect_arr_eq(again, values, sizeof values);
+    }
+}
