@@ -38,6 +38,13 @@ double *ac_zeros(size_t count) {
     return (double *)memory;
 }
 
+AC_VECTORISED bool ac_all_within(const float *x, int64_t count, float most) {
+    int others = 0;
+    for (int64_t at = 0; at < count; at++)
+        others |= !(fabsf(x[at]) <= most);
+    return !others;
+}
+
 int ac_compare_doubles(const void *left, const void *right) {
     const double a = *(const double *)left, b = *(const double *)right;
     return (a > b) - (a < b);

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <math.h>
+#include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* The function is compiled for each vector width, and the loader picks one. Its loops are marked
  * `omp simd`, which lets a sum be taken in any order. */
@@ -32,6 +34,9 @@ void *ac_array_try_new(size_t count, size_t size) __attribute__((malloc));
 #define ac_floats(count) ((float *)ac_array_new((size_t)(count), sizeof(float)))
 
 double *ac_zeros(size_t count);
+
+/* Whether no element is NaN, or over `most` in magnitude. */
+bool ac_all_within(const float *x, int64_t count, float most);
 
 /* For sorting doubles, smallest first. */
 int ac_compare_doubles(const void *left, const void *right);

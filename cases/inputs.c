@@ -149,6 +149,22 @@ void ac_inputs_generate(ac_inputs *inputs, const ac_case *c) {
             ac_inputs_generate_tensor(inputs, tensor);
 }
 
+int64_t *ac_inputs_rows(const ac_inputs *inputs) {
+    return inputs->chosen ? g_memdup2(inputs->chosen, (size_t)inputs->c.rows * sizeof(int64_t))
+                          : ac_rows_of(&inputs->c);
+}
+
+int64_t ac_inputs_stray_do(const ac_inputs *inputs) {
+    const ac_case *c = &inputs->c;
+    const float *dout = inputs->tensors.at[AC_DO];
+    g_autofree int64_t *rows = c->rows && dout ? ac_inputs_rows(inputs) : NULL;
+    for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
+        if (!ac_all_within(dout + row * c->dv, c->dv, 0) &&
+            !ac_rows_hold(rows, c->rows, row % c->sq))
+            return row;
+    return -1;
+}
+
 void ac_inputs_clear(ac_inputs *inputs) {
     ac_tensors_clear(&inputs->tensors);
 }

@@ -11,7 +11,15 @@ typedef struct {
     /* Set only in a sample of a larger case: that case, and its row that each row here is. */
     const ac_case *whole;
     const int64_t *rows;
+    const int64_t
+        *chosen; /* if set, the c.rows rows of a sampled case, in place of its usual ones */
 } ac_inputs;
+
+/* The rows of a sampled case, rising, in a new array. */
+int64_t *ac_inputs_rows(const ac_inputs *inputs);
+
+/* The first row of its dO that is not sampled, and yet is not zero; or -1. */
+int64_t ac_inputs_stray_do(const ac_inputs *inputs);
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c);
 

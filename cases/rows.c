@@ -66,19 +66,3 @@ int64_t *ac_rows_of(const ac_case *c) {
 bool ac_rows_hold(const int64_t *rows, int64_t count, int64_t position) {
     return bsearch(&position, rows, (size_t)count, sizeof *rows, by_value);
 }
-
-ac_case ac_rows_sampled_case(const ac_case *c) {
-    enum { ROWS = 256 };
-    ac_case sampled = *c;
-    sampled.rows = c->rows || c->sq <= ROWS ? c->rows : ROWS;
-    return sampled;
-}
-
-int64_t ac_rows_first_stray(const ac_case *c, const float *dout) {
-    g_autofree int64_t *rows = c->rows && dout ? ac_rows_of(c) : NULL;
-    for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
-        for (int64_t at = row * c->dv; at < (row + 1) * c->dv; at++)
-            if (dout[at] && !ac_rows_hold(rows, c->rows, row % c->sq))
-                return row;
-    return -1;
-}

@@ -12,9 +12,5 @@ int64_t *ac_rows_choose(int64_t length, int64_t count, const ac_lengths *ends, u
 
 bool ac_rows_hold(const int64_t *rows, int64_t count, int64_t position);
 
-/* The case with rows=256, unless it has rows already or no more queries than that. */
-ac_case ac_rows_sampled_case(const ac_case *c);
-
-/* The first row of a sampled case's dO that is not sampled, and yet is not zero; or -1. `dout` may
- * be NULL. */
-int64_t ac_rows_first_stray(const ac_case *c, const float *dout);
+/* The fewest that are judged when the user asks for a sample, and the case names none. */
+enum { AC_SAMPLED_ROWS = 256 };

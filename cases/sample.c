@@ -1,7 +1,6 @@
 #include "cases/sample.h"
 
 #include "base/vector.h"
-#include "cases/rows.h"
 
 ac_case ac_sample_case(const ac_case *whole) {
     ac_case c = ac_case_unstored(whole);
@@ -44,7 +43,7 @@ float *ac_sample_take(const ac_sample *sample, ac_tensor_id tensor, const float 
 }
 
 void ac_sample_init(ac_sample *sample, const ac_inputs *whole, int64_t kv_head) {
-    int64_t *rows = ac_rows_of(&whole->c);
+    int64_t *rows = ac_inputs_rows(whole);
     *sample = (ac_sample){
         {.c = ac_sample_case(&whole->c), .whole = &whole->c, .rows = rows}, kv_head, rows};
     /* The rows rise, so those that are padding still come last. */

@@ -343,7 +343,7 @@ static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **er
 
 static bool check_sampled_do(const reader *r, const ac_inputs *inputs, GError **error) {
     const ac_case *c = &inputs->c;
-    const int64_t row = ac_rows_first_stray(c, inputs->tensors.at[AC_DO]);
+    const int64_t row = ac_inputs_stray_do(inputs);
     return row < 0 || ac_fail(error, AC_EXIT_USAGE,
                               "%s is not zero at query %" PRId64 ", which rows=%" PRId64
                               " does not sample; /index/rows of the case's golden lists them",
@@ -391,7 +391,9 @@ static bool check_left_padding(const reader *r, const ac_inputs *inputs, GError 
 }
 
 static bool fits_memory(const ac_case *c, ac_capture_use use, GError **error) {
-    const ac_case judged = use == AC_TO_SAMPLE ? ac_rows_sampled_case(c) : *c;
+    ac_case judged = *c;
+    if (use == AC_TO_SAMPLE && !c->rows && c->sq > AC_SAMPLED_ROWS)
+        judged.rows = AC_SAMPLED_ROWS;
     return ac_memory_fits(1.5 * ac_tensors_bytes(c, AC_CASE_TENSORS) + ac_golden_bytes(&judged), 1,
                           error);
 }

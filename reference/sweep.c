@@ -149,6 +149,7 @@ typedef struct {
     ac_meter meter;
     held_keys *keys; /* for each KV head; or NULL, if there is a second sweep for them */
     ac_relay relay;
+    int64_t abreast; /* how many KV heads take turns in the queue */
 } sweep;
 
 static void keep_block(const sweep *s, const work *w, int64_t number, ac_range rows) {
@@ -179,11 +180,19 @@ static void keep_closed_keys(sweep *s, const ac_block *queries, int64_t kv_head)
         work_free(held->keys);
 }
 
-static void run_queries(void *context, int64_t task) {
+/* The block of queries that is at this place in the queue. Those of one KV head stay in order. */
+static int64_t task_at(const sweep *s, int64_t place) {
+    const int64_t team = s->relay.team, heads = s->sides[AC_PER_KEY].heads;
+    const int64_t first = place / team / s->abreast * s->abreast, rest = place - first * team;
+    const int64_t abreast = MIN(s->abreast, heads - first);
+    return (first + rest % abreast) * team + rest / abreast;
+}
+
+static void run_queries(void *context, int64_t place) {
     sweep *s = context;
     const ac_case *c = s->sweeper->model.c;
     const side_plan *plan = &s->sides[AC_PER_QUERY];
-    const int64_t number = task % plan->blocks, team = c->hq / c->hkv * plan->blocks;
+    const int64_t task = task_at(s, place), number = task % plan->blocks, team = s->relay.team;
     work **keys = s->keys ? &s->keys[task / team].keys : &(work *){NULL};
     ac_turn turn = {s->keys ? &s->relay : NULL, task, 0};
     if (s->keys && task % team == 0)
@@ -255,6 +264,11 @@ static double key_bytes(const ac_case *c, int emulations) {
     return pays && bytes <= MOST_KEY_BYTES ? bytes : 0;
 }
 
+/* Under a narrow window, only two or three threads can work on one KV head without waiting. */
+static int64_t heads_abreast(double bytes) {
+    return bytes ? (int64_t)fmin(ceil(ac_parallel_threads() / 2.0), MOST_KEY_BYTES / bytes) : 1;
+}
+
 void ac_sweep_all(ac_sweeper *sweeper, const ac_truth_request *request, ac_truth *truth,
                   ac_tally *tallies) {
     const ac_case *c = sweeper->model.c;
@@ -269,7 +283,9 @@ void ac_sweep_all(ac_sweeper *sweeper, const ac_truth_request *request, ac_truth
         make_room(truth, c, side, s.sides[side].heads * s.sides[side].tokens);
         tasks[side] = s.sides[side].heads * s.sides[side].blocks;
     }
-    if (!request->keys && key_bytes(c, sweeper->emulations.count)) {
+    const double held = request->keys ? 0 : key_bytes(c, sweeper->emulations.count);
+    s.abreast = heads_abreast(held);
+    if (held) {
         s.keys = g_new0(held_keys, (size_t)(c->b * c->hkv));
         tasks[AC_PER_KEY] = 0;
     }
@@ -329,10 +345,10 @@ double ac_sweep_element(ac_sweeper *sweeper, ac_tensor_id tensor, size_t at) {
 }
 
 double ac_sweep_bytes(const ac_case *c) {
-    /* Each thread can be at a head of its own, if the heads are short. */
+    /* One group of heads overlaps the next. If they are short, each thread can be at its own. */
     const int64_t threads = ac_parallel_threads(), size = ac_block_queries(c);
     const int64_t team = c->hq / c->hkv * ((c->sq + size - 1) / size);
-    const int64_t heads = MIN(c->b * c->hkv, MIN(threads, threads / team + 2));
     const double keys = MIN(key_bytes(c, 0) * (8 + AC_USUAL_EMULATIONS) / 8, MOST_KEY_BYTES);
+    const int64_t heads = MIN(c->b * c->hkv, threads / team + 2 * heads_abreast(keys));
     return (double)threads * ac_block_bytes(c) + (double)heads * keys;
 }

@@ -29,7 +29,8 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
     g_auto(GStrv) files = NULL;
     gboolean sample = FALSE;
     const GOptionEntry entries[] = {
-        AC_OPTION("sample", NONE, &sample, NULL, "Judge only 256 query rows of each head"), {0}};
+        AC_OPTION("sample", NONE, &sample, NULL, "Judge only some 256 query rows of each head"),
+        {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_declaration_add_options(&declared, options);
     ac_reporter_add_options(&reporter, &goldens, options);

@@ -63,8 +63,21 @@ static bool meets(search *s, int level) {
     return !worst_element_fails(s) && compare(s, measures) && !ac_measures_fail(measures, s->pass);
 }
 
+/* No sigma explains a NaN, or an element that is wrong where there is no expected value. */
+static bool has_hopeless_element(const ac_verdict *verdict, ac_pass pass) {
+    bool any = false;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+        const ac_measure *m = &verdict->measures[tensor];
+        any |= ac_tensor_pass(tensor) == pass && m->nonfinite &&
+               (isnan(m->heat_map.worst->got) || isnan(m->heat_map.worst->expected));
+    }
+    return any;
+}
+
 /* -1 stands for none. */
 static int tightest_met(search *s) {
+    if (has_hopeless_element(s->verdict, s->pass))
+        return -1;
     /* A looser forward pass often accounts for all that was wrong with the backward pass. */
     if (s->pass == AC_BACKWARD &&
         s->tried.level[AC_FORWARD] > s->verdict->accuracy.level[AC_FORWARD] &&
@@ -88,12 +101,12 @@ static void rule_out_both(search s, const char **tightest) {
         tightest[pass] = ac_measures_fail(measures, pass) ? "none" : NULL;
 }
 
-/* Leaves out what belongs to the other pass. Returns whether any output is left. */
+/* Leaves out what belongs to the other pass. Returns whether any output of this one was judged. */
 static bool narrow_to_pass(search *s) {
     bool any = false;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         s->outputs.at[tensor] = ac_tensor_pass(tensor) == s->pass ? s->outputs.at[tensor] : NULL;
-        any |= s->outputs.at[tensor] != NULL;
+        any |= ac_tensor_pass(tensor) == s->pass && s->verdict->judged[tensor];
     }
     if (s->pass == AC_FORWARD) {
         s->inputs.c.grad = 0;
@@ -105,11 +118,12 @@ static bool narrow_to_pass(search *s) {
 bool ac_verdict_classify(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                          const ac_tensors *outputs, GError **error) {
     g_autoptr(GError) trouble = NULL;
-    search whole = {
-        verdict,           cache,   AC_FORWARD, ac_inputs_used(inputs, outputs), *outputs,
-        verdict->accuracy, &trouble};
-    if (verdict->sample)
-        ac_sampling_apply(&whole.inputs, &whole.outputs, NULL);
+    g_auto(ac_sampling) judged;
+    ac_sampling_init(&judged, inputs, outputs, verdict->sample, NULL);
+    search whole = {verdict,        cache,
+                    AC_FORWARD,     ac_inputs_used(&judged.inputs, outputs),
+                    judged.outputs, verdict->accuracy,
+                    &trouble};
     if (leans(verdict, AC_FORWARD) && leans(verdict, AC_BACKWARD))
         rule_out_both(whole, verdict->tightest);
     /* The backward pass's budget depends on the forward's class, so that is settled first. */

@@ -1,8 +1,7 @@
 #include "harness/judge/compare.h"
 
 #include "base/parallel.h"
-#include "cases/rows.h"
-#include "reference/exact/scores.h"
+#include "harness/judge/scan.h"
 
 ac_inputs ac_inputs_used(const ac_inputs *inputs, const ac_tensors *outputs) {
     ac_inputs used = *inputs;
@@ -54,45 +53,6 @@ static bool measure_whole(const comparison *x, GError **error) {
     return true;
 }
 
-/* Whether the row could have no key. Only its position is looked at, so a mask is taken on trust.
- */
-static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
-    const ac_case *c = &inputs->c;
-    return c->mask || c->segments || c->bias ||
-           !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
-}
-
-/* Whether each element is zero; or, without `zero`, finite. */
-AC_VECTORISED static bool all_are(const float *x, int64_t count, bool zero) {
-    const float most = zero ? 0 : FLT_MAX;
-    int others = 0;
-    for (int64_t at = 0; at < count; at++)
-        others |= !(fabsf(x[at]) <= most);
-    return !others;
-}
-
-/* On the rows that are not sampled, O and LSE must be finite. dQ must be zero where dO is, and
- * elsewhere may overflow but not be NaN. */
-static void scan_other_rows(const comparison *x, ac_tensor_id tensor) {
-    const ac_case *c = &x->inputs->c;
-    const int64_t width = ac_tensor_shape(c, tensor).n[3];
-    const float *dout = x->inputs->tensors.at[AC_DO];
-    g_autofree int64_t *rows = ac_rows_of(c);
-    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        const float *got = x->outputs->at[tensor] + row * width;
-        const bool zero = tensor == AC_DQ && (!dout || all_are(dout + row * c->dv, c->dv, true));
-        if (all_are(got, width, zero) || ac_rows_hold(rows, c->rows, row % c->sq))
-            continue;
-        if (tensor == AC_LSE && (*got == -INFINITY || *got == x->empty_lse) &&
-            may_be_empty(x->inputs, row / c->sq / c->hq, row % c->sq))
-            continue;
-        for (int64_t e = 0; e < width; e++)
-            if (zero ? got[e] != 0 : tensor == AC_DQ ? isnan(got[e]) : !isfinite(got[e]))
-                ac_gates_add_stray(&x->measures[tensor], c, tensor, (size_t)(row * width + e),
-                                   got[e], zero);
-    }
-}
-
 static bool measure_samples(const comparison *x, GError **error) {
     const bool of_keys = x->outputs->at[AC_DK] || x->outputs->at[AC_DV];
     const ac_truth_request request = {.keys = of_keys ? NULL : &(ac_key_blocks){0},
@@ -111,7 +71,8 @@ static bool measure_samples(const comparison *x, GError **error) {
     }
     AC_FOR_LISTED (tensor, AC_O, AC_LSE, AC_DQ)
         if (x->outputs->at[tensor])
-            scan_other_rows(x, tensor);
+            ac_scan_other_rows(&x->measures[tensor], x->inputs, tensor, x->outputs->at[tensor],
+                               x->empty_lse);
     return true;
 }
 

@@ -3,7 +3,17 @@
 
 #include "cases/inputs.h"
 
-/* Makes the case ac_rows_sampled_case. If that changes it, this also
- * takes out the outputs that those rows cannot judge: gradients that sum over all of the queries.
- * Both arguments are the caller's own copies, and no tensor is changed or freed. */
-bool ac_sampling_apply(ac_inputs *inputs, ac_tensors *outputs, GError **error);
+/* What is judged. The tensors are borrowed. */
+typedef struct {
+    ac_inputs inputs;
+    ac_tensors outputs;
+    int64_t *rows;
+} ac_sampling;
+
+/* With `sample`, makes the case a sampled one, unless it is one already or is too short; and leaves
+ * out the outputs that its rows cannot judge, which are gradients that sum over all of the queries.
+ * Clear it whether or not this succeeds. */
+bool ac_sampling_init(ac_sampling *s, const ac_inputs *inputs, const ac_tensors *outputs,
+                      bool sample, GError **error);
+void ac_sampling_clear(ac_sampling *s);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_sampling, ac_sampling_clear)

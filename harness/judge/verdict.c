@@ -4,6 +4,7 @@
 #include "harness/judge/dropout.h"
 #include "harness/judge/normalise.h"
 #include "harness/judge/sampling.h"
+#include "harness/judge/scan.h"
 
 void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...) {
     va_list args;
@@ -58,19 +59,22 @@ bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inp
     if (unfair && verdict->status == AC_PASSED)
         ac_verdict_set(verdict, AC_CAUSE_DROPOUT, "%s", unfair);
     ac_normalise_outputs(inputs, verdict->lse, outputs);
-    ac_inputs used = *inputs;
-    ac_tensors judged = *outputs;
-    if ((verdict->sample && !ac_sampling_apply(&used, &judged, error)) ||
-        !ac_compare_outputs(verdict->measures, cache, &used, &judged, &verdict->accuracy,
-                            verdict->lse.empty, true, error))
+    g_auto(ac_sampling) judged;
+    if (!ac_sampling_init(&judged, inputs, outputs, verdict->sample, error) ||
+        !ac_compare_outputs(verdict->measures, cache, &judged.inputs, &judged.outputs,
+                            &verdict->accuracy, verdict->lse.empty, true, error))
         return false;
-    verdict->rows = used.c.rows;
+    verdict->rows = judged.inputs.c.rows;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
-        verdict->judged[tensor] = judged.at[tensor];
-        verdict->unsampled[tensor] = outputs->at[tensor] && !judged.at[tensor];
-        if (judged.at[tensor])
-            verdict->digests[tensor] = ac_digest_of(
-                judged.at[tensor], ac_tensor_elements(&inputs->c, tensor) * sizeof(float));
+        const float *x = outputs->at[tensor];
+        if (!x)
+            continue;
+        if (!judged.outputs.at[tensor])
+            ac_scan_sums(&verdict->measures[tensor], inputs, tensor, x);
+        verdict->judged[tensor] = judged.outputs.at[tensor] || verdict->measures[tensor].failed;
+        verdict->unsampled[tensor] = !verdict->judged[tensor];
+        verdict->digests[tensor] =
+            ac_digest_of(x, ac_tensor_elements(&inputs->c, tensor) * sizeof *x);
     }
     conclude(verdict);
     return true;

@@ -16,7 +16,7 @@ typedef struct {
     ac_accuracy accuracy;
     int harness_partials; /* those of the backward pass that are not the kernel's */
     ac_lse_style lse;
-    bool sample; /* only some rows are to be judged; see ac_sampling_apply */
+    bool sample; /* only some rows are to be judged; see ac_sampling_init */
 
     int64_t rows; /* how many were, of each head; or 0 for all */
     bool judged[AC_TENSOR_COUNT];

@@ -41,7 +41,8 @@ class Progress:
 
     @staticmethod
     def on_terminal() -> bool:
-        return bool(sys.stderr and sys.stderr.isatty())
+        # It may be anything that can be written to.
+        return bool(getattr(sys.stderr, "isatty", bool)())
 
 
 def stop(process: "subprocess.Popen[bytes]", errors: IO[bytes]) -> None:

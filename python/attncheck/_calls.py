@@ -147,7 +147,7 @@ def assert_attention(
     - more outputs to judge: lse, dq, dk, dv, dbias, dprebias, dsink
     - how the kernel rounds and writes LSE: accuracy, partials, habits, lse_base, empty_lse
 
-    With `sample`, only 256 query rows of each head are judged, against every key. That cannot judge
+    With `sample`, some 256 query rows of each head are judged, against every key. That cannot judge
     the gradients that sum over the queries, such as dk and dv, and a warning says so.
 
     Returns the case's record, which has each tensor's figures.
@@ -220,7 +220,7 @@ def capture(
 ) -> None:
     """Saves a call as an HDF5 file, for `attncheck check` and `attncheck run --inputs`.
 
-    It takes what assert_attention does, and a `note`.
+    It takes what assert_attention does, but for `sample`, and also a `note`.
     """
     request, tensors = request_of(dict(q=q, k=k, v=v, o=out, **arguments), axes)
     with bridge_for(tensors, fresh=True) as bridge:

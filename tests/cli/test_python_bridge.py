@@ -4,6 +4,7 @@ import gc
 import io
 import os
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import attncheck
 import numpy as np
@@ -85,8 +86,12 @@ def test_a_capture_goes_to_the_folder_that_the_caller_is_in_now(tmp_path, monkey
     ],
 )
 def test_progress_is_a_status_line_or_a_line_every_ten_seconds(monkeypatch, terminal, shown):
-    monkeypatch.setattr("sys.stderr", stderr := io.StringIO())
-    monkeypatch.setattr(_bridge.Progress, "on_terminal", staticmethod(lambda: terminal))
+    stderr = io.StringIO()
+    # A user's own log need not be a whole file.
+    more = {"isatty": lambda: True} if terminal else {}
+    monkeypatch.setattr(
+        "sys.stderr", SimpleNamespace(write=stderr.write, flush=stderr.flush, **more)
+    )
     progress = _bridge.Progress()
     for seconds in (1, 10, 11):
         progress.show(seconds, seconds / 20)

@@ -32,15 +32,47 @@ def test_a_full_do_leaves_dk_and_dv_unjudged_and_says_so(tool, data):
     assert "can judge none of these outputs" in alone.out
 
 
-def test_a_do_that_is_zero_on_the_other_rows_has_them_judged(tool, data):
+def test_a_do_on_only_a_few_rows_has_every_gradient_judged(tool, data):
     inputs, _, _, others = data
-    inputs["do"][:, :, others] = 0
+    inputs["do"][:, :, np.arange(400) != others[7]] = 0
     outputs = Kernel()(CASE, **inputs)
     assert len(tool.check(CASE, "--sample", inputs=inputs, outputs=outputs).tensors) == 5
-    outputs["dk"][0, 1, 5] = 0
-    outputs["dq"][0, 1, others[3], 2] = 1
+    outputs["dk"][0, 1, 5] = outputs["dq"][0, 1, others[7]] = 0
     outcome = tool.check(CASE, "--sample", inputs=inputs, outputs=outputs, status=1)
     assert outcome.cases[0]["fails"] == ["dq", "dk"]
+
+
+@pytest.mark.parametrize(("name", "value"), [("dk", np.nan), ("dv", np.inf), ("dq", -np.inf)])
+def test_what_is_not_judged_must_still_be_finite(tool, data, name, value):
+    _, outputs, _, others = data
+    outputs[name][0, 1, others[0], 2] = value
+    outcome = tool.check(CASE, "--sample", outputs=outputs, status=1)
+    assert outcome.cases[0]["fails"] == [name, "non-finite"]
+    assert outcome.cases[0]["passes"]["backward"]["tightest"] == "none"
+
+
+def rounded(inputs, **keys):
+    """O in fp16, from a kernel that only rounds it."""
+    with np.errstate(over="ignore"):
+        return attncheck.reference(*inputs, **keys).values["o"].astype("f2")
+
+
+def test_an_o_that_rightly_overflows_passes():
+    q, k, v = round_to("bf16", np.random.default_rng(0).normal(size=(3, 1, 1, 400, 8)))
+    inputs, keys = (q, k, v * 2**15), {"dtype": "bf16", "window": (1, 0)}
+    o = rounded(inputs, **keys)
+    assert np.isinf(o).sum() > 20
+    assert attncheck.assert_attention(*inputs, o, **keys, sample=True)["sample"]["rows"] == 256
+
+
+def test_a_short_sequence_beside_a_long_one_has_rows_of_its_own():
+    random = np.random.default_rng(0)
+    inputs = [random.normal(size=(2, 1, n, 4)).astype("f2") for n in (30000, 16, 16)]
+    o = rounded(inputs, qlens=[30000, 30])
+    attncheck.assert_attention(*inputs, o, qlens=[30000, 30], sample=True)
+    o[1, 0, 17] = 0
+    with pytest.raises(AssertionError, match="at query 17"):
+        attncheck.assert_attention(*inputs, o, qlens=[30000, 30], sample=True)
 
 
 @pytest.mark.parametrize("name", ["o", "dq"])
