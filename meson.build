@@ -43,6 +43,7 @@ golden_sources = files(
   'reference/budget/model_scores.c', 'reference/budget/model_short_sum.c',
   'reference/budget/precision.c', 'reference/budget/recipes.c',
   'reference/nan_reach.c', 'reference/spot_check.c', 'reference/sweep.c', 'reference/truth.c',
+  'reference/work.c',
   'golden/golden.c', 'golden/layout.c', 'golden/sampled.c')
 source_digest = custom_target(output: 'source_digest.h', depfile: 'source_digest.d',
   input: golden_sources,
@@ -70,8 +71,8 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
   link_with: static_library('attncheck-core', golden_sources, source_digest, page_assets, features,
     'base/cgroup.c', 'base/error.c', 'base/memory.c', 'base/text.c', 'base/yaml_file.c',
     'cases/corner.c', 'cases/draw.c', 'cases/profile.c', 'cases/simplify.c', 'cases/suite.c',
-    'golden/cache.c', 'golden/capture.c', 'golden/h5_read.c', 'golden/h5_write.c',
-    'golden/source.c', 'golden/strays.c',
+    'golden/cache.c', 'golden/capture.c', 'golden/dataset.c', 'golden/h5_read.c',
+    'golden/h5_write.c', 'golden/source.c', 'golden/strays.c',
     'harness/judge/blind_spot.c', 'harness/judge/cause.c', 'harness/judge/classify.c',
     'harness/judge/compare.c', 'harness/judge/corners.c', 'harness/judge/dropout.c',
     'harness/judge/gates.c', 'harness/judge/heat_map.c', 'harness/judge/normalise.c',

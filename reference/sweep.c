@@ -7,128 +7,6 @@
 enum { FEWEST_QUERIES = 128 };
 #define MOST_KEY_BYTES 0x1p31
 
-void ac_sweeper_init(ac_sweeper *sweeper, const ac_inputs *inputs, const ac_accuracy *accuracy,
-                     bool reruns) {
-    const ac_precision precision = ac_precision_of(&inputs->c, accuracy);
-    const int partials = MAX(accuracy->partials[AC_FORWARD], accuracy->partials[AC_BACKWARD]);
-    sweeper->checkpoints = CLAMP(2 * partials, 8, 64);
-    ac_f64_init(&sweeper->f, inputs);
-    ac_model_init(&sweeper->model, &sweeper->f, accuracy, &precision);
-    ac_emulations_init(&sweeper->emulations, &sweeper->model, accuracy, reruns);
-}
-
-void ac_sweeper_clear(ac_sweeper *sweeper) {
-    ac_emulations_clear(&sweeper->emulations);
-    ac_model_clear(&sweeper->model);
-    ac_f64_clear(&sweeper->f);
-}
-
-AC_VECTORISED void ac_sigma_set(float *sigma, ac_dtype dtype, const double *value,
-                                const double *variance, const ac_emulation_errors *errors) {
-    const ac_format format = *ac_dtype_format(dtype);
-    const double *worst = errors->worst;
-    const int64_t count = errors->elements;
-#pragma omp simd
-    for (int64_t at = 0; at < count; at++) {
-        /* Equal elements are all stored with the same error, which can be 1.7 times its mean. */
-        const double x = value[at], error = 0.8 * fabs(ac_format_quantise(&format, x) - x);
-        const double stored = fabs(x) < format.max ? error : 0, modelled = sqrt(variance[at]);
-        const double seen = MAX(worst[at], stored), larger = MAX(modelled, seen);
-        const double bounded = MIN(larger, FLT_MAX);
-        sigma[at] = (float)MAX(bounded, AC_SIGMA_EXACT);
-    }
-    for (int64_t at = 0; errors->added && at < count; at++)
-        sigma[at] = (float)fmin(hypot(sigma[at], errors->added[at]), FLT_MAX);
-}
-
-/* One block, as each of the three sees it. */
-typedef struct {
-    ac_block block;
-    ac_model_block model;
-    ac_emulation_block emulations;
-} work;
-
-static work *work_new(ac_sweeper *s, ac_side side, int64_t head, int64_t first, int64_t size) {
-    const ac_case *c = s->model.c;
-    const ac_range tokens = {first, MIN(first + size, side == AC_PER_KEY ? c->skv : c->sq)};
-    work *w = g_new(work, 1);
-    ac_block_init(&w->block, s->f.inputs, side, head, tokens, s->checkpoints);
-    ac_model_block_init(&w->model, &s->model, &w->block);
-    ac_emulation_block_init(&w->emulations, &s->emulations, &w->block);
-    return w;
-}
-
-static void work_free(work *w) {
-    ac_emulation_block_clear(&w->emulations);
-    ac_model_block_clear(&w->model);
-    ac_block_clear(&w->block);
-    g_free(w);
-}
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(work, work_free)
-
-static void run_forward(const ac_sweeper *s, work *queries) {
-    ac_f64_forward(&s->f, &queries->block, true);
-    ac_model_forward(&queries->model);
-    ac_emulations_forward(&queries->emulations);
-}
-
-typedef struct {
-    const ac_model_block *model[2]; /* by ac_side; either may be NULL */
-    const ac_emulation_block *emulations[2];
-} followers;
-
-static void follow(void *context, ac_tile *t) {
-    const followers *of = context;
-    ac_model_backward(of->model[AC_PER_QUERY], of->model[AC_PER_KEY], t);
-    ac_emulations_backward(of->emulations[AC_PER_QUERY], of->emulations[AC_PER_KEY], t);
-}
-
-/* What is left after the forward pass. Either block may be NULL. */
-static void run_rest(const ac_sweeper *s, work *queries, work *keys, ac_turn *turn,
-                     bool gradients) {
-    followers of = {{queries ? &queries->model : NULL, keys ? &keys->model : NULL},
-                    {queries ? &queries->emulations : NULL, keys ? &keys->emulations : NULL}};
-    if (gradients)
-        ac_f64_backward(&s->f, queries ? &queries->block : NULL, keys ? &keys->block : NULL, turn,
-                        follow, &of);
-    if (queries)
-        ac_block_drop_tiles(&queries->block);
-    ac_emulations_run(of.emulations[AC_PER_QUERY], of.emulations[AC_PER_KEY], turn, gradients);
-}
-
-/* Finishes some rows of a block, and puts them in the truth from row `place` on. */
-static void keep_rows(const ac_sweeper *s, const work *w, ac_range rows, int64_t place,
-                      const ac_truth *truth, ac_tally *sums) {
-    const ac_case *c = s->model.c;
-    const ac_block *block = &w->block;
-    if (c->grad)
-        ac_model_finish_gradients(&w->model, rows);
-    AC_FOR_TENSORS (tensor, AC_TOKEN_OUTPUTS) {
-        if (!block->out[tensor].total)
-            continue;
-        const int64_t width = ac_tensor_shape(c, tensor).n[3];
-        const double *value = block->out[tensor].total + rows.begin * width;
-        float *sigma = truth->sigma[tensor] + place * width;
-        g_auto(ac_emulation_errors) errors;
-        ac_emulation_errors_init(&errors, &w->emulations, tensor, rows);
-        memcpy(truth->value[tensor] + place * width, value,
-               (size_t)errors.elements * sizeof *value);
-        ac_sigma_set(sigma, s->model.precision.stored[tensor], value,
-                     w->model.variance[tensor] + rows.begin * width, &errors);
-        if (tensor == AC_O || tensor == AC_DV) {
-            ac_emulations_add_gains(&s->emulations, tensor, &errors, value, sigma, &sums->gains);
-            sums->parts = ac_model_parts_of(&w->model, tensor, rows, sigma);
-        }
-    }
-    for (int64_t n = rows.begin, token = block->first + n; n < rows.end; n++, token++) {
-        const double live =
-            (block->side == AC_PER_KEY ? w->model.seen[n] : s->f.softmax[token].kept) > 0;
-        sums->live += live;
-        sums->unlike[0] += live / s->model.close[block->side].size[token];
-        sums->unlike[1] += c->grad ? live / s->model.same_ds[block->side].size[token] : 0;
-    }
-}
-
 /* The blocks of one side, which are the same in each head. */
 typedef struct {
     int64_t heads, size, blocks, tokens;
@@ -137,7 +15,7 @@ typedef struct {
 
 /* All of the keys of a KV head, while its queries are at work. */
 typedef struct {
-    work *keys;
+    ac_work *keys;
     atomic_int_fast64_t finished; /* blocks of its last query head */
 } held_keys;
 
@@ -152,10 +30,10 @@ typedef struct {
     int64_t abreast; /* how many KV heads take turns in the queue */
 } sweep;
 
-static void keep_block(const sweep *s, const work *w, int64_t number, ac_range rows) {
+static void keep_block(const sweep *s, const ac_work *w, int64_t number, ac_range rows) {
     const side_plan *plan = &s->sides[w->block.side];
-    keep_rows(s->sweeper, w, rows, w->block.head * plan->tokens + number * plan->size, s->truth,
-              &plan->tallies[w->block.head * plan->blocks + number]);
+    ac_work_keep(s->sweeper, w, rows, w->block.head * plan->tokens + number * plan->size, s->truth,
+                 &plan->tallies[w->block.head * plan->blocks + number]);
 }
 
 /* How many of a sequence's keys, in whole blocks, no query meets from this one on. */
@@ -177,7 +55,7 @@ static void keep_closed_keys(sweep *s, const ac_block *queries, int64_t kv_head)
     for (int64_t j = keys_behind(inputs, b, queries->tokens.begin); j < end; j += AC_KEY_BLOCK)
         keep_block(s, held->keys, j / AC_KEY_BLOCK, (ac_range){j, MIN(j + AC_KEY_BLOCK, end)});
     if (++held->finished == s->sides[AC_PER_QUERY].blocks)
-        work_free(held->keys);
+        ac_work_free(held->keys);
 }
 
 /* The block of queries that is at this place in the queue. Those of one KV head stay in order. */
@@ -193,17 +71,17 @@ static void run_queries(void *context, int64_t place) {
     const ac_case *c = s->sweeper->model.c;
     const side_plan *plan = &s->sides[AC_PER_QUERY];
     const int64_t task = task_at(s, place), number = task % plan->blocks, team = s->relay.team;
-    work **keys = s->keys ? &s->keys[task / team].keys : &(work *){NULL};
+    ac_work **keys = s->keys ? &s->keys[task / team].keys : &(ac_work *){NULL};
     ac_turn turn = {s->keys ? &s->relay : NULL, task, 0};
     if (s->keys && task % team == 0)
-        *keys = work_new(s->sweeper, AC_PER_KEY, task / team, 0, c->skv);
-    g_autoptr(work) queries =
-        work_new(s->sweeper, AC_PER_QUERY, task / plan->blocks, number * plan->size, plan->size);
-    run_forward(s->sweeper, queries);
+        *keys = ac_work_new(s->sweeper, AC_PER_KEY, task / team, 0, c->skv);
+    g_autoptr(ac_work) queries =
+        ac_work_new(s->sweeper, AC_PER_QUERY, task / plan->blocks, number * plan->size, plan->size);
+    ac_work_forward(s->sweeper, queries);
     ac_model_add_gain_noise(&queries->model, &plan->tallies[task].noise);
     /* After this lap the keys are there. */
     ac_turn_finish_lap(&turn);
-    run_rest(s->sweeper, queries, *keys, &turn, c->grad);
+    ac_work_rest(s->sweeper, queries, *keys, &turn, c->grad);
     keep_block(s, queries, number, (ac_range){0, queries->block.count});
     if (s->keys)
         keep_closed_keys(s, &queries->block, task / team);
@@ -215,9 +93,9 @@ static void run_keys(void *context, int64_t task) {
     const side_plan *plan = &s->sides[AC_PER_KEY];
     const int64_t number = task % plan->blocks;
     const int64_t chosen = s->request->keys ? s->request->keys->numbers[number] : number;
-    g_autoptr(work) keys =
-        work_new(s->sweeper, AC_PER_KEY, task / plan->blocks, chosen * plan->size, plan->size);
-    run_rest(s->sweeper, NULL, keys, &(ac_turn){0}, true);
+    g_autoptr(ac_work) keys =
+        ac_work_new(s->sweeper, AC_PER_KEY, task / plan->blocks, chosen * plan->size, plan->size);
+    ac_work_rest(s->sweeper, NULL, keys, &(ac_turn){0}, true);
     keep_block(s, keys, number, (ac_range){0, keys->block.count});
     ac_meter_step(&s->meter);
 }
@@ -309,10 +187,10 @@ typedef struct {
 static void run_only_forward(void *context, int64_t task) {
     const approach *a = context;
     const int64_t count = ac_range_size(a->blocks);
-    g_autoptr(work) queries = work_new(a->sweeper, AC_PER_QUERY, a->head + task / count,
-                                       (a->blocks.begin + task % count) * a->size, a->size);
-    run_forward(a->sweeper, queries);
-    run_rest(a->sweeper, queries, NULL, &(ac_turn){0}, false);
+    g_autoptr(ac_work) queries = ac_work_new(a->sweeper, AC_PER_QUERY, a->head + task / count,
+                                             (a->blocks.begin + task % count) * a->size, a->size);
+    ac_work_forward(a->sweeper, queries);
+    ac_work_rest(a->sweeper, queries, NULL, &(ac_turn){0}, false);
 }
 
 static void approach_keys(ac_sweeper *sweeper, const ac_block *keys) {
@@ -330,17 +208,17 @@ double ac_sweep_element(ac_sweeper *sweeper, ac_tensor_id tensor, size_t at) {
     const ac_side side = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? AC_PER_KEY : AC_PER_QUERY;
     const int64_t size = side == AC_PER_KEY ? AC_KEY_BLOCK : ac_block_queries(c);
     const int64_t row = index.n[2] % size;
-    g_autoptr(work) w =
-        work_new(sweeper, side, index.n[0] * shape.n[1] + index.n[1], index.n[2] - row, size);
+    g_autoptr(ac_work) w =
+        ac_work_new(sweeper, side, index.n[0] * shape.n[1] + index.n[1], index.n[2] - row, size);
     if (side == AC_PER_KEY)
         approach_keys(sweeper, &w->block);
     else
-        run_forward(sweeper, w);
-    run_rest(sweeper, side == AC_PER_KEY ? NULL : w, side == AC_PER_KEY ? w : NULL, &(ac_turn){0},
-             c->grad);
+        ac_work_forward(sweeper, w);
+    ac_work_rest(sweeper, side == AC_PER_KEY ? NULL : w, side == AC_PER_KEY ? w : NULL,
+                 &(ac_turn){0}, c->grad);
     g_auto(ac_truth) one = {0};
     make_room(&one, c, side, 1);
-    keep_rows(sweeper, w, (ac_range){row, row + 1}, 0, &one, &(ac_tally){0});
+    ac_work_keep(sweeper, w, (ac_range){row, row + 1}, 0, &one, &(ac_tally){0});
     return one.sigma[tensor][index.n[3]];
 }
 

@@ -14,7 +14,9 @@ static int64_t most_keys(const ac_case *c) {
 int64_t ac_block_queries(const ac_case *c) {
     /* A sample has too few queries to keep the cores busy with large blocks. */
     const int64_t entries = c->rows ? BLOCK_ENTRIES / 4 : BLOCK_ENTRIES;
-    return CLAMP(entries / most_keys(c) / 16 * 16, FEWEST_QUERIES, MOST_QUERIES);
+    /* Thin products are slow, but at a million keys each query takes 25 MB. */
+    const int64_t fewest = CLAMP(2 * (int64_t)BLOCK_ENTRIES / most_keys(c), 4, FEWEST_QUERIES);
+    return CLAMP(entries / most_keys(c) / 16 * 16, fewest, MOST_QUERIES);
 }
 
 double ac_block_bytes(const ac_case *c) {

@@ -15,12 +15,16 @@ EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", pytest.param("docs/python.md", marks=pytest.mark.nightly)]
+    "page",
+    [
+        "README.md",
+        *(pytest.param(f"docs/{n}.md", marks=pytest.mark.nightly) for n in ("python", "long")),
+    ],
 )
 def test_the_examples_run(tool, page):
     text = (ROOT / page).read_text()
     examples = EXAMPLE.findall(text)
-    assert len(examples) == text.count("```python") > 1
+    assert len(examples) == text.count("```python") > 0
     env = tool.env | {"PYTHONPATH": str(BUILD / "python")}
     env["PATH"] = f"{BUILD}{os.pathsep}{env['PATH']}"
     for source, name, commands in examples:
