@@ -10,7 +10,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -63,8 +63,7 @@ class Bridge:
             stderr=self.errors,
             start_new_session=True,
         )
-        assert isinstance(self.process.stdout, io.RawIOBase)
-        self.answers = io.BufferedReader(self.process.stdout)
+        self.answers = io.BufferedReader(cast(io.RawIOBase, self.process.stdout))
         self.close = weakref.finalize(self, stop, self.process, self.errors)
 
     def send(self, data: memoryview) -> None:
