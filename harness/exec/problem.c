@@ -267,12 +267,11 @@ void *ac_problem_spec_pack(const ac_problem_spec *spec, int index, const ac_inpu
         ac_dtype_encode(t->tensor.dtype, &numbers[spec->shard.c.pad], 1, &padding);
     for (size_t at = 0; spec->wire.problem.features & AC_FEATURE_LENGTHS && at < bytes; at += width)
         memcpy(elements + at, &padding, width);
-    const int64_t nan = ac_nan_element(&inputs->c, tensor);
+    float *held = inputs->tensors.at[tensor];
+    /* Only a sampled case leaves inputs to be generated, and it has no NaN. */
     g_autofree float *own =
-        nan >= 0 || !inputs->tensors.at[tensor] ? ac_inputs_copy(inputs, tensor) : NULL;
-    if (own && nan >= 0)
-        own[nan] = NAN;
-    float *whole = own ? own : inputs->tensors.at[tensor];
+        held ? ac_nan_insert(&inputs->c, tensor, held) : ac_inputs_copy(inputs, tensor);
+    float *whole = own ? own : held;
     g_autofree float *part =
         spec->shard.rank == AC_WHOLE ? NULL : ac_shard_take(&spec->shard, tensor, whole);
     transfer context = transfer_of(t, part ? part : whole, elements);

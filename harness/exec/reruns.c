@@ -134,7 +134,7 @@ bool ac_reruns_execute(ac_runner *runner, const ac_inputs *inputs, int reruns,
     bool ok = ac_runner_execute(runner, inputs, execution, verdict, error);
     const bool claims =
         runner->kernel.deterministic || (runner->kernel.batch_invariant && c->b > 1);
-    if (!ok || !reruns || !claims)
+    if (!ok || !reruns || !claims || verdict->status != AC_PASSED)
         return ok;
     g_auto(stash) first = stash_of(c, &execution->outputs);
     for (int n = 0; ok && n < reruns && verdict->status == AC_PASSED; n++) {

@@ -23,14 +23,13 @@ typedef struct {
     /* The truth at hand, and the sample that it is of, if any. */
     const ac_truth *truth;
     const ac_sample *sample;
+    ac_tensor_id given[AC_TENSOR_COUNT]; /* the outputs that are there */
 } comparison;
 
 static void measure_tensor(void *context, int64_t index) {
     const comparison *x = context;
-    const ac_tensor_id tensor = (ac_tensor_id)index;
+    const ac_tensor_id tensor = x->given[index];
     const float *whole = x->outputs->at[tensor];
-    if (!whole || !ac_tensor_is(tensor, AC_OUTPUTS))
-        return;
     g_autofree float *part = x->sample ? ac_sample_take(x->sample, tensor, whole) : NULL;
     if (part)
         ac_gates_add_sample(&x->measures[tensor], x->sample, x->truth, tensor, part);
@@ -42,7 +41,11 @@ static void measure_tensor(void *context, int64_t index) {
 static void measure_tensors(comparison x, const ac_truth *truth, const ac_sample *sample) {
     x.truth = truth;
     x.sample = sample;
-    ac_parallel_for(AC_TENSOR_COUNT, measure_tensor, &x);
+    int64_t count = 0;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (x.outputs->at[tensor])
+            x.given[count++] = tensor;
+    ac_parallel_for(count, measure_tensor, &x);
 }
 
 static bool measure_whole(const comparison *x, GError **error) {

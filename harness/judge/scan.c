@@ -11,7 +11,7 @@ static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
            !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
 }
 
-/* O is a mean of rows of V, which dropout scales up. Generated ones are far from any limit. */
+/* O is a mean of rows of V, which dropout scales up. If V is not held, O must be finite. */
 static bool o_may_overflow(const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
     const double limit = 0.9 * (1 - c->dropout) * ac_dtype_format(ac_tensor_dtype(c, AC_O))->max;

@@ -113,7 +113,6 @@ void ac_model_forward(const ac_model_block *mb);
 void ac_model_backward(const ac_model_block *queries, const ac_model_block *keys, ac_tile *t);
 void ac_model_finish_gradients(const ac_model_block *mb, ac_range rows);
 void ac_model_block_clear(ac_model_block *mb);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_model_block, ac_model_block_clear)
 
 /* Sums over the elements of O or dV. */
 typedef struct {

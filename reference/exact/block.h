@@ -29,7 +29,6 @@ double ac_block_bytes(const ac_case *c);
 void ac_block_init(ac_block *block, const ac_inputs *inputs, ac_side side, int64_t head,
                    ac_range tokens, int checkpoints);
 void ac_block_clear(ac_block *block);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_block, ac_block_clear)
 
 /* How many elements of an output the block has. */
 static inline int64_t ac_block_elements(const ac_block *block, const ac_case *c,

@@ -145,8 +145,8 @@ AC_VECTORISED static void add_scaled(double *restrict out, double factor, const 
 }
 
 /* For a product to add to. OpenBLAS would clear it more slowly. */
-static void *zeros(size_t count, size_t size) {
-    return memset(ac_array_new(count, size), 0, count * size);
+static float *zero_floats(size_t count) {
+    return memset(ac_floats(count), 0, count * sizeof(float));
 }
 
 double *ac_tile_outer(const ac_tile *t, double factor, ac_operand queries, ac_operand keys) {
@@ -162,7 +162,7 @@ double *ac_tile_outer(const ac_tile *t, double factor, ac_operand queries, ac_op
                     1, out, n);
         return out;
     }
-    g_autofree float *product = zeros(ac_tile_size(t), sizeof(float));
+    g_autofree float *product = zero_floats(ac_tile_size(t));
     double *out = ac_doubles(ac_tile_size(t));
     cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, a.narrow, k, b.narrow, k, 1,
                 product, n);
@@ -192,7 +192,7 @@ static void add_part(const product *p, ac_range rows, ac_range terms) {
                     cols, p->x->wide + terms.begin * n, n, 1, out, n);
         return;
     }
-    g_autofree float *part = zeros((size_t)m * (size_t)n, sizeof(float));
+    g_autofree float *part = zero_floats((size_t)m * (size_t)n);
     cblas_sgemm(CblasRowMajor, flip, CblasNoTrans, m, n, k, 1, p->w->narrow + corner, cols,
                 p->x->narrow + terms.begin * n, n, 1, part, n);
     add_scaled(out, p->factor, part, (int64_t)m * n);
