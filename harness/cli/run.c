@@ -31,6 +31,8 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         AC_OPTION("stream", NONE, &s->reporter.streaming, NULL,
                   "Answer each id on standard input with a line of JSON"),
         AC_OPTION("fail-fast", NONE, &s->reporter.fail_fast, NULL, "Stop at the first failure"),
+        AC_OPTION("keep-passes", NONE, &s->keeps_passes, NULL,
+                  "Save the outputs of passes in the --out folder, as those of failures are"),
         AC_WARNING_OPTION(&s->reporter),
         AC_OPTION("soak", FILENAME, &r->selection.soak, "TIME",
                   "Go on with random cases that fit the kernel, for 90, 10m or 8h, say"),
@@ -43,6 +45,8 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
     ac_reporter_add_options(&s->reporter, &r->goldens, options);
     if (!ac_cli_parse(cli, options, &r->files, error))
         return false;
+    if (s->keeps_passes && !s->reporter.out)
+        return ac_fail(error, AC_EXIT_USAGE, "--keep-passes needs a folder; give it with --out");
     if (r->files && !from_files)
         return ac_fail(error, AC_EXIT_USAGE, "unexpected '%s'; files follow --inputs", *r->files);
     if (from_files && (!r->files || !ac_selection_is_empty(&r->selection) || s->jobs != 1))

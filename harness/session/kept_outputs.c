@@ -6,7 +6,7 @@
 #include <glib/gstdio.h>
 #include <sys/statvfs.h>
 
-/* In bytes. The reports are written last, and matter more than any one failure's outputs. */
+/* In bytes. The reports are written last, and matter more than any one case's outputs. */
 #define ROOM_FOR_REPORTS 64e6
 
 static bool check_room(const char *folder, const ac_inputs *inputs, GError **error) {
@@ -21,7 +21,8 @@ static bool check_room(const char *folder, const ac_inputs *inputs, GError **err
 
 void ac_kept_outputs_write(const char *out, const ac_inputs *inputs, const ac_tensors *outputs,
                            const ac_verdict *verdict, json_t *record) {
-    g_autofree char *folder = g_build_filename(out, "failures", NULL);
+    g_autofree char *folder =
+        g_build_filename(out, verdict->status == AC_PASSED ? "passes" : "failures", NULL);
     /* Several files of inputs can have the same case. */
     g_autofree char *suffix = g_strdup_printf("-%.8s", ac_record_text(record, "input_digest"));
     g_autofree char *path =
@@ -37,12 +38,19 @@ void ac_kept_outputs_write(const char *out, const ac_inputs *inputs, const ac_te
         ac_record_note(record, "its outputs were not kept: %s", trouble->message);
 }
 
-void ac_kept_outputs_tidy(const char *out) {
-    g_autofree char *folder = out ? g_build_filename(out, "failures", NULL) : NULL;
-    g_autoptr(GDir) files = out ? g_dir_open(folder, 0, NULL) : NULL;
+static void remove_drafts(const char *out, const char *kind) {
+    g_autofree char *folder = g_build_filename(out, kind, NULL);
+    g_autoptr(GDir) files = g_dir_open(folder, 0, NULL);
     for (const char *name; files && (name = g_dir_read_name(files));) {
         g_autofree char *path = g_build_filename(folder, name, NULL);
         if (g_pattern_match_simple("*.h5" AC_H5_DRAFT "??????", name))
             g_unlink(path);
     }
+}
+
+void ac_kept_outputs_tidy(const char *out) {
+    if (!out)
+        return;
+    remove_drafts(out, "failures");
+    remove_drafts(out, "passes");
 }

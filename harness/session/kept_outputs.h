@@ -1,4 +1,5 @@
-/* The outputs of numerical failures, which `run --out` keeps in failures/ as captures. */
+/* The outputs that `run --out` keeps as captures: those of numerical failures in failures/, and
+ * with --keep-passes those of passes in passes/. */
 #pragma once
 
 #include "harness/judge/verdict.h"

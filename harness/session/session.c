@@ -84,7 +84,8 @@ static json_t *run_inputs(ac_session *s, const ac_inputs *inputs, ac_verdict *ve
         s->described_ranks = s->runner.workers.ranks;
     }
     json_object_set(record, "kernel", s->kernel);
-    if (s->reporter.out && verdict->cause == AC_CAUSE_NUMERICS)
+    if (s->reporter.out &&
+        (verdict->cause == AC_CAUSE_NUMERICS || (s->keeps_passes && verdict->status == AC_PASSED)))
         ac_kept_outputs_write(s->reporter.out, inputs, &outputs, verdict, record);
     return record;
 }

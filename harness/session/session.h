@@ -11,6 +11,7 @@ typedef struct {
     ac_launch launch;
     char *timeout;
     gint reruns, jobs, timings;
+    gboolean keeps_passes;
     ac_reporter reporter;
 
     ac_runner runner;

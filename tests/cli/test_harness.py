@@ -119,6 +119,15 @@ def test_a_kept_failure_remembers_the_declared_class(tool):
     tool("check", outcome.cases[0]["kept"], "--accuracy", "flash")
 
 
+def test_passes_are_kept_only_when_asked_and_are_judged_again_alike(tool):
+    cases = ["--case", "dtype=bf16,sq=70,skv=50,d=32,causal=1,align=br", "--case", UNLUCKY]
+    assert not any("kept" in case for case in tool.run("cpu", *cases).cases)
+    for case in tool.run("cpu", *cases, "--keep-passes").cases:
+        assert "/passes/" in case["kept"]
+        assert tool("check", case["kept"], "--out", "out").tensors == case["tensors"]
+    assert "--out" in tool("run", "--kernel", "cpu", *cases, "--keep-passes", status=2).err
+
+
 def test_classify_finds_the_tightest_class(tool):
     outcome = tool.run(
         "cpu", "--opt", "prescale=1", "--case", "dtype=bf16,sq=200,d=64", "--classify"
