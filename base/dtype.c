@@ -27,7 +27,17 @@ double ac_dtype_round(ac_dtype dtype, double x) {
     const double rounded = dtype == AC_BOOL    ? x != 0
                            : dtype == AC_INT32 ? rint(x)
                                                : ac_format_quantise(&formats[dtype], x);
-    return fabs(rounded) > formats[dtype].max ? copysign(INFINITY, x) : rounded;
+    return rounded > formats[dtype].max || rounded < formats[dtype].min ? copysign(INFINITY, x)
+                                                                        : rounded;
+}
+
+bool ac_dtype_holds(ac_dtype wide, ac_dtype narrow) {
+    const ac_format *f = &formats[narrow];
+    /* The largest value, the one that has the most digits, and the smallest. */
+    const double step = ldexp(1, 1 - f->bias - f->fraction_bits);
+    const double full = f->exponent_bits ? 2 - ldexp(1, -f->fraction_bits) : f->max;
+    return ac_dtype_round(wide, f->max) == f->max && ac_dtype_round(wide, full) == full &&
+           ac_dtype_round(wide, step) == step;
 }
 
 /* Times 2^(bias - 1023), a value of any format is a double with that format's own exponent and
@@ -36,7 +46,7 @@ double ac_dtype_round(ac_dtype dtype, double x) {
 static inline uint64_t code_of(const ac_format *f, double rebias, float value) {
     const int width = f->exponent_bits + f->fraction_bits;
     /* In the fnuz forms of fp8, -0 is NaN. */
-    const uint64_t wide = ac_bits_of(value * rebias + (f->kind == AC_FP8 ? 0.0 : -0.0));
+    const uint64_t wide = ac_bits_of(value * rebias + (f->kind == AC_WIDE ? -0.0 : 0.0));
     return wide >> 63 << width | (wide >> (52 - f->fraction_bits) & ((UINT64_C(1) << width) - 1));
 }
 
@@ -75,6 +85,9 @@ AC_VECTORISED void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t coun
     for (size_t i = 0; f.bytes != 2 && i < count; i++) {
         const uint32_t code =
             f.bytes == 1 ? ((const uint8_t *)bits)[i] : ((const uint32_t *)bits)[i];
-        values[i] = f.exponent_bits ? value_of(&f, rebias, code) : (float)(int32_t)code;
+        /* The fnuz forms of fp8 have their one NaN in the place of -0. */
+        values[i] = !f.exponent_bits   ? (float)(int32_t)code
+                    : code == f.poison ? NAN
+                                       : value_of(&f, rebias, code);
     }
 }

@@ -12,8 +12,9 @@ enum {
     AC_DTYPE_COUNT
 };
 
-/* A wide dtype is a float of 16 bits or more. Only those are outputs and biases. */
-typedef enum { AC_WIDE, AC_FP8, AC_INTEGER } ac_dtype_kind;
+/* A wide dtype is a float of 16 bits or more. Only those are gradients and biases. A code is an
+ * element of a cache that means nothing without a scale, and a power of two is only a scale. */
+typedef enum { AC_WIDE, AC_FP8, AC_INTEGER, AC_CODE, AC_POWER } ac_dtype_kind;
 
 typedef struct {
     const char *name, *framework_name;
@@ -22,7 +23,7 @@ typedef struct {
     /* A NaN, signalling if it can be. Arithmetic makes it quiet, so even a stray `+=` changes its
      * bits. */
     uint32_t poison;
-    double max;
+    double max, min;
 } ac_format;
 
 const ac_format *ac_dtype_format(ac_dtype dtype);
@@ -30,6 +31,18 @@ const ac_format *ac_dtype_format(ac_dtype dtype);
 static inline bool ac_dtype_is_fp8(ac_dtype dtype) {
     return ac_dtype_format(dtype)->kind == AC_FP8;
 }
+
+/* Whether it has 8 bits or fewer, and so may have scales. */
+static inline bool ac_dtype_is_narrow(ac_dtype dtype) {
+    return ac_dtype_format(dtype)->kind != AC_WIDE;
+}
+
+static inline bool ac_dtype_is_integer(ac_dtype dtype) {
+    return !ac_dtype_format(dtype)->exponent_bits;
+}
+
+/* Whether `wide` has each value of `narrow`. */
+bool ac_dtype_holds(ac_dtype wide, ac_dtype narrow);
 
 /* The unit roundoff: the largest relative error of one rounding. */
 double ac_dtype_unit(ac_dtype dtype);
@@ -71,10 +84,18 @@ static inline double ac_format_quantise(const ac_format *format, double x) {
     return x + magic - magic;
 }
 
-/* As above, but what overflows becomes infinite. An integer dtype rounds to a whole number. */
+/* As above, but within the format's range. */
+static inline double ac_format_saturate(const ac_format *format, double x) {
+    return ac_format_quantise(format, x < format->min   ? format->min
+                                      : x > format->max ? format->max
+                                                        : x);
+}
+
+/* As ac_format_quantise, but what overflows becomes infinite. An integer dtype rounds to a whole
+ * number. */
 double ac_dtype_round(ac_dtype dtype, double x);
 
-/* To and from the dtype's own bits. `values` must be ones that the dtype holds. No output is fp8,
- * so decoding does not tell its NaNs apart. */
+/* To and from the dtype's own bits. `values` must be ones that the dtype holds. Decoding is for
+ * the dtypes of outputs. */
 void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits);
 void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values);

@@ -158,17 +158,52 @@ WORDS(batching_word, "padded", "packed", "gaps")
 WORDS(order_word, "contiguous", "zigzag", "striped")
 WORDS(kv_word, "sharded", "replicated")
 WORDS(pad_word, "nan", "huge", "zero", "finite")
+WORDS(kv_scale_word, "none", "token", "block")
 
-static const char *dtype_word(int index) {
+/* `kinds` has a bit for each ac_dtype_kind that the key takes. */
+static const char *dtype_among(int index, unsigned kinds) {
     if (index == AC_DTYPE_COUNT)
         return NULL;
     const ac_format *format = ac_dtype_format((ac_dtype)index);
-    return format->kind == AC_INTEGER ? "" : format->name;
+    return kinds >> format->kind & 1 ? format->name : "";
+}
+
+static const char *dtype_word(int index) {
+    return dtype_among(index, 1 << AC_WIDE | 1 << AC_FP8);
 }
 
 static const char *wide_dtype_word(int index) {
-    const char *word = dtype_word(index);
-    return word && ac_dtype_format((ac_dtype)index)->kind != AC_WIDE ? "" : word;
+    return dtype_among(index, 1 << AC_WIDE);
+}
+
+static const char *cache_dtype_word(int index) {
+    return dtype_among(index, 1 << AC_WIDE | 1 << AC_FP8 | 1 << AC_CODE);
+}
+
+static const char *scale_dtype_word(int index) {
+    return dtype_among(index, index == AC_E4M3 ? 1 << AC_FP8 : 1 << AC_WIDE | 1 << AC_POWER);
+}
+
+static void derive_kvdtype(ac_case *c) {
+    c->kvdtype = c->dtype;
+}
+
+static void derive_vdtype(ac_case *c) {
+    c->vdtype = c->kvdtype;
+}
+
+static void derive_kvscale(ac_case *c) {
+    const bool codes = ac_dtype_format((ac_dtype)c->kvdtype)->kind == AC_CODE ||
+                       ac_dtype_format((ac_dtype)c->vdtype)->kind == AC_CODE;
+    c->kvscale = codes && !c->descale ? AC_KV_SCALE_TOKEN : AC_KV_SCALE_NONE;
+}
+
+static void derive_kvblock(ac_case *c) {
+    c->kvblock = c->kvscale == AC_KV_SCALE_BLOCK ? 32 : 0;
+}
+
+static void derive_kvzero(ac_case *c) {
+    c->kvzero = ac_case_has_unsigned_cache(c);
 }
 
 static void derive_odtype(ac_case *c) {

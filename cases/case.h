@@ -49,6 +49,7 @@ typedef enum {
     AC_CHANGED_PAGES,
 } ac_changed;
 typedef enum { AC_DESCALE_NONE, AC_DESCALE_TENSOR, AC_DESCALE_HEAD } ac_descale;
+typedef enum { AC_KV_SCALE_NONE, AC_KV_SCALE_TOKEN, AC_KV_SCALE_BLOCK } ac_kv_scale;
 typedef enum { AC_PADDED, AC_PACKED, AC_PACKED_WITH_GAPS } ac_batching;
 typedef enum { AC_KV_SHARDED, AC_KV_REPLICATED } ac_kv;
 typedef enum { AC_PAD_NAN, AC_PAD_HUGE, AC_PAD_ZERO, AC_PAD_FINITE } ac_pad;
@@ -119,6 +120,32 @@ static inline int64_t ac_case_queries(const ac_case *c, int64_t b) {
 
 static inline int64_t ac_case_keys(const ac_case *c, int64_t b) {
     return c->kvlens.count ? c->kvlens.of[b] : c->skv;
+}
+
+static inline bool ac_case_has_kv_dtype(const ac_case *c) {
+    return c->kvdtype != c->dtype || c->vdtype != c->dtype;
+}
+
+/* Whether K or V is held in another way than Q is, and so must be decoded. */
+static inline bool ac_case_has_coded_cache(const ac_case *c) {
+    return ac_case_has_kv_dtype(c) || c->kvscale;
+}
+
+static inline bool ac_case_has_unsigned_cache(const ac_case *c) {
+    return !ac_dtype_format((ac_dtype)c->kvdtype)->min ||
+           !ac_dtype_format((ac_dtype)c->vdtype)->min;
+}
+
+/* Whether it has something that rules out a backward pass. */
+static inline bool ac_case_is_inference(const ac_case *c) {
+    return ac_dtype_is_fp8((ac_dtype)c->dtype) || ac_dtype_is_fp8((ac_dtype)c->odtype) ||
+           ac_case_has_kv_dtype(c) || c->vfromk || c->prefix;
+}
+
+/* Whether it has something that only serving has. */
+static inline bool ac_case_is_served(const ac_case *c) {
+    return ac_case_has_coded_cache(c) || ac_dtype_is_fp8((ac_dtype)c->odtype) || c->vfromk ||
+           c->prefix;
 }
 
 /* The tiles of work in a problem, at 128 queries of one head each. */

@@ -1,5 +1,7 @@
 #include "cases/earlier.h"
 
+#include "cases/sharing.h"
+
 /* Each sequence takes the next one's length, which leaves a packed batch as long as it was. */
 static ac_lengths rotated(ac_lengths lengths) {
     ac_lengths turned = lengths;
@@ -32,9 +34,9 @@ const char *ac_earlier_obstacle(const ac_case *c) {
         return c->grad ? NULL : "changed=do needs grad=1";
     case AC_CHANGED_EXTRAS:
         return c->mask || c->bias || c->prebias || c->segments > 1 || c->sinks || c->descale ||
-                       c->dropout
+                       c->kvscale || c->dropout
                    ? NULL
-                   : "changed=extras needs a mask, a bias, segments, sinks, dropout or descales";
+                   : "changed=extras needs a mask, a bias, segments, sinks, dropout or scales";
     case AC_CHANGED_STRIDES:
         return c->layout == AC_LAYOUT_BHSD || c->layout == AC_LAYOUT_BSHD ||
                        c->layout == AC_LAYOUT_SBHD
@@ -76,7 +78,10 @@ void ac_earlier_inputs(ac_inputs *earlier, const ac_inputs *inputs) {
         const size_t count = ac_tensor_elements(c, tensor);
         float *x = earlier->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
         /* Other signs and another size, and still within the dtype's range. */
-        for (size_t at = 0, end = operand_changes(c, tensor) ? count : 0; at < end; at++)
-            x[at] = (float)ac_dtype_round(ac_tensor_dtype(c, tensor), -x[at] / 2.0);
+        const ac_format *format = ac_dtype_format(ac_tensor_dtype(c, tensor));
+        const double origin = format->min ? 0 : format->max;
+        for (size_t at = 0, end = operand_changes(c, ac_sharing_tensor(c, tensor)) ? count : 0;
+             at < end; at++)
+            x[at] = (float)ac_format_saturate(format, origin - x[at] / 2.0);
     }
 }

@@ -93,10 +93,6 @@ static double segment(const ac_case *c, point at) {
     return (double)id;
 }
 
-static double descale(const ac_case *c G_GNUC_UNUSED, point at) {
-    return 0.2 + 0.5 * uniform(at);
-}
-
 double ac_extra_value(const ac_case *c, const ac_fill_point *at) {
     static double (*const makers[AC_TENSOR_COUNT])(const ac_case *, point) = {
 #define TENSOR(...)

@@ -1,4 +1,4 @@
-/* Makes the inputs beyond Q, K, V and dO: masks, biases, slopes, sinks, segments and descales.
+/* Makes the inputs beyond Q, K, V and dO: masks, biases, slopes, sinks and segments.
  * As with fills, their bits never change once released. */
 #pragma once
 

@@ -6,39 +6,86 @@
 #include "cases/fill.h"
 #include "cases/nan.h"
 #include "cases/rows.h"
+#include "cases/scaling.h"
+#include "cases/sharing.h"
+
+#include <float.h>
 
 enum { ELEMENTS_PER_TASK = 1 << 16, ELEMENTS_PER_PIECE = 1 << 22 };
 
-/* What turns a stored element of this row of an operand into its real value. */
-static double descale_of(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row) {
-    const ac_case *c = &inputs->c;
-    const ac_tensor_id scales = ac_tensor_info_of(tensor)->descale;
-    if (scales == AC_NO_TENSOR || !inputs->tensors.at[scales])
-        return 1;
-    const ac_shape shape = ac_tensor_shape(c, tensor);
-    const int64_t kv_head = row / shape.n[2] / (shape.n[1] / c->hkv);
-    return inputs->tensors.at[scales][ac_shape_broadcast_row(
-        ac_tensor_shape(c, scales), kv_head / c->hkv, kv_head % c->hkv, 0)];
+/* An fp8 O is judged as it is stored, so V is read in O's units. */
+static ac_row_scaling scaling_of(const ac_inputs *inputs, ac_tensor_id tensor, int64_t row) {
+    ac_row_scaling scaling = ac_scaling_of_row(&inputs->c, &inputs->tensors, tensor, row);
+    if (tensor == AC_V && inputs->tensors.at[AC_O_DESCALE])
+        scaling.descale /= *inputs->tensors.at[AC_O_DESCALE];
+    return scaling;
+}
+
+static void decode_row(const ac_row_scaling *s, const float *x, int64_t width, double *out) {
+    for (int64_t n = 0; n < width / s->block; n++) {
+        const double zero = s->zero ? s->zero[n] : s->head_zero;
+        const double factor = s->descale * (s->scale ? s->scale[n] : 1);
+        for (int64_t e = n * s->block; e < (n + 1) * s->block; e++)
+            out[e] = (x[e] - zero) * factor;
+    }
 }
 
 AC_VECTORISED void ac_inputs_load(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
                                   int64_t count, double *out) {
     const int64_t width = ac_tensor_shape(&inputs->c, tensor).n[3];
     const int64_t length = ac_tensor_shape(&inputs->c, tensor).n[2];
-    /* The rows of one head have one descale. */
+    const bool fine = ac_scaling_is_fine(&inputs->tensors, tensor);
+    const float *held = inputs->tensors.at[tensor];
+    g_autofree float *made = held ? NULL : ac_floats(count * width);
+    if (made)
+        ac_inputs_generate_rows(inputs, tensor, first, count, made);
     for (int64_t row = first, rows = 0; row < first + count; row += rows, out += rows * width) {
-        const float *x = inputs->tensors.at[tensor] + row * width;
-        const double descale = descale_of(inputs, tensor, row);
-        rows = MIN(first + count - row, length - row % length);
-        for (int64_t at = 0; at < rows * width; at++)
-            out[at] = x[at] * descale;
+        const float *x = held ? held + row * width : made + (row - first) * width;
+        const ac_row_scaling scaling = scaling_of(inputs, tensor, row);
+        /* Otherwise the rows of one head have one descale. */
+        rows = fine ? 1 : MIN(first + count - row, length - row % length);
+        if (fine)
+            decode_row(&scaling, x, width, out);
+        for (int64_t at = 0; !fine && at < rows * width; at++)
+            out[at] = x[at] * scaling.descale;
     }
 }
 
 ac_scaled_rows ac_inputs_view(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first) {
     const int64_t width = ac_tensor_shape(&inputs->c, tensor).n[3];
+    g_assert(!ac_scaling_is_fine(&inputs->tensors, tensor));
     return (ac_scaled_rows){inputs->tensors.at[tensor] + first * width,
-                            descale_of(inputs, tensor, first)};
+                            scaling_of(inputs, tensor, first).descale};
+}
+
+void ac_inputs_substitute(ac_inputs *inputs, ac_tensor_id tensor, float *real) {
+    const ac_scaling_ids ids = ac_scaling_ids_of(tensor);
+    inputs->tensors.at[tensor] = real;
+    AC_FOR_LISTED (scaling, ids.descale, ids.scale, ids.zero, ids.head_zero)
+        inputs->tensors.at[scaling] = NULL;
+    if (tensor == AC_V)
+        inputs->tensors.at[AC_O_DESCALE] = NULL;
+}
+
+void ac_viewable_init(ac_viewable *viewable, const ac_inputs *inputs) {
+    *viewable = (ac_viewable){.inputs = *inputs};
+    AC_FOR_LISTED (tensor, AC_K, AC_V) {
+        if (!inputs->tensors.at[tensor] || !ac_scaling_is_fine(&inputs->tensors, tensor))
+            continue;
+        const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+        float *copy = viewable->decoded.at[tensor] = ac_floats(ac_shape_count(shape));
+        g_autofree double *x = ac_doubles(shape.n[3]);
+        for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
+            ac_inputs_load(inputs, tensor, row, 1, x);
+            for (int64_t e = 0; e < shape.n[3]; e++)
+                copy[row * shape.n[3] + e] = (float)CLAMP(x[e], -FLT_MAX, FLT_MAX);
+        }
+        ac_inputs_substitute(&viewable->inputs, tensor, copy);
+    }
+}
+
+void ac_viewable_clear(ac_viewable *viewable) {
+    ac_tensors_clear(&viewable->decoded);
 }
 
 typedef struct {
@@ -49,12 +96,15 @@ typedef struct {
     float *out;
 } fill_request;
 
-AC_VECTORISED static void store_row(const double *x, double descale, ac_dtype dtype, int64_t width,
-                                    float *out) {
+/* The real values are x times `gain`. */
+AC_VECTORISED static void store_row(const double *x, double gain, const ac_row_scaling *s,
+                                    ac_dtype dtype, int64_t width, float *out) {
     const ac_format format = *ac_dtype_format(dtype);
-    for (int64_t e = 0; e < width; e++) {
-        const double real = x[e] / descale;
-        out[e] = (float)ac_format_quantise(&format, CLAMP(real, -format.max, format.max));
+    for (int64_t n = 0; n < width / s->block; n++) {
+        const double zero = s->zero ? s->zero[n] : s->head_zero;
+        const double factor = s->descale * (s->scale ? s->scale[n] : 1) / gain;
+        for (int64_t e = n * s->block; e < (n + 1) * s->block; e++)
+            out[e] = (float)ac_format_saturate(&format, x[e] / factor + zero);
     }
 }
 
@@ -64,12 +114,6 @@ static void store_extras(const ac_case *c, ac_fill_point *at, ac_dtype dtype, fl
         const double x = ac_extra_value(c, at);
         out[at->e] = (float)ac_dtype_round(dtype, isinf(x) ? x : CLAMP(x, -max, max));
     }
-}
-
-static int exponent_of(const ac_case *c, ac_tensor_id tensor) {
-    const int64_t exponents[AC_TENSOR_COUNT] = {
-        [AC_Q] = c->qexp, [AC_K] = c->kexp, [AC_V] = c->vexp, [AC_DO] = c->doexp};
-    return (int)exponents[tensor];
 }
 
 static void fill_rows(void *context, int64_t task) {
@@ -84,11 +128,12 @@ static void fill_rows(void *context, int64_t task) {
                         .length = shape.n[2]};
     g_autofree double *x =
         ac_tensor_is(request->tensor, AC_OPERANDS) ? ac_doubles(2 * at.width) : NULL;
-    const double shrink = ldexp(1, -exponent_of(c, request->tensor));
+    const ac_tensors *tensors = &request->inputs->tensors;
+    const double gain = ac_scaling_gain(c, request->tensor);
     const int64_t first = request->first + task * request->each,
                   end = MIN(first + request->each, request->end);
     for (int64_t row = first; row < end; row++) {
-        at.b = row / at.length / shape.n[1];
+        at.b = ac_sharing_row(c, request->tensor, row) / at.length / shape.n[1];
         at.h = row / at.length % shape.n[1];
         at.s = row % at.length;
         float *out = request->out + (row - request->first) * at.width;
@@ -97,8 +142,10 @@ static void fill_rows(void *context, int64_t task) {
             memset(out, 0, (size_t)at.width * sizeof *out);
         } else if (x) {
             ac_fill_row(&at, x);
-            store_row(x, descale_of(request->inputs, request->tensor, row) * shrink, dtype,
-                      at.width, out);
+            const ac_row_scaling scaling = ac_scaling_of_row(c, tensors, request->tensor, row);
+            store_row(x, gain, &scaling, dtype, at.width, out);
+        } else if (ac_tensor_info_of(request->tensor)->scaling) {
+            ac_scaling_generate_row(c, tensors, &at, out);
         } else {
             store_extras(c, &at, dtype, out);
         }
@@ -108,14 +155,19 @@ static void fill_rows(void *context, int64_t task) {
         request->out[nan - request->first * at.width] = 0;
 }
 
-/* NOLINTNEXTLINE(readability-non-const-parameter): the tasks write it */
 void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
                              int64_t count, float *out) {
     const ac_case *c = &inputs->c;
     g_autofree int64_t *sampled = c->rows && tensor == AC_DO ? ac_rows_of(c) : NULL;
-    const int64_t each = ELEMENTS_PER_TASK / ac_tensor_shape(c, tensor).n[3] + 1;
-    ac_parallel_for((count + each - 1) / each, fill_rows,
-                    &(fill_request){inputs, tensor, first, first + count, each, sampled, out});
+    const ac_tensor_id source = ac_sharing_tensor(c, tensor);
+    const int64_t width = ac_tensor_shape(c, tensor).n[3], whole = ac_tensor_shape(c, source).n[3];
+    const int64_t each = ELEMENTS_PER_TASK / whole + 1;
+    g_autofree float *wider = source == tensor ? NULL : ac_floats(count * whole);
+    ac_parallel_for(
+        (count + each - 1) / each, fill_rows,
+        &(fill_request){inputs, source, first, first + count, each, sampled, wider ? wider : out});
+    for (int64_t row = 0; wider && row < count; row++)
+        memcpy(out + row * width, wider + row * whole, (size_t)width * sizeof *out);
 }
 
 static float *generated(const ac_inputs *inputs, ac_tensor_id tensor) {

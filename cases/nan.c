@@ -1,5 +1,7 @@
 #include "cases/nan.h"
 
+#include "cases/sharing.h"
+
 ac_nan_place ac_nan_place_of(const ac_case *c) {
     static const ac_tensor_id tensors[] = {AC_NO_TENSOR, AC_Q, AC_K, AC_V};
     ac_nan_place at = {.tensor = tensors[c->nan], .b = c->b - 1};
@@ -18,7 +20,7 @@ ac_nan_place ac_nan_place_of(const ac_case *c) {
 
 int64_t ac_nan_element(const ac_case *c, ac_tensor_id tensor) {
     const ac_nan_place at = ac_nan_place_of(c);
-    if (at.tensor != tensor)
+    if (at.tensor != ac_sharing_tensor(c, tensor) || at.e >= ac_tensor_shape(c, tensor).n[3])
         return -1;
     return ac_shape_broadcast_row(ac_tensor_shape(c, tensor), at.b, at.h, at.s) + at.e;
 }

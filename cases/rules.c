@@ -60,15 +60,65 @@ static const char *broken_rule_of_inputs(const ac_case *c) {
     return first_broken(rules, G_N_ELEMENTS(rules));
 }
 
+static const char *broken_rule_of_formats(const ac_case *c) {
+    const ac_dtype q = (ac_dtype)c->dtype, k = (ac_dtype)c->kvdtype, v = (ac_dtype)c->vdtype;
+    const bool narrow = ac_dtype_is_narrow(k) || ac_dtype_is_narrow(v);
+    const int64_t block = MAX(c->kvblock, 1);
+    const rule rules[] = {
+        {ac_dtype_is_fp8(q) && c->grad, "fp8 is forward only, so grad must be 0"},
+        {ac_case_is_inference(c) && c->grad,
+         "kvdtype, vdtype, an fp8 odtype, vfromk and prefix are forward only, so grad must be 0"},
+        {ac_dtype_is_fp8(q) && !(ac_dtype_is_narrow(k) && ac_dtype_is_narrow(v)),
+         "with an fp8 dtype, kvdtype and vdtype must have 8 bits or fewer"},
+        {c->descale && !narrow, "descale needs an fp8 dtype, or a kvdtype of 8 bits or fewer"},
+        {c->kvscale && !narrow, "kvscale needs a kvdtype of 8 bits or fewer"},
+        {c->kvblock && c->kvscale != AC_KV_SCALE_BLOCK, "kvblock needs kvscale=block"},
+        {(ac_dtype_is_narrow(k) && c->d % block) || (ac_dtype_is_narrow(v) && c->dv % block),
+         "kvblock, which is 32 by default, must divide d and dv"},
+        {c->scaledtype != AC_FP32 && !c->kvscale, "scaledtype needs kvscale=token or block"},
+        {c->kvzero && !ac_dtype_is_integer(k) && !ac_dtype_is_integer(v),
+         "kvzero needs a kvdtype of integers"},
+        {!c->kvzero && ac_case_has_unsigned_cache(c), "an unsigned kvdtype needs kvzero=1"},
+        {(c->nan == AC_NAN_K && ac_dtype_format(k)->kind == AC_CODE) ||
+             (c->nan == AC_NAN_V && ac_dtype_format(v)->kind == AC_CODE),
+         "nan cannot be in a kvdtype of integers or e2m1, which has no NaN"},
+        {c->layout == AC_LAYOUT_QKV && ac_case_has_kv_dtype(c),
+         "layout=qkv cannot go with kvdtype or vdtype, since Q, K and V share one buffer"},
+        {c->layout == AC_LAYOUT_KV && k != v,
+         "layout=kv cannot go with vdtype, since K and V share one buffer"},
+    };
+    return first_broken(rules, G_N_ELEMENTS(rules));
+}
+
+static const char *broken_rule_of_sharing(const ac_case *c) {
+    int64_t shortest = c->skv;
+    for (int n = 0; n < c->kvlens.count; n++)
+        shortest = MIN(shortest, c->kvlens.of[n]);
+    const rule rules[] = {
+        {c->vfromk && c->dv > c->d, "vfromk needs a dv that is no more than d"},
+        {c->vfromk && (c->vdtype != c->kvdtype || c->vexp),
+         "vfromk cannot go with vdtype or vexp, since V is a part of K"},
+        {c->vfromk && (c->nan == AC_NAN_V || c->changed == AC_CHANGED_V),
+         "vfromk cannot go with nan=v or changed=v, since V is a part of K"},
+        {c->vfromk && (c->layout == AC_LAYOUT_QKV || c->layout == AC_LAYOUT_KV),
+         "vfromk cannot go with layout=qkv or kv, which put V beside K"},
+        {c->prefix && !c->page, "prefix needs page, since it is pages that are shared"},
+        {c->prefix && c->prefix < c->page, "prefix must be at least one page"},
+        {c->prefix && c->b == 1, "prefix needs a b of 2 or more"},
+        {c->prefix > shortest, "prefix must be no more than skv, or than any of kvlens"},
+        {c->nan >= AC_NAN_K && ac_nan_place_of(c).s < c->prefix,
+         "nan would fall in the prefix, which other sequences share; give align=br"},
+    };
+    return first_broken(rules, G_N_ELEMENTS(rules));
+}
+
 static const char *broken_rule(const ac_case *c) {
-    const bool fp8 = ac_dtype_is_fp8((ac_dtype)c->dtype), ragged = c->batching || c->page;
+    const bool ragged = c->batching || c->page;
     const bool same_tokens = c->sq == c->skv && !c->page &&
                              (!c->batching || !memcmp(&c->qlens, &c->kvlens, sizeof c->qlens));
     const rule rules[] = {
         {c->softcap < 0, "softcap must be positive"},
         {c->dropout < 0 || c->dropout >= 1, "dropout must be at least 0, and under 1"},
-        {fp8 && c->grad, "fp8 is forward only, so grad must be 0"},
-        {c->descale && !fp8, "descale needs an fp8 dtype"},
         {c->rows && (c->dropout || (c->grad && (c->bias || c->prebias))),
          "rows cannot go with dropout, or with the gradient of a bias"},
         {c->rows && c->rows - c->rows / 4 < 2 + c->qlens.count,
@@ -87,7 +137,9 @@ static const char *broken_rule(const ac_case *c) {
          "layout=far is limited to 1024 tokens, counting all sequences if packed or paged"},
     };
     const char *text = first_broken(rules, G_N_ELEMENTS(rules));
+    text = text ? text : broken_rule_of_formats(c);
     text = text ? text : broken_rule_of_inputs(c);
+    text = text ? text : broken_rule_of_sharing(c);
     return text ? text : ac_earlier_obstacle(c);
 }
 
@@ -123,7 +175,7 @@ static bool check_mesh(const ac_case *c, GError **error) {
 bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
     if (!ac_keys_has(keys, "b"))
         c->b = MAX(MAX(c->qlens.count, c->kvlens.count), MAX(c->leftpad.count, 1));
-    if (!ac_keys_has(keys, "grad") && ac_dtype_is_fp8((ac_dtype)c->dtype))
+    if (!ac_keys_has(keys, "grad") && ac_case_is_inference(c))
         c->grad = 0;
     if (c->rows >= c->sq)
         c->rows = 0;

@@ -44,8 +44,13 @@ float *ac_sample_take(const ac_sample *sample, ac_tensor_id tensor, const float 
 
 void ac_sample_init(ac_sample *sample, const ac_inputs *whole, int64_t kv_head) {
     int64_t *rows = ac_inputs_rows(whole);
-    *sample = (ac_sample){
-        {.c = ac_sample_case(&whole->c), .whole = &whole->c, .rows = rows}, kv_head, rows};
+    *sample = (ac_sample){{.c = ac_sample_case(&whole->c),
+                           .whole = &whole->c,
+                           .rows = rows,
+                           .source = whole,
+                           .kv_head = kv_head},
+                          kv_head,
+                          rows};
     /* The rows rise, so those that are padding still come last. */
     ac_lengths *lengths = &sample->inputs.c.qlens;
     for (int b = 0; b < lengths->count; b++) {

@@ -32,12 +32,15 @@ static void offer_without(GArray *list, char **pairs, const char *names) {
 }
 
 static void drop_features(GArray *list, const ac_case *c) {
-    static const char *const together[] = {" dp tp ring ulysses order stripe kv ",
-                                           " qlens kvlens batching page pad ",
-                                           " bias biasfill maskfill biasdtype ",
-                                           " order stripe ",
-                                           " mask maskfill leftpad ",
-                                           " qexp kexp "};
+    static const char *const together[] = {
+        " dp tp ring ulysses order stripe kv ",
+        " qlens kvlens prefix batching page pad ",
+        " kvdtype vdtype descale kvscale kvblock scaledtype kvzero ",
+        " kvscale kvblock scaledtype ",
+        " bias biasfill maskfill biasdtype ",
+        " order stripe ",
+        " mask maskfill leftpad ",
+        " qexp kexp "};
     /* Leaving these out would not make the case smaller. */
     static const char sizes[] = " dtype hkv sq skv d dv grad rows ";
     ac_case forward = *c;
@@ -126,6 +129,7 @@ GArray *ac_case_simplifications(const ac_case *c) {
                  {AT(window.left), AT(window.left), 0},
                  {AT(window.right), AT(window.right), 0},
                  {AT(chunk), AT(chunk), 1},
+                 {AT(prefix), AT(prefix), 1},
                  {AT(page), AT(page), 1},
                  {AT(segments), AT(segments), 2},
                  {AT(d), AT(dv), 1},

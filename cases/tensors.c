@@ -1,9 +1,9 @@
 #include "cases/tensors.h"
 
-typedef enum { ONE, B, HQ, HKV, SQ, SKV, D, DV } extent;
+typedef enum { ONE, B, HQ, HKV, SQ, SKV, D, DV, K_BLOCKS, V_BLOCKS } extent;
 
 /* Whose dtype a tensor has, if it is not fixed. */
-enum { OF_Q = AC_DTYPE_COUNT, OF_K, OF_V, OF_O, OF_BIAS };
+enum { OF_Q = AC_DTYPE_COUNT, OF_K, OF_V, OF_O, OF_BIAS, OF_SCALE };
 
 #define AXES(...) .axes = {__VA_ARGS__}
 
@@ -19,16 +19,38 @@ const ac_tensor_info *ac_tensor_info_of(ac_tensor_id tensor) {
 
 #define FULL_IF(present) ((present) ? AC_FULL : AC_ABSENT)
 
-static int descale_shape(const ac_case *c) {
-    return c->descale == AC_DESCALE_TENSOR ? AC_SCALAR : FULL_IF(c->descale);
+/* Each of these three is for a tensor of this dtype. */
+static int descale_shape(const ac_case *c, int dtype) {
+    if (!c->descale || !ac_dtype_is_narrow((ac_dtype)dtype))
+        return AC_ABSENT;
+    return c->descale == AC_DESCALE_TENSOR ? AC_SCALAR : AC_FULL;
+}
+
+static int scale_shape(const ac_case *c, int dtype) {
+    return FULL_IF(c->kvscale && ac_dtype_is_narrow((ac_dtype)dtype));
+}
+
+static int zero_shape(const ac_case *c, int dtype, bool of_tokens) {
+    if (!c->kvzero || !ac_dtype_is_integer((ac_dtype)dtype) || of_tokens != !!c->kvscale)
+        return AC_ABSENT;
+    return of_tokens ? AC_FULL : descale_shape(c, dtype);
+}
+
+static int64_t blocks_in(const ac_case *c, int64_t channels) {
+    return c->kvblock ? MAX(channels / c->kvblock, 1) : 1;
 }
 
 static int broadcast_of(const ac_case *c, ac_tensor_id tensor) {
-    const int shapes[AC_TENSOR_COUNT] = {
-#define TENSOR(id, field, shape, ...) [id] = (shape),
+    /* NOLINTBEGIN(bugprone-branch-clone) */
+    switch (tensor) {
+#define TENSOR(id, field, shape, ...) \
+    case id:                          \
+        return (shape);
 #include "cases/tensors.def"
-    };
-    return shapes[tensor];
+    default:
+        return AC_ABSENT;
+    }
+    /* NOLINTEND(bugprone-branch-clone) */
 }
 
 bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor) {
@@ -36,7 +58,16 @@ bool ac_tensor_present(const ac_case *c, ac_tensor_id tensor) {
 }
 
 ac_shape ac_tensor_shape(const ac_case *c, ac_tensor_id tensor) {
-    const int64_t sizes[] = {1, c->b, c->hq, c->hkv, c->sq, c->skv, c->d, c->dv};
+    const int64_t sizes[] = {1,
+                             c->b,
+                             c->hq,
+                             c->hkv,
+                             c->sq,
+                             c->skv,
+                             c->d,
+                             c->dv,
+                             blocks_in(c, c->d),
+                             blocks_in(c, c->dv)};
     const int broadcast = MAX(broadcast_of(c, tensor), AC_SCALAR);
     ac_shape shape;
     for (int axis = 0; axis < 4; axis++)
@@ -87,7 +118,8 @@ ac_shape ac_tensor_file_shape(const ac_case *c, ac_tensor_id tensor) {
 }
 
 const char *ac_tensor_axis(ac_tensor_id tensor, int axis) {
-    static const char *const names[] = {"1", "b", "hq", "hkv", "sq", "skv", "d", "dv"};
+    static const char *const names[] = {"1",   "b", "hq", "hkv",    "sq",
+                                        "skv", "d", "dv", "blocks", "blocks"};
     const int logical = logical_axis(tensor, axis);
     return names[logical < 4 ? table[tensor].axes[logical] : ONE];
 }
@@ -95,9 +127,13 @@ const char *ac_tensor_axis(ac_tensor_id tensor, int axis) {
 ac_dtype ac_tensor_dtype(const ac_case *c, ac_tensor_id tensor) {
     switch (table[tensor].dtype) {
     case OF_Q:
-    case OF_K:
-    case OF_V:
         return (ac_dtype)c->dtype;
+    case OF_K:
+        return (ac_dtype)c->kvdtype;
+    case OF_V:
+        return (ac_dtype)c->vdtype;
+    case OF_SCALE:
+        return (ac_dtype)c->scaledtype;
     case OF_O:
         return (ac_dtype)c->odtype;
     case OF_BIAS:

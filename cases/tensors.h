@@ -35,7 +35,7 @@ typedef struct {
     /* It has padding past each sequence's length, and is packed or paged as Q or K is. */
     bool padded;
     uint8_t random_stream;
-    ac_tensor_id descale; /* of an operand */
+    bool scaling; /* a scale or a zero point, which gives another tensor its real values */
     /* The key that a capture with this tensor need not state, and its value; without a value, that
      * is the tensor's broadcast shape. */
     const char *implies[2];

@@ -17,9 +17,11 @@ static char *entry_path(const ac_cache *cache, const ac_inputs *inputs, const ac
     g_autofree char *habits = ac_accuracy_habits(accuracy);
     g_autofree char *classes = ac_accuracy_classes(accuracy);
     g_autofree char *partials = ac_accuracy_partials(accuracy);
+    g_autofree char *quantized = ac_quantizers_text(accuracy->quantized);
     const ac_digest digest = ac_inputs_digest(inputs);
-    g_autofree char *key = g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials,
-                                     habits, without_reruns ? "without reruns" : NULL, NULL);
+    g_autofree char *key =
+        g_strjoin(" ", AC_SOURCE_DIGEST, id, digest.hex, classes, partials, habits,
+                  quantized ? quantized : "none", without_reruns ? "without reruns" : NULL, NULL);
     g_autofree char *hash = g_compute_checksum_for_string(G_CHECKSUM_SHA256, key, -1);
     return g_strconcat(cache->folder, "/", hash, ".h5", NULL);
 }

@@ -3,6 +3,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "cases/rows.h"
+#include "cases/scaling.h"
+#include "cases/sharing.h"
 #include "golden/dataset.h"
 #include "golden/golden.h"
 #include "golden/layout.h"
@@ -109,6 +111,19 @@ static bool fits(const reader *r, ac_tensor_id tensor, ac_dtype dtype) {
     return true;
 }
 
+static void keys_from_scale(const reader *r, ac_tensor_id operand, ac_keys *keys) {
+    const ac_tensor_id scale = ac_scaling_ids_of(operand).scale;
+    if (!r->group[scale])
+        return;
+    const int64_t blocks = MAX(r->info[scale].shape.n[3], 1);
+    g_autofree char *block = g_strdup_printf("%" PRId64, r->info[operand].shape.n[3] / blocks);
+    /* One block can be all of K's channels, and not all of V's. */
+    const int64_t most = MAX(r->info[AC_K_SCALE].shape.n[3], r->info[AC_V_SCALE].shape.n[3]);
+    imply(keys, "kvscale", most > 1 ? "block" : "token");
+    if (keys->values.kvscale == AC_KV_SCALE_BLOCK)
+        imply(keys, "kvblock", block);
+}
+
 /* A tensor in the file brings its feature into the case. */
 static void keys_from_extras(const reader *r, ac_keys *keys) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
@@ -119,8 +134,11 @@ static void keys_from_extras(const reader *r, ac_keys *keys) {
         if (r->group[tensor] && implies[0])
             imply(keys, implies[0], implies[1] ? implies[1] : word);
     }
-    if (r->group[AC_Q_DESCALE])
-        imply(keys, "descale", ac_shape_count(r->info[AC_Q_DESCALE].shape) > 1 ? "head" : "tensor");
+    AC_FOR_LISTED (tensor, AC_Q_DESCALE, AC_K_DESCALE, AC_V_DESCALE)
+        if (r->group[tensor])
+            imply(keys, "descale", ac_shape_count(r->info[tensor].shape) > 1 ? "head" : "tensor");
+    AC_FOR_LISTED (tensor, AC_K, AC_V)
+        keys_from_scale(r, tensor, keys);
 }
 
 /* This reads the biases, so it comes after their sizes are checked. */
@@ -321,7 +339,7 @@ static bool read_all(reader *r, ac_capture *capture, ac_capture_use use, GError 
     }
     return inputs->generated ||
            (check_mask(r, inputs, error) && check_sampled_do(r, inputs, error) &&
-            check_left_padding(r, inputs, error));
+            check_left_padding(r, inputs, error) && ac_sharing_check(&c, &inputs->tensors, error));
 }
 
 bool ac_capture_read_source(ac_capture *capture, const ac_source *source, ac_capture_use use,

@@ -20,11 +20,17 @@ static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, doub
         return ac_tensor_is(tensor, AC_OUTPUTS) || (tensor == AC_BIAS && x == -INFINITY)
                    ? NULL
                    : "inputs must be finite, except for -inf in bias and anything in padding";
-    /* These are fp32, and are often worked out in float64. */
-    if (rounded == x ||
-        (isfinite(rounded) && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK)))
+    /* These are often worked out in float64. */
+    const bool loose =
+        dtype == AC_FP32 && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK ||
+                             ac_tensor_info_of(tensor)->scaling);
+    if (tensor == AC_O_DESCALE && !(rounded > 0))
+        return "it must be positive";
+    if (rounded == x || (isfinite(rounded) && loose))
         return NULL;
-
+    if (ac_dtype_format(dtype)->kind == AC_CODE)
+        return "give each element its own value, unpacked and before any scale, or correct the "
+               "case's kvdtype";
     if (tensor == AC_Q_SEGMENTS || tensor == AC_KV_SEGMENTS)
         return "number the segments with integers of up to 2^24";
     if (dtype == AC_INT32)
@@ -39,7 +45,7 @@ AC_VECTORISED static bool holds_all(ac_format format, float *x, int64_t count) {
 #pragma omp simd reduction(+ : wrong)
     for (int64_t at = 0; at < count; at++) {
         const double value = x[at], rounded = ac_format_quantise(&format, value);
-        const double bounded = fabs(value) <= format.max ? rounded : NAN;
+        const double bounded = value >= format.min && value <= format.max ? rounded : NAN;
         wrong += bounded == value ? 0.0 : 1.0;
         x[at] += 0.0F;
     }
@@ -56,7 +62,8 @@ static bool check_elements(const ac_dataset *d, const ac_case *c, ac_tensor_id t
                            int64_t first, int64_t end, GError **error) {
     const ac_dtype dtype = ac_tensor_dtype(c, tensor);
     const ac_format *format = ac_dtype_format(dtype);
-    if (!x.wide && format->exponent_bits && holds_all(*format, x.values + first, end - first))
+    if (!x.wide && format->exponent_bits && tensor != AC_O_DESCALE &&
+        holds_all(*format, x.values + first, end - first))
         return true;
     for (int64_t at = first; at < end; at++) {
         const double given = x.wide ? x.wide[at] : x.values[at];

@@ -160,7 +160,7 @@ ac_h5 ac_h5_short_float(ac_dtype dtype) {
 
 void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int rank, ac_dtype dtype,
                       const float *x) {
-    if (dtype == AC_FP32) {
+    if (dtype == AC_FP32 || dtype == AC_E8M0) {
         put(w, path, shape, rank, H5T_IEEE_F32LE, x);
         return;
     }
@@ -173,8 +173,13 @@ void ac_h5_put_floats(ac_h5_writer *w, const char *path, ac_shape shape, int ran
         put_encoded(w, path, shape, rank, dtype, type, x);
         return;
     }
-    /* HDF5 would read the top binade of most fp8 formats as infinite. fp16 holds them all. */
-    dtype = ac_dtype_is_fp8(dtype) ? AC_FP16 : dtype;
+    if (ac_dtype_is_integer(dtype)) {
+        const hid_t type = ac_dtype_format(dtype)->min ? H5T_STD_I8LE : H5T_STD_U8LE;
+        put_encoded(w, path, shape, rank, dtype, type, x);
+        return;
+    }
+    /* HDF5 would read the top binade of most narrow formats as infinite. fp16 holds them all. */
+    dtype = ac_dtype_is_narrow(dtype) ? AC_FP16 : dtype;
     g_auto(ac_h5) type = ac_h5_short_float(dtype);
     put_encoded(w, path, shape, rank, dtype, type, x);
 }

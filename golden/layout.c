@@ -35,6 +35,9 @@ void ac_layout_put_accuracy(ac_h5_writer *w, const char *group, const ac_accurac
     ac_h5_set_text(w, group, "partials", partials);
     g_autofree char *habits = ac_accuracy_habits(accuracy);
     ac_h5_set_text(w, group, "habits", habits);
+    g_autofree char *quantized = ac_quantizers_text(accuracy->quantized);
+    if (quantized)
+        ac_h5_set_text(w, group, "quantized", quantized);
 }
 
 bool ac_layout_get_accuracy(const ac_source *source, const char *group, ac_accuracy *accuracy,
@@ -42,7 +45,9 @@ bool ac_layout_get_accuracy(const ac_source *source, const char *group, ac_accur
     g_autofree char *classes = ac_source_get_text(source, group, "accuracy");
     g_autofree char *partials = ac_source_get_text(source, group, "partials");
     g_autofree char *habits = ac_source_get_text(source, group, "habits");
-    return ac_accuracy_parse(accuracy, classes, partials, habits, error) ||
+    g_autofree char *quantized = ac_source_get_text(source, group, "quantized");
+    return (ac_accuracy_parse(accuracy, classes, partials, habits, error) &&
+            (!quantized || ac_quantizers_parse(accuracy->quantized, quantized, error))) ||
            (!source->are_arguments && ac_fail_in(error, "attribute of %s", group));
 }
 

@@ -27,10 +27,11 @@ bool ac_strays_check_root(const ac_source *source, GError **error) {
     return true;
 }
 
-/* The attributes that captures and goldens have. /outputs may have the first three too. */
+/* The attributes that captures and goldens have. /outputs may have the first four too. */
 static const char *const own[] = {"accuracy",
                                   "partials",
                                   "habits",
+                                  "quantized",
                                   "lse_base",
                                   "empty_lse",
                                   "case",
@@ -45,7 +46,7 @@ static const char *const own[] = {"accuracy",
                                   "spot_check_difference",
                                   "spot_check_sigmas",
                                   NULL};
-enum { ON_OUTPUTS = 3, DECIDING = 6 };
+enum { ON_OUTPUTS = 4, DECIDING = 7 };
 
 /* The key that an attribute stands for, by the names that the common libraries give it. */
 static const char *key_for(const char *name) {

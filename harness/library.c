@@ -123,7 +123,7 @@ void attncheck_call_set_output(attncheck_call *call, const char *name, const flo
 }
 
 void attncheck_call_declare(attncheck_call *call, const char *name, const char *value) {
-    static const char *const names[] = {"accuracy", "partials",  "habits",
+    static const char *const names[] = {"accuracy", "partials",  "habits", "quantized",
                                         "lse_base", "empty_lse", NULL};
     int index = 0;
     if (ac_parse_choice(name, names, &index, first_mistake(call)))

@@ -90,6 +90,9 @@ double ac_truth_bytes(const ac_case *c) {
     double bytes = ac_sweep_bytes(c) +
                    (double)(c->b * c->hq) * (double)c->sq * (per_query + per_token) +
                    (double)(c->b * c->hkv) * (double)c->skv * per_token;
+    /* A cache is also held decoded, with its deviations, and as two emulations round it. */
+    if (ac_case_has_coded_cache(c))
+        bytes += 4 * ac_tensors_bytes(c, AC_OPERANDS);
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (ac_tensor_present(c, tensor))
             bytes += (double)ac_tensor_elements(c, tensor) *

@@ -85,12 +85,16 @@ static int dtype_named(const char *name) {
 
 /* Whether any case at all has the two together. */
 static bool can_meet(const char *subject, const char *other) {
+    static const char *const forward_only[] = {"kv-dtype", "kv-scale", "kv-zero", "fp8-output",
+                                               "prefix",   "v-from-k", NULL};
     const int own = dtype_named(subject), dtype = dtype_named(other);
     const bool fp8 = dtype >= 0 && ac_dtype_is_fp8((ac_dtype)dtype);
     if (own >= 0)
         return dtype < 0 && !(ac_dtype_is_fp8((ac_dtype)own) && !strcmp(other, backward));
     if (!strcmp(subject, "fp8") || !strcmp(subject, "descale"))
         return dtype < 0 ? strcmp(other, backward) != 0 : fp8;
+    if (g_strv_contains(forward_only, subject))
+        return strcmp(other, backward) != 0;
     return !fp8 || (strcmp(subject, "dbias") != 0 && strcmp(subject, "output-dtype") != 0);
 }
 

@@ -77,6 +77,8 @@ char *ac_record_declared(const json_t *pass) {
         g_string_append_printf(text, " with %.0f partials", ac_record_real(pass, "partials"));
     if (*ac_record_text(pass, "habits"))
         g_string_append_printf(text, ", habits %s", ac_record_text(pass, "habits"));
+    if (*ac_record_text(pass, "quantized"))
+        g_string_append_printf(text, ", quantized %s", ac_record_text(pass, "quantized"));
     return g_string_free(text, FALSE);
 }
 

@@ -31,10 +31,11 @@ static void add_record(json_t *summary, const json_t *record) {
         ac_record_tally(json_object_get(summary, "unsampled"), json_string_value(item));
     json_object_foreach (json_object_get(record, "passes"), name, item) {
         const char *habits = ac_record_text(item, "habits");
-        g_autofree char *declared =
-            g_strconcat(name, " ", ac_record_text(item, "class"),
-                        ac_record_real(item, "partials") > 0 ? " with partials" : "",
-                        *habits ? " + " : "", habits, NULL);
+        const char *quantized = ac_record_text(item, "quantized");
+        g_autofree char *declared = g_strconcat(
+            name, " ", ac_record_text(item, "class"),
+            ac_record_real(item, "partials") > 0 ? " with partials" : "", *habits ? " + " : "",
+            habits, *quantized ? " + quantized " : "", quantized, NULL);
         ac_record_tally(json_object_get(summary, "declared"), declared);
         g_autofree char *met = g_strjoin(" ", name, ac_record_text(item, "tightest"), NULL);
         if (*ac_record_text(item, "tightest"))

@@ -1,3 +1,3 @@
-foreach name : ['core', 'long', 'models', 'sharded', 'smoke', 'wan-ci']
+foreach name : ['core', 'long', 'models', 'serving', 'sharded', 'smoke', 'wan-ci']
   import('fs').copyfile(name + '.yaml', install: true, install_dir: bundle_folder / 'cases/suites')
 endforeach

@@ -83,7 +83,8 @@ static bool reference(ac_capture *capture, const json_t *request G_GNUC_UNUSED, 
     if (capture->inputs.c.rows)
         return ac_fail(error, AC_EXIT_USAGE, "reference() gives every row; leave out rows");
     g_auto(ac_golden) golden;
-    if (!ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64,
+    if ((capture->inputs.c.grad && !ac_accuracy_covers_backward(&capture->accuracy, error)) ||
+        !ac_golden_make(&golden, &capture->inputs, &capture->accuracy, AC_BY_FLOAT64,
                         &(ac_truth_request){.watcher = watcher}, error))
         return false;
     g_autoptr(json_t) shapes = json_object();

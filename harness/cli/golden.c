@@ -22,6 +22,8 @@ typedef struct {
 static bool make_one(const request *r, const ac_case *c, GError **error) {
     const double input_bytes = ac_tensors_bytes(c, AC_INPUTS);
     const bool stored = !c->rows || input_bytes <= MOST_STORED;
+    if (c->grad && !ac_accuracy_covers_backward(&r->accuracy, error))
+        return false;
     if (c->rows && !r->out)
         return ac_fail(error, AC_EXIT_UNTESTED, "a sampled case is not cached; give --out");
     if (!ac_memory_fits((stored ? input_bytes : 0) +
@@ -67,7 +69,7 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     g_auto(ac_selection) selection = {0};
     g_auto(ac_cache_options) goldens = {0};
     g_autofree char *out = NULL, *reference = NULL, *classes = NULL, *partials = NULL,
-                    *habits = NULL;
+                    *habits = NULL, *quantized = NULL;
     const GOptionEntry entries[] = {
         AC_OPTION("out", FILENAME, &out, "PATH",
                   "A file for one case, or a folder; without it, only fill the cache"),
@@ -75,6 +77,8 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
         AC_OPTION("accuracy", FILENAME, &classes, "CLASS[:CLASS]", "The budget's class (flash)"),
         AC_OPTION("partials", FILENAME, &partials, "N[:N]", "The budget's partial sums (0)"),
         AC_OPTION("habits", FILENAME, &habits, "NAME,...", "The budget's hardware habits (none)"),
+        AC_OPTION("quantized", FILENAME, &quantized, "OPERANDS:FORMAT[/BLOCK],...",
+                  "What the budget lets a kernel round its operands to (none)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_selection_add_options(&selection, options);
@@ -82,6 +86,7 @@ ac_exit ac_command_golden(ac_cli *cli, GError **error) {
     request r = {.cache = &goldens.cache, .accuracy = AC_DEFAULT_ACCURACY};
     if (!ac_cli_parse(cli, options, NULL, error) || !ac_cache_options_apply(&goldens, error) ||
         !ac_accuracy_parse(&r.accuracy, classes, partials, habits, error) ||
+        (quantized && !ac_quantizers_parse(r.accuracy.quantized, quantized, error)) ||
         (reference && !ac_parse_choice(reference, ac_maker_names, &r.maker, error)))
         return AC_EXIT_USAGE;
     r.out = out;

@@ -86,6 +86,8 @@ void ac_declaration_add_options(ac_declaration *d, GOptionContext *options) {
         AC_OPTION("partials", FILENAME, &d->partials, "N[:N]",
                   "Partial sums held in the input dtype (0); or forward:backward"),
         AC_OPTION("habits", FILENAME, &d->habits, "NAME,...", habits_help()),
+        AC_OPTION("quantized", FILENAME, &d->quantized, "OPERANDS:FORMAT[/BLOCK],...",
+                  "What the kernel rounds its operands to, such as kv:e4m3 (none)"),
         AC_OPTION("lse-base", FILENAME, &d->lse_base, "BASE", "e (the default) or 2"),
         AC_OPTION("empty-lse", FILENAME, &d->empty_lse, "VALUE",
                   "What the kernel writes as the LSE of a row with no keys (-inf)"),

@@ -32,7 +32,7 @@ static ac_exit examine_like(const ac_launch *launch, ac_selection *selection, ch
     g_autoptr(GArray) cases = faults && ac_launch_start(launch, &model, error)
                                   ? ac_selection_resolve(selection, &model, error)
                                   : NULL;
-    ac_selection released = {.suites = (char *[]){"smoke", "core", NULL}};
+    ac_selection released = {.suites = (char *[]){"smoke", "core", "serving", NULL}};
     g_autoptr(GArray) others = cases ? ac_selection_resolve(&released, NULL, error) : NULL;
     if (!others)
         return AC_EXIT_USAGE;
@@ -80,11 +80,11 @@ ac_exit ac_command_selftest(ac_cli *cli, GError **error) {
     if (like.spec)
         return examine_like(&like, &selection, names, &goldens.cache, error);
 
-    /* By default faults must not survive core and sharded, and correct kernels must pass the
-     * shorter smoke. */
+    /* By default faults must not survive core, serving and sharded, and correct kernels must pass
+     * the shorter smoke. */
     const bool chosen = selection.suites || selection.cases || selection.random;
     if (!chosen)
-        selection.suites = g_strsplit(full ? "core" : "core sharded", " ", -1);
+        selection.suites = g_strsplit(full ? "core" : "core serving sharded", " ", -1);
     /* The faults and the correct kernels are all made from cpu, so a suite is fitted to that. */
     g_auto(ac_runner) cpu = {0};
     const bool fitted = ac_selection_needs_kernel(&selection);

@@ -35,7 +35,7 @@ static bool is_shown(const ac_case *c, ac_tensor_id tensor, const ac_problem *p,
 static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t declared) {
     const ac_case *c = &shard->c;
     const bool whole = shard->rank == AC_WHOLE;
-    const ac_dtype q = ac_tensor_dtype(c, AC_Q);
+    const ac_dtype q = ac_tensor_dtype(c, AC_Q), o = ac_tensor_dtype(c, AC_O);
     bool shifted = false;
     for (int64_t b = 0; b < MIN(shard->whole->b, AC_MAX_SEQUENCES); b++)
         shifted |= diagonal_of(shard->whole, b) != 0;
@@ -56,10 +56,13 @@ static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t
         {AC_FEATURE_SINGLETON_STRIDES, c->layout == AC_LAYOUT_FRAMEWORK},
         {AC_FEATURE_INNER_STRIDE, c->layout == AC_LAYOUT_INNER},
         {AC_FEATURE_FP8, ac_dtype_is_fp8(q)},
-        {AC_FEATURE_OUTPUT_DTYPE, ac_tensor_dtype(c, AC_O) != q && !ac_dtype_is_fp8(q)},
+        {AC_FEATURE_OUTPUT_DTYPE, o != q && !ac_dtype_is_fp8(q) && !ac_dtype_is_fp8(o)},
+        {AC_FEATURE_KV_DTYPE, ac_case_has_kv_dtype(c)},
         {AC_FEATURE_LENGTHS, c->qlens.count || c->kvlens.count || c->batching || c->page},
         {AC_FEATURE_PACKED, c->batching},
         {AC_FEATURE_PAGED, c->page},
+        {AC_FEATURE_PREFIX, c->prefix},
+        {AC_FEATURE_V_FROM_K, c->vfromk},
         {AC_FEATURE_CHUNK, c->chunk},
         {AC_FEATURE_SOFTCAP, c->softcap > 0},
         {AC_FEATURE_OWN_DROPOUT, c->dropout > 0 && declared & AC_FEATURE_OWN_DROPOUT},
@@ -93,6 +96,7 @@ static ac_problem problem_of(const ac_shard *shard, const ac_wire_hello *kernel)
         .chunk = c->chunk,
         .softcap = c->softcap,
         .dropout = c->dropout,
+        .prefix = c->prefix ? c->prefix / c->page * c->page : 0,
     };
     p.features = features_of(shard, &p, kernel->features);
     p.diagonal = p.features & AC_FEATURE_LENGTHS ? 0 : diagonal_of(shard->whole, 0);

@@ -99,7 +99,7 @@ static bool send_tensors(exchange *x, int worker, bool tables) {
 static bool take_plan(exchange *x, int worker, const ac_plan *plan) {
     const ac_accuracy own = {{plan->forward_class, plan->backward_class},
                              {plan->forward_partials, plan->backward_partials},
-                             plan->habits};
+                             .habits = plan->habits};
     if (!ac_accuracy_is_valid(&own))
         return misbehaved(x, worker, AC_CAUSE_ERROR,
                           "declared a class, partials or habits that are out of range");
@@ -117,6 +117,25 @@ static bool take_plan(exchange *x, int worker, const ac_plan *plan) {
         all->partials[pass] = MAX(all->partials[pass], own.partials[pass]);
     }
     all->habits |= own.habits;
+    return true;
+}
+
+static bool take_quantized(exchange *x, int worker, ac_wire_plan *reply) {
+    reply->quantized[AC_WIRE_TEXT - 1] = '\0';
+    ac_quantizer own[AC_QUANTIZED_OPERANDS];
+    g_autoptr(GError) trouble = NULL;
+    if (!ac_quantizers_parse(own, reply->quantized, &trouble)) {
+        g_autofree char *what = g_strconcat("declared ", trouble->message, NULL);
+        return misbehaved(x, worker, AC_CAUSE_ERROR, what);
+    }
+    if (!ac_quantizers_any(own))
+        return true;
+    memcpy(x->verdict->accuracy.quantized, own, sizeof own);
+    if (x->specs[worker].wire.problem.grad) {
+        reply->accepted = false;
+        g_strlcpy(reply->message, "it declares quantized, which has no budget for a backward pass",
+                  sizeof reply->message);
+    }
     return true;
 }
 
@@ -141,7 +160,8 @@ static bool negotiate(exchange *x) {
     for (int left = x->count, worker = 0, first_to_decline = x->count; left > 0; left--) {
         ac_wire_plan reply;
         if (!receive_message(x, &worker, &reply, sizeof reply) ||
-            (reply.accepted && !take_plan(x, worker, &reply.plan)))
+            (reply.accepted &&
+             !(take_plan(x, worker, &reply.plan) && take_quantized(x, worker, &reply))))
             return false;
         reply.message[AC_WIRE_TEXT - 1] = '\0';
         if (reply.accepted && worker == 0)

@@ -78,18 +78,20 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
         if (n != sequence && c->qlens.count)
             other->c.qlens.of[n] /= 2;
         if (n != sequence && c->kvlens.count)
-            other->c.kvlens.of[n] /= 2;
+            other->c.kvlens.of[n] = (int32_t)MAX(c->kvlens.of[n] / 2, c->prefix);
     }
     AC_FOR_TENSORS (tensor, AC_INPUTS) {
         const size_t count = ac_tensor_elements(c, tensor), each = count / (size_t)c->b;
         if (!ac_tensor_present(c, tensor))
             continue;
         float *x = other->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
-        const ac_dtype dtype = ac_tensor_dtype(c, tensor);
-        const double max = ac_dtype_format(dtype)->max;
+        const ac_format *format = ac_dtype_format(ac_tensor_dtype(c, tensor));
+        const int64_t width = ac_tensor_shape(c, tensor).n[3];
+        const int64_t shared = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? c->prefix * width : 0;
         for (size_t at = 0; ac_tensor_is(tensor, AC_OPERANDS) && at < count; at++)
-            if (at / each != (size_t)sequence)
-                x[at] = (float)ac_dtype_round(dtype, CLAMP(0.25 - 1.5 * x[at], -max, max));
+            if (at / each != (size_t)sequence &&
+                (!shared || (int64_t)at % (c->skv * width) >= shared))
+                x[at] = (float)ac_format_saturate(format, 0.25 - 1.5 * x[at]);
     }
 }
 

@@ -32,7 +32,8 @@ static int64_t pool_size(const ac_case *c) {
 int64_t ac_storage_page(const ac_case *c, int64_t b, int64_t block) {
     /* An odd step visits each page of the pool once, since its size is a power of two. */
     const int64_t pages = pool_size(c), step = pages * 3 / 8 | 1;
-    return pages - 1 - ((b * ac_storage_blocks(c) + block) * step + c->seed) % pages;
+    const int64_t owner = block < c->prefix / c->page ? 0 : b;
+    return pages - 1 - ((owner * ac_storage_blocks(c) + block) * step + c->seed) % pages;
 }
 
 ac_shape ac_storage_shape(const ac_case *c, ac_tensor_id tensor) {
@@ -137,11 +138,15 @@ static void transpose_singletons(ac_placement *p, ac_shape shape) {
 }
 
 ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_strides) {
+    if (tensor == AC_V && c->vfromk)
+        tensor = AC_K;
     ac_placement p = {.owner = tensor};
     const ac_shape shape = ac_storage_shape(c, tensor);
     if (!strided[tensor].mixed) {
-        set_strides(&p, shape, "bhsd", 0);
         const bool of_scores = ac_tensor_rank(tensor) == 4;
+        /* The scales of packed or paged tokens are [token, head, block]. */
+        const bool by_token = of_scores && (is_packed(c, tensor) || is_paged(c, tensor));
+        set_strides(&p, shape, by_token ? "bshd" : "bhsd", 0);
         const bool zeroed =
             !ac_tensor_tokens(tensor) && !(of_scores && c->layout == AC_LAYOUT_FRAMEWORK);
         for (int axis = 0; zeroed && axis < 4; axis++)

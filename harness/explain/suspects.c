@@ -76,7 +76,8 @@ bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
         suspect s = {.fault = faults->pdata[i]};
         const char *kind = s.fault[AC_FAULT_KIND];
         /* Misconduct is its own explanation. */
-        if (!strcmp(kind, "conduct") || (!strcmp(kind, "sharding") && ac_mesh_ranks(c) == 1))
+        if (!strcmp(kind, "conduct") || (!strcmp(kind, "sharding") && ac_mesh_ranks(c) == 1) ||
+            (!strcmp(s.fault[AC_FAULT_NEEDS], "serving") && !ac_case_is_served(c)))
             continue;
         progress(i, faults->len, s.fault[AC_FAULT_NAME]);
         if (!try_fault(e, &inputs, &truth, &s, error))

@@ -78,7 +78,59 @@ static const ac_axis_value *const table[AC_AXIS_COUNT] = {
         VALUES(ANY(1, AC_LEVELS_OF_AXIS), ANY(2, AC_RARE), ANY(4, AC_RARE), ANY(8, AC_RARE),
                ANY(16, AC_RARE), ANY(32, AC_RARE), ANY(64, AC_RARE), ANY(128, AC_RARE),
                ANY(256, AC_RARE), ANY(512, AC_RARE), ANY(1024, AC_RARE)),
+    [AC_AXIS_CACHE] = VALUES(ANY(0, AC_LEVELS_OF_AXIS)),
+    [AC_AXIS_FP8_OUTPUT] =
+        VALUES(ANY(0, AC_LEVELS_OF_AXIS), WITH(FP8_OUTPUT, AC_E4M3, AC_RARE),
+               WITH(FP8_OUTPUT, AC_E5M2, AC_RARE), WITH(FP8_OUTPUT, AC_E4M3FNUZ, AC_RARE)),
+    [AC_AXIS_LATENT] = FEATURE(AC_RARE, AC_FEATURE_V_FROM_K),
+    [AC_AXIS_PREFIX] = FEATURE(AC_RARE, AC_FEATURE_PREFIX),
 };
+
+#define CAST AC_FEATURE_KV_DTYPE
+#define DESCALED (CAST | AC_FEATURE_DESCALE)
+#define SCALED (CAST | AC_FEATURE_KV_SCALE)
+#define SHIFTED (SCALED | AC_FEATURE_KV_ZERO)
+
+/* The formats that engines keep a cache in. A row's place is its value, so new ones go last. */
+static const struct {
+    const char *keys;
+    uint64_t needs;
+} caches[] = {
+    {"", 0},
+    {"kvdtype=e4m3,descale=tensor", DESCALED},
+    {"kvdtype=e4m3,descale=head", DESCALED},
+    {"kvdtype=e4m3", CAST},
+    {"kvdtype=e5m2", CAST},
+    {"kvdtype=e5m2,descale=tensor", DESCALED},
+    {"kvdtype=e4m3fnuz,descale=tensor", DESCALED},
+    {"kvdtype=e5m2fnuz", CAST},
+    {"kvdtype=fp16", CAST},
+    {"kvdtype=bf16", CAST},
+    {"kvdtype=int8,descale=tensor", DESCALED},
+    {"kvdtype=int4,descale=tensor", DESCALED},
+    {"kvdtype=uint8,descale=head", DESCALED | AC_FEATURE_KV_ZERO},
+    {"kvdtype=int8,kvscale=token", SCALED},
+    {"kvdtype=e4m3,kvscale=token", SCALED},
+    {"kvdtype=int4,kvscale=token,scaledtype=bf16", SCALED},
+    {"kvdtype=uint8,kvscale=token", SHIFTED},
+    {"kvdtype=uint4,kvscale=token", SHIFTED},
+    {"kvdtype=uint4,kvscale=block,scaledtype=fp16", SHIFTED},
+    /* ggml's q8_0 and q4_0 */
+    {"kvdtype=int8,kvscale=block,scaledtype=fp16", SCALED},
+    {"kvdtype=int4,kvscale=block,scaledtype=fp16", SCALED},
+    {"kvdtype=int8,vdtype=int4,kvscale=block,scaledtype=fp16", SCALED},
+    {"kvdtype=int8,vdtype=fp16,kvscale=block,scaledtype=fp16", SCALED},
+    /* DeepSeek's fp8, MXFP8, MXFP4 and NVFP4 */
+    {"kvdtype=e4m3,kvscale=block,kvblock=64", SCALED},
+    {"kvdtype=e4m3,kvscale=block,scaledtype=e8m0", SCALED},
+    {"kvdtype=e2m1,kvscale=block,scaledtype=e8m0", SCALED},
+    {"kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3",
+     SCALED | AC_FEATURE_DESCALE},
+};
+
+const char *ac_axis_cache_keys(int64_t value) {
+    return caches[value].keys;
+}
 
 enum { PAIRED_SIZES = 6 };
 
@@ -97,6 +149,8 @@ GArray *ac_axis_values(ac_axis axis, const ac_limits *limits) {
     GArray *values = g_array_new(FALSE, FALSE, sizeof(ac_axis_value));
     for (const ac_axis_value *v = table[axis]; v->value != AC_NO_VALUE; v++)
         add(values, *v);
+    for (size_t n = 0; axis == AC_AXIS_CACHE && n < G_N_ELEMENTS(caches); n++)
+        add(values, (ac_axis_value){(int64_t)n, AC_RARE, caches[n].needs});
     const int32_t *heads = limits->head_sizes, *pages = limits->page_sizes;
     for (int n = 0; axis == AC_AXIS_HEAD && n < AC_MOST_SIZES && heads[n]; n++)
         add(values, (ac_axis_value)HEAD(heads[n], 1));

@@ -41,6 +41,13 @@ typedef enum {
     /* Concessions, of which a case makes the least that the kernel asks. */
     AC_AXIS_SQUARE,
     AC_AXIS_MULTIPLE,
+    /* The ways in which attention is served. Each is 0 unless a case is there to test it, or the
+     * kernel takes nothing else. */
+    AC_SERVING_AXES,
+    AC_AXIS_CACHE = AC_SERVING_AXES, /* a number for ac_axis_cache_keys */
+    AC_AXIS_FP8_OUTPUT,              /* its dtype */
+    AC_AXIS_LATENT,
+    AC_AXIS_PREFIX,
     AC_AXIS_COUNT
 } ac_axis;
 
@@ -100,6 +107,9 @@ typedef struct {
 
 /* A new array of the axis's ac_axis_value, with any sizes that the kernel's limits add. */
 GArray *ac_axis_values(ac_axis axis, const ac_limits *limits);
+
+/* The keys of a case that give a value of AC_AXIS_CACHE. */
+const char *ac_axis_cache_keys(int64_t value);
 
 /* The value that the level, from 0 to 12, stands for. */
 int64_t ac_axis_level(ac_axis axis, int level);

@@ -122,7 +122,7 @@ static ac_slot slot_for(const ac_cover *cover, const int *pins, int size) {
         slot.point.at[AC_AXIS_QUERIES] != AC_PREFILL) {
         slot.point.at[AC_AXIS_BATCH] = slot.name % 2 ? AC_MANY_TILES : AC_LARGE_BATCH;
         slot.point.at[AC_AXIS_KEYS] = 17;
-        slot.stretched = UINT32_C(1) << AC_AXIS_BATCH;
+        slot.stretched = UINT64_C(1) << AC_AXIS_BATCH;
     }
     return slot;
 }

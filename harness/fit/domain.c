@@ -219,7 +219,8 @@ static ac_point company(const ac_domain *domain, uint32_t name) {
     ac_point p = ac_domain_find(domain, from, any_value(domain, from, true, name))->witness;
     for (ac_axis axis = 0; name % 2 && axis < AC_AXIS_COUNT; axis++) {
         const int64_t roll = ac_fit_roll(name, STRAYS, axis, 12);
-        const bool decisive = axis <= AC_AXIS_GRAD || axis >= AC_AXIS_MESH;
+        const bool decisive =
+            axis <= AC_AXIS_GRAD || (axis >= AC_AXIS_MESH && axis < AC_SERVING_AXES);
         if (axis == AC_AXIS_QUERIES && roll < 8)
             p.at[axis] = roll < 4 ? 1 : AC_PREFILL;
         else if (axis == AC_AXIS_KEYS && roll < 6)

@@ -30,7 +30,8 @@ int64_t ac_fit_substitute(const ac_domain *domain, const ac_slot *slot, ac_axis 
                           int64_t value) {
     if (ac_domain_find(domain, axis, value))
         return value;
-    const bool ordered = ac_axis_is_size(axis) || axis >= AC_AXIS_SQUARE;
+    const bool ordered =
+        ac_axis_is_size(axis) || axis == AC_AXIS_SQUARE || axis == AC_AXIS_MULTIPLE;
     if (ordered && next_down(domain, axis, 0, value) != AC_NO_VALUE)
         return next_down(domain, axis, 0, value);
     /* Each slot ranks the values in an order of its own, and takes the first that is there. So when
@@ -110,10 +111,12 @@ static bool offer(const fitting *f, const ac_slot *wanted, int tries) {
     return false;
 }
 
-/* The axes in an order of the slot's own. The step is prime to their number. */
+/* The axes in an order of the slot's own, whose step is prime to their number; and then those of
+ * serving. */
 static ac_axis axis_at(const ac_slot *slot, int64_t n) {
-    _Static_assert(AC_AXIS_COUNT % 11 != 0, "the step must visit every axis");
-    return (ac_axis)((ac_fit_roll(slot->name, ORDER, 0, AC_AXIS_COUNT) + 11 * n) % AC_AXIS_COUNT);
+    enum { COUNT = AC_SERVING_AXES };
+    _Static_assert(COUNT % 11 != 0, "the step must visit every axis");
+    return (ac_axis)(n < COUNT ? (ac_fit_roll(slot->name, ORDER, 0, COUNT) + 11 * n) % COUNT : n);
 }
 
 /* From a point that the kernel takes, moves each axis to the target if the kernel allows. */

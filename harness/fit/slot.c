@@ -21,6 +21,7 @@ typedef enum {
     OF_BIAS,
     OF_SCORES,
     OF_FILL,
+    OF_PREFIX,
 } purpose;
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     int64_t b, hq, hkv, sq, skv;
     bool square, bottom_right;
     int64_t margin; /* how many more keys than queries each sequence needs for no row to be empty */
+    int64_t prefix;
     GString *id;
 } draft;
 
@@ -115,6 +117,8 @@ static void choose_lengths(draft *d) {
 
 static void choose_heads(draft *d) {
     const int64_t group = d->at[AC_AXIS_GROUP], mesh = d->at[AC_AXIS_MESH];
+    if (d->at[AC_AXIS_PREFIX])
+        d->at[AC_AXIS_BATCH] = MAX(d->at[AC_AXIS_BATCH], 2);
     d->b = d->at[AC_AXIS_BATCH];
     d->hkv = d->at[AC_AXIS_LAYOUT] == AC_LAYOUT_BROADCAST ? 1 : d->at[AC_AXIS_KV_HEADS];
     if (d->b == AC_MANY_TILES) {
@@ -135,6 +139,14 @@ static void choose_heads(draft *d) {
         d->hkv++;
     d->b = round_up(d->b, mesh == AC_DATA_AND_RING ? 2 : 1);
     d->hq = d->hkv * group;
+}
+
+/* Whole pages, up to three quarters of the keys. */
+static void choose_prefix(draft *d) {
+    const int64_t page = d->at[AC_AXIS_PAGE];
+    d->at[AC_AXIS_PREFIX] &= page > 0;
+    if (d->at[AC_AXIS_PREFIX])
+        d->prefix = page * (1 + roll(d, OF_PREFIX, 0, MAX(d->skv * 3 / 4 / page, 1)));
 }
 
 /* At or beside a power of two, and short enough to hide some keys. Most are among the longest. */
@@ -187,8 +199,9 @@ static void add_lengths(draft *d) {
         const int64_t least = full < 0 ? ac_axis_floor(AC_AXIS_KEYS, d->skv) : 1;
         if (n != full)
             keys = round_up(least + roll(d, OF_KEY_LENGTH, n, d->skv - least + 1), multiple);
+        keys = MAX(keys, round_up(d->prefix, multiple));
         if (d->square)
-            keys = queries;
+            keys = queries = MAX(queries, round_up(d->prefix, multiple));
         else if (d->at[AC_AXIS_MASK] >= AC_CAUSAL_BOTTOM_RIGHT)
             keys = MIN(MAX(keys, round_up(queries + d->margin, multiple)), d->skv);
         g_string_append_printf(qlens, "%s%" PRId64, n ? ":" : "", queries);
@@ -276,6 +289,17 @@ static void add_values(draft *d) {
         ADD(d, ",rows=%d", 64 + 2 * (int)MIN(d->b, AC_MAX_SEQUENCES) / 16 * 16);
 }
 
+/* These take the place of any others that are drawn. */
+static bool parse_serving(const draft *d, ac_keys *keys) {
+    const int64_t *at = d->at;
+    g_autoptr(GString) id = g_string_new(ac_axis_cache_keys(at[AC_AXIS_CACHE]));
+    g_string_append_printf(id, ",vfromk=%d,prefix=%" PRId64, (int)at[AC_AXIS_LATENT], d->prefix);
+    if (at[AC_AXIS_FP8_OUTPUT])
+        g_string_append_printf(id, ",odtype=%s",
+                               ac_dtype_format((ac_dtype)at[AC_AXIS_FP8_OUTPUT])->name);
+    return ac_keys_parse(keys, id->str, NULL);
+}
+
 static void observe(const draft *d, const ac_case *c) {
     int64_t *at = d->at;
     at[AC_AXIS_QUERIES] = c->sq <= 8 || c->sq == 16 ? c->sq : c->sq > 16 ? AC_PREFILL : AC_NO_VALUE;
@@ -283,6 +307,7 @@ static void observe(const draft *d, const ac_case *c) {
     at[AC_AXIS_KEYS] = ac_axis_floor(AC_AXIS_KEYS, c->skv);
     at[AC_AXIS_SQUARE] = c->sq == c->skv;
     at[AC_AXIS_GRAD] = c->grad;
+    at[AC_AXIS_CACHE] *= ac_case_has_coded_cache(c);
     const int64_t twice = 2 * at[AC_AXIS_MULTIPLE];
     /* Lengths that happen to be rounder say nothing of what the kernel needs. */
     if (c->skv % twice == 0 || (c->sq >= AC_PREFILL && c->sq % twice == 0))
@@ -295,8 +320,11 @@ bool ac_slot_realise(const ac_slot *slot, ac_case *c, ac_point *actual) {
     draft d = {.slot = slot, .at = actual->at, .id = id};
     const bool fp8 = ac_dtype_is_fp8((ac_dtype)d.at[AC_AXIS_DTYPE]);
     d.at[fp8 ? AC_AXIS_GRAD : AC_AXIS_DESCALE] = 0;
+    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++)
+        d.at[AC_AXIS_GRAD] &= !d.at[axis];
     choose_lengths(&d);
     choose_heads(&d);
+    choose_prefix(&d);
     ADD(&d,
         "b=%" PRId64 ",hq=%" PRId64 ",hkv=%" PRId64 ",sq=%" PRId64 ",skv=%" PRId64 ",d=%" PRId64
         ",dv=%" PRId64,
@@ -307,10 +335,11 @@ bool ac_slot_realise(const ac_slot *slot, ac_case *c, ac_point *actual) {
     add_mesh(&d);
     add_scores(&d);
     add_values(&d);
-    ac_keys keys = {0}, drawn = {0};
-    if (!ac_keys_parse(&drawn, id->str, NULL) ||
+    ac_keys keys = {0}, serving = {0}, drawn = {0};
+    if (!ac_keys_parse(&drawn, id->str, NULL) || !parse_serving(&d, &serving) ||
         !ac_keys_parse(&keys, slot->keys ? slot->keys : "", NULL))
         return false;
+    ac_keys_supplement(&keys, &serving);
     ac_keys_supplement(&keys, &drawn);
     if (!ac_case_from_keys(c, &keys, NULL))
         return false;

@@ -13,7 +13,7 @@ typedef struct {
     /* Bits by axis. A pinned value is what the slot is for. A stressed size is kept large if the
      * case can be made cheap enough in its other sizes, and a stretched one only if it is cheaper
      * still. */
-    uint32_t pinned, stressed, stretched;
+    uint64_t pinned, stressed, stretched;
     int64_t sq, skv;  /* exact lengths, or 0 */
     const char *keys; /* further keys of the case, which take the place of any others; or NULL */
     int ranks;        /* for a mesh */
@@ -25,7 +25,7 @@ static inline bool ac_slot_pins(const ac_slot *slot, ac_axis axis) {
 
 static inline void ac_slot_pin(ac_slot *slot, ac_axis axis, int64_t value) {
     slot->point.at[axis] = value;
-    slot->pinned |= UINT32_C(1) << axis;
+    slot->pinned |= UINT64_C(1) << axis;
 }
 
 /* A number below `limit` that depends only on the other arguments. */

@@ -4,6 +4,7 @@
 #include "cases/tensors.h"
 #include "harness/fit/goals.h"
 #include "harness/fit/scenarios.h"
+#include "harness/fit/serving.h"
 #include "harness/judge/corners.h"
 
 typedef enum { AUTO, FULL, FEW } suite_kind;
@@ -86,7 +87,7 @@ static void add_scenario(builder *b, const ac_scenario *s, const char *keys) {
     for (size_t n = 0; n < G_N_ELEMENTS(s->needs); n++) {
         if (s->prefers[n].axis) {
             slot.point.at[s->prefers[n].axis - 1] = s->prefers[n].value;
-            slot.stressed |= UINT32_C(1) << (s->prefers[n].axis - 1);
+            slot.stressed |= UINT64_C(1) << (s->prefers[n].axis - 1);
         }
     }
     for (size_t n = 0; n < G_N_ELEMENTS(s->needs) && s->needs[n].axis; n++)
@@ -119,13 +120,13 @@ static void stress(ac_slot *slot, int level) {
     const bool prefill = at[AC_AXIS_QUERIES] == AC_PREFILL;
     if (level <= 2) {
         at[AC_AXIS_KEYS] = level ? 32769 : 16385;
-        *(level ? &slot->stretched : &slot->stressed) = UINT32_C(1) << AC_AXIS_KEYS;
+        *(level ? &slot->stretched : &slot->stressed) = UINT64_C(1) << AC_AXIS_KEYS;
     } else if (level <= 3 + !prefill) {
         at[AC_AXIS_BATCH] = ac_fit_roll(slot->name, TWEAK, 0, 2) ? AC_MANY_TILES : AC_LARGE_BATCH;
-        slot->stretched = UINT32_C(1) << AC_AXIS_BATCH;
+        slot->stretched = UINT64_C(1) << AC_AXIS_BATCH;
     } else if (level <= 8 && prefill) {
         at[AC_AXIS_PREFILL] = AC_TALL_QUERIES;
-        slot->stretched = UINT32_C(1) << AC_AXIS_PREFILL;
+        slot->stretched = UINT64_C(1) << AC_AXIS_PREFILL;
     }
 }
 
@@ -190,6 +191,43 @@ static void add_long_decodes(builder *b) {
             if (head->of.weight != AC_RARE)
                 add_slot(b, &slot);
         }
+    }
+}
+
+/* With few shapes to spare, one value of each axis stands for the others, and a case has as many
+ * of those as the kernel takes together. */
+static void add_few_serving(builder *b, const GArray *slots) {
+    uint64_t done = 0;
+    for (guint n = 0; n < slots->len; n++) {
+        ac_slot slot = g_array_index(slots, ac_slot, n);
+        for (guint later = slots->len; later-- > n;) {
+            const ac_slot *other = &g_array_index(slots, ac_slot, later);
+            const int axis = __builtin_ctzll(other->pinned);
+            if (!(other->pinned & (done | slot.pinned)))
+                slot.point.at[axis] = other->point.at[axis];
+        }
+        ac_fitted fitted;
+        if (done & slot.pinned || !ac_fit(b->domain, slot, b->allowance, 0, &fitted))
+            continue;
+        add_case(b, &fitted.c);
+        for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++)
+            done |= (uint64_t) !!fitted.point.at[axis] << axis;
+    }
+}
+
+static void add_serving(builder *b, suite_kind kind) {
+    /* The full suite gives them most of the room that its combinations have left. */
+    const int room = CLAMP(((int)b->most - (int)b->entries->len) / 16, 6, 60);
+    g_autoptr(GArray) slots = ac_serving_slots(b->domain, kind == FULL   ? room
+                                                          : kind == AUTO ? 6
+                                                                         : 0);
+    b->group = "serving";
+    if (kind == FEW)
+        add_few_serving(b, slots);
+    for (guint n = 0; kind != FEW && n < slots->len; n++) {
+        ac_fitted fitted;
+        if (ac_fit(b->domain, g_array_index(slots, ac_slot, n), b->allowance, 0, &fitted))
+            add_case(b, &fitted.c);
     }
 }
 
@@ -286,6 +324,8 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name, GError **error) {
     b.group = "combinations";
     for (int size = 1; size <= 3; size++)
         ac_cover_complete(&b.cover, size, add_slot, &b);
+    add_serving(&b, kind);
+    b.group = "combinations";
     b.cover.wants = ac_goal_of_spare;
     if (kind == FULL)
         ac_cover_complete(&b.cover, 3, add_slot, &b);
@@ -311,6 +351,7 @@ bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c)
     for (ac_axis axis = AC_AXIS_EXPLICIT_MASK; axis < AC_CROSSED_AXES; axis++)
         slot.point.at[axis] &= ac_fit_roll(name, SCENARIO, 0, 2);
     favour_usual_queries(&slot);
+    ac_serving_draw(domain, &slot);
     stress(&slot, (int)ac_fit_roll(name, SCENARIO, 1, INT64_C(2) * LEVELS));
     ac_fitted fitted;
     if (!ac_fit(domain, slot, (ac_allowance){0.05, 0.25, 0.5, 1.5}, 0, &fitted))

@@ -208,9 +208,12 @@ static void finish_head(ac_measure *m, ac_tensor_id tensor, totals *sums) {
     sums->head_truths = sums->head_variances = 0;
 }
 
-/* Products in fp8 round far more coarsely than a 16-bit output does, but without bias. */
+/* Products of fp8 or of quantized operands round far more coarsely than a 16-bit output does, but
+ * without bias. */
 static double gain_unit(const ac_precision *precision, ac_tensor_id tensor) {
     const ac_dtype stored = precision->stored[tensor];
+    if (precision->quantizes && stored == AC_FP32)
+        return ac_dtype_unit(AC_BF16);
     if (ac_dtype_is_fp8(precision->compute))
         return ac_dtype_unit(stored == AC_FP32 ? precision->partial_sums : stored);
     return MAX(ac_dtype_unit(stored), ac_dtype_unit(precision->compute));

@@ -16,8 +16,10 @@ static bool o_may_overflow(const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
     const double limit = 0.9 * (1 - c->dropout) * ac_dtype_format(ac_tensor_dtype(c, AC_O))->max;
     bool may = false;
+    g_auto(ac_viewable) viewable;
+    ac_viewable_init(&viewable, inputs);
     for (int64_t head = 0; inputs->tensors.at[AC_V] && head < c->b * c->hkv; head++) {
-        const ac_scaled_rows v = ac_inputs_view(inputs, AC_V, head * c->skv);
+        const ac_scaled_rows v = ac_inputs_view(&viewable.inputs, AC_V, head * c->skv);
         may |= !ac_all_within(v.x, c->skv * c->dv, (float)fmin(limit / fabs(v.scale), FLT_MAX));
     }
     return may;

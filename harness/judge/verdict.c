@@ -54,6 +54,10 @@ static void conclude(ac_verdict *verdict) {
 
 bool ac_verdict_judge(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                       ac_tensors *outputs, GError **error) {
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (outputs->at[tensor] && ac_tensor_pass(tensor) == AC_BACKWARD &&
+            !ac_accuracy_covers_backward(&verdict->accuracy, error))
+            return false;
     g_autofree char *unfair =
         outputs->at[AC_KEEP] ? ac_dropout_inspect(inputs, outputs->at[AC_KEEP]) : NULL;
     if (unfair && verdict->status == AC_PASSED)

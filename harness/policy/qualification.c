@@ -151,12 +151,14 @@ static char *past_the_limits(const ac_profile *profile, const char *name, const 
     ac_accuracy_parse(&most, profile->classes, profile->partials, profile->habits, NULL);
     if (ac_accuracy_parse(&own, ac_record_text(pass, "class"), NULL, *habits ? habits : NULL,
                           NULL) &&
-        *own.level <= *most.level && partials <= *most.partials && !(own.habits & ~most.habits))
+        *own.level <= *most.level && partials <= *most.partials && !(own.habits & ~most.habits) &&
+        !*ac_record_text(pass, "quantized"))
         return NULL;
     g_autofree char *declared = ac_record_declared(pass);
     return g_strdup_printf(
-        "%s is declared %s; the profile allows %s, %s partials and the habits %s", name, declared,
-        profile->classes, profile->partials, profile->habits);
+        "%s is declared %s; the profile allows %s, %s partials and the habits %s%s", name, declared,
+        profile->classes, profile->partials, profile->habits,
+        *ac_record_text(pass, "quantized") ? ", and no operand to be quantized" : "");
 }
 
 static bool needs(const place *where, ac_tensor_id tensor) {

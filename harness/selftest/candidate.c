@@ -23,6 +23,8 @@ static ac_candidate *add_candidate(GPtrArray *candidates, char *name) {
 }
 
 bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c) {
+    if (candidate->of_serving && !ac_case_is_served(c))
+        return false;
     return !candidate->hint || (g_str_has_prefix(candidate->name, AC_SHARDING_FAULT) != FALSE) ==
                                    (ac_mesh_ranks(c) > 1);
 }
@@ -48,6 +50,7 @@ GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **erro
             candidate->hint = g_strdup(fault[AC_FAULT_HINT]);
             candidate->conduct = !strcmp(fault[AC_FAULT_KIND], "conduct");
             candidate->needs_lse = !strcmp(fault[AC_FAULT_NEEDS], "lse");
+            candidate->of_serving = !strcmp(fault[AC_FAULT_NEEDS], "serving");
             /* Only this one is rushed, so that a busy machine cannot "catch" another. */
             candidate->runner.timeout = strcmp(fault[AC_FAULT_NAME], "hang") ? 0 : 2;
             if (!names && cases && !concerns_any(candidate, cases))
@@ -77,7 +80,7 @@ GPtrArray *ac_candidates_correct(void) {
         "cpu flush16=1 tf32=1",
         "cpu bf16_products=1 own_dropout=1",
         "cpu truncate=1",
-        "cpu defer=1",
+        "cpu defer=1 fold_scales=1",
         "cpu scale16=1 sinks16=1 exp2=1",
         /* Those that the suite finds a fault in are tried with it mended. */
         "sim:fa2-a100 mended=1",

@@ -9,6 +9,7 @@ typedef struct {
     char *hint;     /* NULL for a correct variant */
     bool conduct;   /* the fault is in how it behaves, which may take a rerun to show */
     bool needs_lse; /* it is a fault only in a kernel that returns LSE */
+    bool of_serving;
     ac_runner runner;
 } ac_candidate;
 
@@ -17,7 +18,8 @@ typedef struct {
 GPtrArray *ac_candidates_faulty(char **names, const GArray *cases, GError **error);
 GPtrArray *ac_candidates_correct(void);
 
-/* Faults of sharding are for sharded cases, and other faults for the others. */
+/* Faults of sharding are for sharded cases, and other faults for the others. Those of serving are
+ * only for its cases. */
 bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c);
 
 /* Whether the id has all the words of its hint. */

@@ -123,7 +123,8 @@ static bool is_novel(GHashTable *seen, const ac_case *c, uint64_t features, uint
         c->pad,           c->biasfill,       c->biasdtype, c->b > 1,
         c->hkv > 1,       c->sq == 1,        c->skv == 1,  c->sq > c->skv,
         c->skv % 64 != 0, c->skv % 256 == 1, c->skv > 512, c->d % 8 != 0,
-        c->d % 32 != 0,   c->d > 256,        c->scale < 0, c->scale == ac_default_scale(c->d)};
+        c->d % 32 != 0,   c->d > 256,        c->scale < 0, c->scale == ac_default_scale(c->d),
+        c->kvdtype,       c->vdtype,         c->kvscale};
     bool novel = false;
     for (guint n = 0; n < 64 + G_N_ELEMENTS(traits); n++) {
         const int64_t value = n < 64 ? (int64_t)(features >> n & 1) : traits[n - 64];
@@ -134,7 +135,9 @@ static bool is_novel(GHashTable *seen, const ac_case *c, uint64_t features, uint
 }
 
 /* Most faults cannot act in a narrow domain, and to run each on every case would take an hour. */
-static bool is_due(trial *t, const probe *p, bool cheap, bool novel) {
+static bool is_due(trial *t, const probe *p, bool served, bool cheap, bool novel) {
+    if (t->candidate->of_serving && !served)
+        return false;
     if (t->candidate->needs_lse && !p->like->model->kernel.lse_base)
         return false;
     if (t->acted)
@@ -156,7 +159,7 @@ static bool try_case(const ac_likeness *like, survey *s, ac_case c, bool catches
     const bool novel = cheap && is_novel(s->seen, &c, ac_runner_features(like->model, &c), corners);
     g_autoptr(GPtrArray) due = g_ptr_array_new();
     for (guint i = 0; i < s->trials->len; i++)
-        if (is_due(&g_array_index(s->trials, trial, i), &p, cheap, novel))
+        if (is_due(&g_array_index(s->trials, trial, i), &p, ac_case_is_served(&c), cheap, novel))
             g_ptr_array_add(due, &g_array_index(s->trials, trial, i));
     if (!due->len)
         return true;

@@ -4,7 +4,7 @@
 #include "harness/judge/verdict.h"
 
 typedef struct {
-    char *classes, *partials, *habits, *lse_base, *empty_lse;
+    char *classes, *partials, *habits, *quantized, *lse_base, *empty_lse;
 } ac_declaration;
 
 void ac_declaration_clear(ac_declaration *d);

@@ -167,12 +167,15 @@ static json_t *tensor_record(const ac_case *c, const ac_verdict *verdict, ac_ten
 static json_t *pass_record(const ac_verdict *verdict, const ac_execution *execution, ac_pass pass) {
     g_autofree char *habits =
         verdict->accuracy.habits ? ac_accuracy_habits(&verdict->accuracy) : NULL;
+    g_autofree char *quantized =
+        pass == AC_FORWARD ? ac_quantizers_text(verdict->accuracy.quantized) : NULL;
     const int added = pass == AC_BACKWARD ? verdict->harness_partials : 0;
     return json_pack(
-        "{ss si so* ss* ss* so* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
+        "{ss si so* ss* ss* ss* so* so*}", "class", ac_class_name(verdict->accuracy.level[pass]),
         "partials", verdict->accuracy.partials[pass], "harness_partials",
-        added ? json_integer(added) : NULL, "habits", habits, "tightest", verdict->tightest[pass],
-        "seconds", execution ? ac_json_real(execution->seconds[pass]) : NULL, "median_seconds",
+        added ? json_integer(added) : NULL, "habits", habits, "quantized", quantized, "tightest",
+        verdict->tightest[pass], "seconds",
+        execution ? ac_json_real(execution->seconds[pass]) : NULL, "median_seconds",
         execution && execution->median[pass] ? ac_json_real(execution->median[pass]) : NULL);
 }
 

@@ -38,9 +38,17 @@ static const char *check(ac_limited *limited, const ac_problem *p) {
 #define DTYPE(id, name, ...) [id] = name " is not among its dtypes",
 #include "base/dtypes.def"
     };
+    static const char *const kv_dtypes[] = {
+#define DTYPE(id, name, ...) [id] = name " is not among its kv_dtypes",
+#include "base/dtypes.def"
+    };
     const ac_limits *l = &limited->limits;
     if (l->dtypes && !(l->dtypes >> p->q->dtype & 1))
         return dtypes[p->q->dtype];
+    const ac_dtype q = p->q->dtype, k = p->k->dtype, v = p->v->dtype;
+    const uint32_t of_cache = l->kv_dtypes ? l->kv_dtypes | 1U << q : UINT32_MAX;
+    if (!(of_cache >> k & 1) || !(of_cache >> v & 1))
+        return kv_dtypes[of_cache >> k & 1 ? v : k];
     if (!allows(l->head_sizes, p->d) || !allows(l->head_sizes, p->dv))
         return refuse(limited, "%" PRId64 " is not among its head sizes",
                       allows(l->head_sizes, p->d) ? p->dv : p->d);

@@ -101,7 +101,8 @@ static bool query(const worker *w, task *t) {
                         : NULL;
     reply.accepted = !refusal;
     ac_plugin_text(reply.message, refusal ? refusal : reply.plan.path);
-    reply.plan.path = NULL;
+    ac_plugin_text(reply.quantized, reply.plan.quantized);
+    reply.plan.path = reply.plan.quantized = NULL;
     t->count = t->wire.tensor_count + (reply.plan.workspace_bytes > 0);
     t->wire.tensors[t->wire.tensor_count] =
         (ac_wire_tensor){.owner = t->wire.tensor_count,

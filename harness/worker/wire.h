@@ -13,7 +13,7 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E04)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E05)
 
 /* A report has room for a traceback. */
 enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
@@ -80,6 +80,7 @@ typedef struct {
     int32_t accepted;
     ac_plan plan;               /* with no pointers */
     char message[AC_WIRE_TEXT]; /* the path, or the reason for declining */
+    char quantized[AC_WIRE_TEXT];
 } ac_wire_plan;
 
 typedef enum {

@@ -42,7 +42,8 @@ void attncheck_call_set_input(attncheck_call *call, const char *name, const floa
 void attncheck_call_set_output(attncheck_call *call, const char *name, const float *values,
                                int rank, const int64_t *shape);
 
-/* accuracy, partials, habits, lse_base or empty_lse, with the values that `check` takes. */
+/* accuracy, partials, habits, quantized, lse_base or empty_lse, with the values that `check` takes.
+ */
 void attncheck_call_declare(attncheck_call *call, const char *name, const char *value);
 
 /* Judges the outputs that are set. */

@@ -29,7 +29,15 @@ typedef enum {
     AC_E4M3FNUZ,
     AC_E5M2FNUZ,
     AC_BOOL, /* one byte, 0 or 1 */
-    AC_INT32
+    AC_INT32,
+    /* The rest are only for a KV cache. Each element has a byte to itself: AC_INT4 is an int8_t
+     * from -8 to 7, AC_UINT4 is a uint8_t under 16, and AC_E2M1 has its code in the low 4 bits. */
+    AC_INT8,
+    AC_UINT8,
+    AC_INT4,
+    AC_UINT4,
+    AC_E2M1,
+    AC_E8M0 /* for its scales: the byte n stands for 2^(n - 127), and 255 for NaN */
 } ac_dtype;
 
 /* The axes are always [batch, head, sequence, dim]. Strides count elements, not bytes. */
@@ -87,6 +95,16 @@ typedef struct {
 /* An axis of size 1 may have any stride, as it may in a framework's contiguous tensor. That goes
  * for the axes on which a mask or a bias is broadcast too. */
 #define AC_FEATURE_SINGLETON_STRIDES (UINT64_C(1) << 29)
+/* The dtype of k or of v differs from that of q. Such a problem is forward only. */
+#define AC_FEATURE_KV_DTYPE (UINT64_C(1) << 30)
+/* Each of these goes with the fields of ac_problem that name it. */
+#define AC_FEATURE_KV_SCALE (UINT64_C(1) << 31)
+#define AC_FEATURE_KV_ZERO (UINT64_C(1) << 32)
+#define AC_FEATURE_FP8_OUTPUT (UINT64_C(1) << 33)
+#define AC_FEATURE_PREFIX (UINT64_C(1) << 34)
+/* Absorbed MLA, forward only: v is the first dv channels of k, with k's data and strides. Any
+ * scales of v have the values of k's. */
+#define AC_FEATURE_V_FROM_K (UINT64_C(1) << 35)
 
 typedef enum { AC_ORDER_CONTIGUOUS, AC_ORDER_ZIGZAG, AC_ORDER_STRIPED } ac_order;
 
@@ -158,7 +176,8 @@ typedef struct {
     double dropout;
     const ac_tensor *keep;
     uint64_t seed;
-    /* DESCALE: fp32 [b, hkv, 1, 1], broadcast as a bias is. The real q is q * q_descale. */
+    /* DESCALE: fp32 [b, hkv, 1, 1], broadcast as a bias is. The real q is q * q_descale. Each is
+     * there only if its tensor has 8 bits or fewer. */
     const ac_tensor *q_descale, *k_descale, *v_descale;
     /* POSITIONS or PER_RANK: int32 [b, 1, sq, 1] and [b, 1, skv, 1], rising along a sequence, and
      * -1 in padding. They take the place of i and j in the causal mask, window, chunk and ALiBi. */
@@ -169,6 +188,18 @@ typedef struct {
      * ranks share an input, each writes its own part of the gradient, and attncheck adds them up.
      * A per-rank kernel is first loaded alone, without `open`, to read this table. */
     const ac_mesh *mesh;
+    /* KV_SCALE: [b, hkv, skv, blocks], packed or paged as k is, in fp32, fp16, bf16, e4m3 or e8m0.
+     * Each scale is for an equal share of a token's channels. As with the descales, a tensor of 16
+     * bits or more has none. The real k is (k - k_zero) * k_scale * k_descale. */
+    const ac_tensor *k_scale, *v_scale;
+    /* KV_ZERO, for a tensor of integers: fp32, in the shape of its scale. If it has only a descale,
+     * the second pair takes the place of the first, in the shape of that. */
+    const ac_tensor *k_zero, *v_zero, *k_head_zero, *v_head_zero;
+    /* FP8_OUTPUT: fp32 [1, 1, 1, 1]. o is fp8, and holds the real O / o_descale. Forward only. */
+    const ac_tensor *o_descale;
+    /* PREFIX, with PAGED: every sequence has this many keys in the same pages, at the start of its
+     * table. It is a multiple of the page size. Forward only. */
+    int64_t prefix;
 } ac_problem;
 
 /* What a pass may round to the input dtype. Each class includes those above it in this list. */
@@ -214,6 +245,9 @@ typedef struct {
     int32_t forward_partials, backward_partials;
     const char *path; /* optional, for the report: which of its code paths the kernel will take */
     uint32_t habits;
+    /* Optional: what `forward` rounds its operands to, such as "kv:e4m3". docs/serving.md has the
+     * spelling. A problem with `grad` is then skipped. */
+    const char *quantized;
 } ac_plan;
 
 /* One --opt key=value. */
@@ -254,6 +288,7 @@ typedef struct {
     int32_t decode_only;     /* each sequence has one query */
     int32_t paged_only;
     uint32_t undefined; /* the corners whose cases are left out */
+    uint32_t kv_dtypes; /* as `dtypes`: what k and v may be, where they differ from q */
 } ac_limits;
 
 typedef struct ac_kernel {
@@ -352,7 +387,13 @@ static inline float ac_from_fp8(ac_dtype dtype, uint8_t bits) {
     return bits & 0x80 ? -x : x;
 }
 
-/* The nearest value that a float dtype holds. For fp8, x must be within its range. */
+static inline float ac_from_e2m1(uint8_t bits) {
+    const int code = bits & 7;
+    const float x = code <= 4 ? (float)code / 2 : code == 7 ? 6 : (float)code - 2;
+    return bits & 8 ? -x : x;
+}
+
+/* The nearest value that fp32, fp16, bf16 or fp8 holds. For fp8, x must be within its range. */
 static inline float ac_round(ac_dtype dtype, float x) {
     if (dtype == AC_FP32)
         return x;
@@ -364,6 +405,27 @@ static inline float ac_round(ac_dtype dtype, float x) {
     const float step =
         fmaxf(ac_from_bits(ac_to_bits(x) & 0x7F800000U) * relative, ac_from_fp8(dtype, 1));
     return rintf(x / step) * step;
+}
+
+/* Rounds to nearest, and saturates. */
+static inline uint8_t ac_to_fp8(ac_dtype dtype, float x) {
+    if (isnan(x) || isinf(x))
+        return dtype == AC_E4M3FNUZ || dtype == AC_E5M2FNUZ ? 0x80 : 0x7F;
+    const float size = ac_round(dtype, fminf(fabsf(x), 57344));
+    int code = 0;
+    for (int bit = 64; bit; bit /= 2)
+        code |= ac_from_fp8(dtype, (uint8_t)(code | bit)) <= size ? bit : 0;
+    return (uint8_t)(x < 0 && code ? code | 0x80 : code);
+}
+
+static inline float ac_from_byte(ac_dtype dtype, uint8_t bits) {
+    if (dtype == AC_INT8 || dtype == AC_INT4)
+        return (int8_t)bits;
+    if (dtype == AC_UINT8 || dtype == AC_UINT4)
+        return bits;
+    if (dtype == AC_E8M0)
+        return bits == 255 ? NAN : ldexpf(1, bits - 127);
+    return dtype == AC_E2M1 ? ac_from_e2m1(bits) : ac_from_fp8(dtype, bits);
 }
 
 static inline int64_t ac_offset(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e) {
@@ -380,12 +442,12 @@ static inline float ac_load(const ac_tensor *t, int64_t b, int64_t h, int64_t s,
     if (t->dtype == AC_FP32)
         return ((const float *)t->data)[at];
     if (t->dtype != AC_FP16 && t->dtype != AC_BF16)
-        return ac_from_fp8(t->dtype, ((const uint8_t *)t->data)[at]);
+        return ac_from_byte(t->dtype, ((const uint8_t *)t->data)[at]);
     const uint16_t bits = ((const uint16_t *)t->data)[at];
     return t->dtype == AC_FP16 ? ac_from_fp16(bits) : ac_from_bits((uint32_t)bits << 16);
 }
 
-/* For any output: fp32, fp16, bf16 or bool. */
+/* For any output: fp32, fp16, bf16, fp8 or bool. */
 static inline void ac_store(const ac_tensor *t, int64_t b, int64_t h, int64_t s, int64_t e,
                             float x) {
     const int64_t at = ac_offset(t, b, h, s, e);
@@ -393,6 +455,8 @@ static inline void ac_store(const ac_tensor *t, int64_t b, int64_t h, int64_t s,
         ((float *)t->data)[at] = x;
     else if (t->dtype == AC_BOOL)
         ((uint8_t *)t->data)[at] = x != 0;
+    else if (t->dtype != AC_FP16 && t->dtype != AC_BF16)
+        ((uint8_t *)t->data)[at] = ac_to_fp8(t->dtype, x);
     else
         ((uint16_t *)t->data)[at] = t->dtype == AC_FP16 ? ac_to_fp16(x) : ac_to_bf16(x);
 }

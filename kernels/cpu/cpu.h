@@ -10,7 +10,7 @@
 /* docs/kernels.md describes each. */
 typedef struct {
     int64_t tile_q, tile_k, splits;
-    int64_t exp2, prescale, eager, round_partials, own_dropout;
+    int64_t exp2, prescale, eager, round_partials, own_dropout, fold_scales;
     int64_t flush16, tf32, bf16_products, truncate, defer, scale16, sinks16;
 } cpu_options;
 
@@ -47,6 +47,13 @@ typedef struct {
     float *slope; /* of the softcap */
 } cpu_tile;
 
+/* K or V, with its scales and zero points, each of which may be NULL. */
+typedef struct {
+    const ac_tensor *stored, *scale, *zero, *head_zero;
+    float *x;     /* the head's own copy */
+    float factor; /* what is left of its descale to apply as it is decoded */
+} cpu_cache;
+
 /* The online softmax of a tile's rows, part of the way along the keys. */
 typedef struct {
     float *top, *total, *sum;
@@ -60,6 +67,8 @@ typedef struct {
     void (*load)(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
     void (*store)(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                   const ac_tensor *to);
+    /* Turns the head's K or V, as it was loaded, into real values, but for any descale. */
+    void (*decode)(const cpu_head *head, const cpu_cache *cache);
     /* The keys that query i may keep. */
     cpu_span (*keys)(const cpu_head *head, int64_t i);
     void (*score)(const cpu_head *head, cpu_tile *tile);
@@ -110,6 +119,7 @@ cpu_place cpu_find(const cpu_head *head, const ac_tensor *tensor, int64_t s);
 void cpu_load(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
 void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                const ac_tensor *to);
+void cpu_decode(const cpu_head *head, const cpu_cache *cache);
 cpu_span cpu_keys(const cpu_head *head, int64_t i);
 void cpu_score(const cpu_head *head, cpu_tile *tile);
 void cpu_cap(const cpu_head *head, cpu_tile *tile);
@@ -140,6 +150,14 @@ size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running);
 
 /* Locates head h of batch entry b, and loads its Q, K and V. */
 void cpu_begin_head(cpu_head *head, int64_t b, int64_t h);
+
+/* Loads and decodes the head's K and V. */
+void cpu_load_cache(const cpu_head *head);
+
+/* Whether the descales are applied as the cache is decoded, and not to the scores and O. */
+static inline bool cpu_decodes_descales(const cpu_head *head) {
+    return !head->cpu->options.fold_scales && !(head->problem->features & AC_FEATURE_FP8);
+}
 
 /* Runs the stages from Q and K to masked logits. */
 void cpu_logits(const cpu_head *head, cpu_tile *tile);

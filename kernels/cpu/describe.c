@@ -9,7 +9,9 @@
     (cpu_score_features | AC_FEATURE_GQA | AC_FEATURE_DV | AC_FEATURE_STRIDES |                \
      AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | \
      AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |              \
-     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED | AC_FEATURE_SINGLETON_STRIDES)
+     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED |                           \
+     AC_FEATURE_SINGLETON_STRIDES | AC_FEATURE_KV_DTYPE | AC_FEATURE_KV_SCALE |                \
+     AC_FEATURE_KV_ZERO | AC_FEATURE_FP8_OUTPUT | AC_FEATURE_PREFIX | AC_FEATURE_V_FROM_K)
 
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;
@@ -26,6 +28,7 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         {"round_partials", &o->round_partials, true},
         {"eager", &o->eager, true},
         {"own_dropout", &o->own_dropout, true},
+        {"fold_scales", &o->fold_scales, true},
         {"flush16", &o->flush16, true},
         {"tf32", &o->tf32, true},
         {"bf16_products", &o->bf16_products, true},
@@ -46,7 +49,8 @@ const char *cpu_configure(ac_kernel *table, const ac_option *option) {
         return number && value >= 1 && value <= 65536 ? NULL : "it must be from 1 to 65536";
     }
     return "the options are tile_q, tile_k, splits, exp2, prescale, eager, round_partials, "
-           "own_dropout, flush16, tf32, bf16_products, truncate, defer, scale16 and sinks16";
+           "own_dropout, fold_scales, flush16, tf32, bf16_products, truncate, defer, scale16 and "
+           "sinks16";
 }
 
 static const char *cpu_open(ac_kernel *table) {
@@ -87,6 +91,7 @@ void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
                    .place = cpu_find,
                    .load = cpu_load,
                    .store = cpu_store,
+                   .decode = cpu_decode,
                    .keys = cpu_keys,
                    .score = cpu_score,
                    .cap = cpu_cap,

@@ -56,7 +56,7 @@ size_t cpu_lay_out(cpu_head *head, cpu_tile *tile, cpu_running *running) {
 }
 
 static float descale(const cpu_head *head, const ac_tensor *t) {
-    return t ? ac_load(t, head->b, head->kv_head, 0, 0) : 1;
+    return t && !cpu_decodes_descales(head) ? ac_load(t, head->b, head->kv_head, 0, 0) : 1;
 }
 
 /* A constant, as it is once held in 16 bits. It stays as it is in an fp32 problem. */
@@ -81,7 +81,8 @@ void cpu_locate(cpu_head *head) {
     if (head->cpu->options.scale16)
         head->scale = shorten(p, head->scale) * (shorten(p, head->base) / head->base);
     head->qk_descale = descale(head, p->q_descale) * descale(head, p->k_descale);
-    head->v_descale = descale(head, p->v_descale);
+    head->v_descale =
+        descale(head, p->v_descale) / (p->o_descale ? ac_load(p->o_descale, 0, 0, 0, 0) : 1);
     const float p_scale = p->q->dtype == AC_E4M3FNUZ ? 128 : 256;
     head->p_scale = !cpu_is_fp8(p) ? 1 : head->cpu->options.defer ? p_scale / 256 : p_scale;
     head->keep_scale = (float)(1 / (1 - p->dropout));
@@ -129,12 +130,8 @@ void cpu_begin_head(cpu_head *head, int64_t b, int64_t h) {
     stages->load(head, p->q, h, head->sq, head->q);
     cpu_narrow(head, head->q, head->sq * p->d);
     /* The query heads of a group come one after another. */
-    if (head->kv_head != loaded) {
-        stages->load(head, p->k, head->kv_head, head->skv, head->k);
-        stages->load(head, p->v, head->kv_head, head->skv, head->v);
-        cpu_narrow(head, head->k, head->skv * p->d);
-        cpu_narrow(head, head->v, head->skv * p->dv);
-    }
+    if (head->kv_head != loaded)
+        cpu_load_cache(head);
     memcpy(head->scaled_q, head->q, (size_t)(head->sq * p->d) * sizeof(float));
     for (int64_t n = 0; cpu_prescales(head) && n < head->sq * p->d; n++)
         head->scaled_q[n] = ac_round(p->q->dtype, head->q[n] * (head->scale * head->base));

@@ -63,7 +63,7 @@ void cpu_score(const cpu_head *head, cpu_tile *tile) {
     const int64_t size = tile->rows * tile->cols;
 
     const float scale = head->scale * head->base,
-                factor = cpu_prescales(head) ? 1 : scale * head->qk_descale;
+                factor = (cpu_prescales(head) ? 1 : scale) * head->qk_descale;
     for (int64_t n = 0; n < size; n++)
         tile->s[n] *= factor;
     for (int64_t n = 0; head->problem->prebias && n < size; n++)

@@ -22,10 +22,12 @@ typedef struct {
 
 /* Each ends with a NULL name. */
 extern const fault mask_faults[], memory_faults[], score_faults[], softmax_faults[],
-    precision_faults[], conduct_faults[];
+    precision_faults[], conduct_faults[], cache_faults[];
 
 /* NULL past the last. */
 const fault *fault_at(size_t index);
+/* Whether it acts only on cases of serving. */
+bool fault_is_of_serving(size_t index);
 
 static inline int64_t fault_entries(const cpu_tile *tile) {
     return tile->rows * tile->cols;

@@ -2,6 +2,7 @@
  * own with contiguous tensors. */
 #include "sharded.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -282,6 +283,12 @@ static void loosen(sh_work *work, const ac_plan *plan) {
     all->forward_partials = larger(all->forward_partials, plan->forward_partials);
     all->backward_partials = larger(all->backward_partials, plan->backward_partials);
     all->habits |= plan->habits;
+    /* The local kernel's text lasts only until its next call. */
+    if (plan->quantized && *plan->quantized) {
+        static char quantized[256];
+        snprintf(quantized, sizeof quantized, "%s", plan->quantized);
+        all->quantized = quantized;
+    }
 }
 
 static const char *lacking(const ac_kernel *kernel, uint64_t needed) {

@@ -28,7 +28,13 @@ class Dtype(NamedTuple):
     name: str
     framework_name: str  # in NumPy, PyTorch and JAX
     bytes: int
-    kind: str  # wide, fp8 or integer
+    kind: str  # wide, fp8, integer; or, in a cache, code or power
+
+    @property
+    def array_name(self) -> str:
+        """What a kernel's arrays are. A 4-bit element has a byte to itself, as in kernel.h."""
+        bytes_of = {"int4": "int8", "uint4": "uint8", "e2m1": "uint8"}
+        return bytes_of.get(self.name, self.framework_name)
 
 
 class TensorInfo(NamedTuple):
@@ -107,6 +113,7 @@ class Problem(Structure):
         *_each(c_double, "softcap dropout"),
         ("seed", c_uint64),
         ("mesh", POINTER(Mesh)),
+        ("prefix", c_int64),
     )
 
 
@@ -117,6 +124,7 @@ class Plan(Structure):
         *_each(c_int32, "forward_partials backward_partials"),
         ("path", c_void_p),
         ("habits", c_uint32),
+        ("quantized", c_void_p),
     ]
 
 
@@ -133,7 +141,7 @@ class Limits(Structure):
         ("dtypes", c_uint32),
         *_each(c_int32 * MOST_SIZES, "head_sizes page_sizes"),
         *_each(c_int32, "length_multiple square_only decode_only paged_only"),
-        ("undefined", c_uint32),
+        *_each(c_uint32, "undefined kv_dtypes"),
     ]
 
 

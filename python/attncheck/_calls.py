@@ -8,14 +8,24 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ._abi import INPUTS, OUTPUTS, TENSORS, TOKENS
+from ._abi import DTYPES, INPUTS, OUTPUTS, TENSORS, TOKENS
 from ._bridge import bridge_for
 from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
 
 # Their leading axes may be left out. A dropout mask is never broadcast.
 SCORE_SHAPED = {name for name, t in TENSORS.items() if len(t.axes) == 4} - {*TOKENS, "keep"}
-ATTRIBUTES = ("accuracy", "partials", "habits", "lse_base", "empty_lse", "note", "order")
+ATTRIBUTES = (
+    "accuracy",
+    "partials",
+    "habits",
+    "quantized",
+    "lse_base",
+    "empty_lse",
+    "note",
+    "order",
+)
+FP8 = [name for name, dtype in DTYPES.items() if dtype.kind == "fp8"]
 Axes = Literal["bhsd", "bshd"]
 
 
@@ -87,18 +97,50 @@ def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
     return tensors
 
 
+def name_scales(given: dict[str, Any]) -> None:
+    """Engines call a scale k_scale whatever it is for. One for a tensor or a head is a descale."""
+    for side in "kv":
+        for name, coarse in (("scale", "descale"), ("zero", "head_zero")):
+            if (key := f"{side}_{name}") not in given:
+                continue
+            x = to_numpy(key, given.pop(key))
+            if x.ndim <= 2 and f"{side}_{coarse}" in given:
+                raise ValueError(f"{key} and {side}_{coarse} are both for whole heads; give one")
+            key = f"{side}_{coarse}" if x.ndim <= 2 else key
+            given[key] = x[..., None] if x.ndim == 3 else x
+
+
+def cache_dtypes(given: dict[str, Any], dtypes: dict[str, str]) -> dict[str, str]:
+    """The keys kvdtype and vdtype, as the arrays show them. One in float32 may have been widened,
+    as may any beside an fp8 Q, and a backward pass has only one dtype."""
+
+    def of(name: str) -> str:
+        own, q = DTYPES.get(dtypes.get(name, "")), DTYPES.get(given["dtype"])
+        if not own or not q or "do" in given or own.kind in ("integer", "power"):
+            return str(given["dtype"])
+        return own.name if own.bytes <= min(q.bytes, 2) else q.name
+
+    k = dtype_name(given.get("kvdtype", of("k")))
+    v = dtype_name(given.get("vdtype", k if dtypes.get("k") == dtypes.get("v") else of("v")))
+    return {} if k == v == given["dtype"] else {"kvdtype": k, "vdtype": v}
+
+
 def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], list[Any]]:
     """Sorts arguments into a capture's tensors, its attributes and the keys of its case."""
     if missing := [name for name in "qkv" if arguments.get(name, 0) is None]:
         raise ValueError(f"{missing[0]} is None, not an array")
     given = {name: value for name, value in arguments.items() if value is not None}
     dtypes = {name: dtype_name(getattr(x, "dtype", None)) for name, x in given.items()}
-    tensors = tensors_of(given, axes)
     given["dtype"] = dtype_name(given.get("dtype", dtypes["q"]))
+    given |= cache_dtypes(given, dtypes)
+    name_scales(given)
     # A float32 output may be a 16-bit one that was widened for a comparison.
     odtype = dtypes.get("o")
-    if "odtype" in given or odtype in ("fp16", "bf16"):
+    if "odtype" in given or odtype in ("fp16", "bf16", *FP8):
         given["odtype"] = dtype_name(given.get("odtype", odtype))
+    if given.get("odtype") in FP8:
+        given.setdefault("o_descale", 1.0)
+    tensors = tensors_of(given, axes)
     for name in ("bias", "prebias"):
         biasdtype = dtypes.get(name)
         if biasdtype == "bool":
@@ -143,9 +185,10 @@ def assert_attention(
     Tensors may be PyTorch's, JAX's or NumPy's, on any device. The other arguments are:
 
     - keys of a case: causal, align, window, scale, softcap, chunk, qlens, kvlens, dropout, ...
-    - more inputs: do, mask, bias, prebias, slopes, sink, keep, q_segments, q_descale, ...
+    - more inputs: do, mask, bias, prebias, slopes, sink, keep, q_segments, k_scale, k_zero, ...
     - more outputs to judge: lse, dq, dk, dv, dbias, dprebias, dsink
-    - how the kernel rounds and writes LSE: accuracy, partials, habits, lse_base, empty_lse
+    - how the kernel rounds: accuracy, partials, habits, quantized
+    - how it writes LSE: lse_base, empty_lse
 
     With `sample`, some 256 query rows of each head are judged, against every key. That cannot judge
     the gradients that sum over the queries, such as dk and dv, and a warning says so.

@@ -22,8 +22,8 @@ Result = TypeVar("Result")
 
 
 def numpy_dtype(dtype: str) -> Any:
-    name = _abi.DTYPES[dtype].framework_name
-    if name in ("float32", "float16", "bool", "int32"):
+    name = _abi.DTYPES[dtype].array_name
+    if name in ("float32", "float16", "bool", "int32", "int8", "uint8"):
         return np.dtype(name)
     import ml_dtypes
 
@@ -231,9 +231,7 @@ class Torch(Strided):
 
     def view(self, storage: Array, offset: int, buffer: Buffer) -> Array:
         layout = buffer.layout
-        x = storage.new_empty(
-            0, dtype=getattr(self.torch, _abi.DTYPES[layout.dtype].framework_name)
-        )
+        x = storage.new_empty(0, dtype=getattr(self.torch, _abi.DTYPES[layout.dtype].array_name))
         return x.set_(
             storage.untyped_storage(), offset // buffer.width, layout.shape, layout.strides
         )
@@ -243,7 +241,7 @@ class Torch(Strided):
         return x.detach().cpu().resolve_neg().view(integers).numpy()
 
     def cast(self, x: Array, dtype: str) -> Array:
-        return x.to(getattr(self.torch, _abi.DTYPES[dtype].framework_name))
+        return x.to(getattr(self.torch, _abi.DTYPES[dtype].array_name))
 
     def linearize(
         self, function: Callable[[Arrays], Arrays], leaves: Arrays

@@ -36,6 +36,10 @@ def bits_of(names: Iterable[str], bits: Mapping[str, int]) -> int:
     return sum(bits[name] for name in names)
 
 
+def dtype_bits(names: Iterable[str]) -> int:
+    return sum(1 << list(_abi.DTYPES).index(name) for name in names)
+
+
 def habits_of(given: Names) -> frozenset[str]:
     """The names of some habits, among which a preset stands for its own."""
     known = _abi.HABITS | _abi.PRESETS
@@ -68,6 +72,7 @@ class Plan:
     partials: int | str | tuple[int, int] | None = None
     habits: Names | None = None
     path: str | None = None  # for the report: which of its code paths it will take
+    quantized: str | None = None  # what it rounds its operands to, such as "kv:e4m3"
 
     def fields(self) -> dict[str, int]:
         """What it sets in an ac_plan."""
@@ -115,6 +120,8 @@ class Kernel:
     decode_only: bool = False
     paged_only: bool = False
     undefined: Names = ()
+    kv_dtypes: Names = ()
+    quantized: str = ""
     hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def settle(self) -> None:
@@ -124,10 +131,14 @@ class Kernel:
         self.lse, self.device = None if self.lse is None else str(self.lse), str(self.device)
         if self.lse not in _abi.LSE_BASES:
             raise ValueError(f"lse must be its base, 'e' or '2', not {self.lse!r}")
-        floats = [name for name, dtype in _abi.DTYPES.items() if dtype.kind != "integer"]
+        floats = [name for name, dtype in _abi.DTYPES.items() if dtype.kind in ("wide", "fp8")]
+        codes = [name for name, dtype in _abi.DTYPES.items() if dtype.kind == "code"]
         self.dtypes = names_of(map(dtype_name, words_of(self.dtypes)), floats, "dtype")
         fp8 = ["fp8"] if any(_abi.DTYPES[name].kind == "fp8" for name in self.dtypes) else []
-        self.features = names_of([*words_of(self.features), *fp8], _abi.FEATURES, "feature")
+        cached = map(dtype_name, words_of(self.kv_dtypes))
+        self.kv_dtypes = names_of(cached, floats + codes, "kv_dtype")
+        implied = [*fp8, *(["kv-dtype"] if self.kv_dtypes else [])]
+        self.features = names_of([*words_of(self.features), *implied], _abi.FEATURES, "feature")
         if self.framework != "jax":
             # Its arrays carry their own strides, and count as contiguous with any of these.
             self.features |= {"singleton-strides"}
@@ -136,6 +147,8 @@ class Kernel:
         if "backward" in self.hooks and not self.grad:
             raise ValueError("it has a backward function, but declares grad=False")
         self.habits = habits_of(self.habits)
+        if not isinstance(self.quantized, str):
+            raise ValueError(f"quantized must be text, such as 'kv:e4m3', not {self.quantized!r}")
         self.undefined = names_of(self.undefined, _abi.CORNERS, "corner")
         self.plan().fields()
         self.limits()
@@ -146,7 +159,8 @@ class Kernel:
         return _abi.Limits(
             size=ctypes.sizeof(_abi.Limits),
             # With no dtype at all it takes nothing, where zero would set no limit.
-            dtypes=sum(1 << list(_abi.DTYPES).index(name) for name in self.dtypes) or 1 << 31,
+            dtypes=dtype_bits(self.dtypes) or 1 << 31,
+            kv_dtypes=dtype_bits(self.kv_dtypes),
             head_sizes=sizes(*sizes_of(self.head_sizes, "head_sizes")),
             page_sizes=sizes(*sizes_of(self.page_sizes, "page_sizes")),
             length_multiple=multiple,
@@ -167,6 +181,10 @@ class Kernel:
             "partials": ":".join(per_pass(self.partials)),
             "habits": "+".join(sorted(self.habits)) or "none",
         }
+        if self.kv_dtypes:
+            fields["kv_dtypes"] = "+".join(sorted(self.kv_dtypes))
+        if self.quantized:
+            fields["quantized"] = "".join(self.quantized.lower().split())
         return " ".join(f"{name}={value}" for name, value in fields.items())
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -221,6 +239,8 @@ def kernel(
     decode_only: bool = False,
     paged_only: bool = False,
     undefined: Names = (),
+    kv_dtypes: Names = (),
+    quantized: str = "",
 ) -> Callable[[Callable[..., Any]], Kernel]:
     """Decorates function(q, k, v, p), which returns O, or (O, LSE) if `lse` gives its base.
 
@@ -257,6 +277,8 @@ def kernel(
             decode_only=decode_only,
             paged_only=paged_only,
             undefined=undefined,
+            kv_dtypes=kv_dtypes,
+            quantized=quantized,
         )
         result.settle()
         return result

@@ -19,7 +19,7 @@ from ._problem import Array, Mesh, Problem
 INTEGERS = {name for name, dtype in _abi.DTYPES.items() if dtype.kind == "integer"}
 # malloc poisons new host memory, but it and NumPy hand blocks this small back as they were.
 RECYCLED = 1032
-SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed"
+SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed prefix"
 
 
 class BadResult(Exception):
@@ -65,6 +65,8 @@ class Passes:
         return Problem(
             **{name: getattr(raw, name) for name in SCALARS.split()},
             dtype=buffers["q"].layout.dtype,
+            kvdtype=buffers["k"].layout.dtype,
+            vdtype=buffers["v"].layout.dtype,
             odtype=buffers["o"].layout.dtype,
             causal=bool(raw.causal),
             grad=bool(raw.grad),

@@ -47,6 +47,8 @@ class Problem:
 
     dtype: str
     odtype: str
+    kvdtype: str = ""  # of K, and of V: their arrays' dtypes do not tell 4 bits from 8
+    vdtype: str = ""
     b: int
     hq: int
     hkv: int
@@ -67,6 +69,7 @@ class Problem:
     device: str
     options: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(repr=False)  # of each input and output, by name
+    prefix: int = 0
     mesh: Mesh | None = None  # for a per-rank or self-sharding kernel
 
     mask: Array = None  # these three are [b, hq, sq, skv], where any axis may have size 1
@@ -88,6 +91,13 @@ class Problem:
     q_descale: Array = None  # [b, hkv] or [1, 1]
     k_descale: Array = None
     v_descale: Array = None
+    k_scale: Array = None  # these four are laid out as K is, with blocks in place of channels
+    v_scale: Array = None
+    k_zero: Array = None
+    v_zero: Array = None
+    k_head_zero: Array = None  # as the descales
+    v_head_zero: Array = None
+    o_descale: Array = None  # [1]
 
     _tables: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those of masks, in NumPy
     _send: Callable[[Any], Array] = field(default=np.asarray, repr=False)

@@ -56,6 +56,7 @@ class Table:
     def __init__(self) -> None:
         self.compilations = Compilations()
         self.overrides: dict[str, int] = {}
+        self.quantized: str | None = None  # as --opt gives it
         self.held: BaseException | None = None
         # C has only the addresses of these.
         self.callbacks: list[Any] = []
@@ -86,7 +87,7 @@ class Table:
 
     def configure(self, _: Any, option: Any) -> None:
         key, value = os.fsdecode(option.contents.key), os.fsdecode(option.contents.value)
-        options, declarations = self.kernel.options, ("accuracy", "partials", "habits")
+        options, declarations = self.kernel.options, ("accuracy", "partials", "habits", "quantized")
         try:
             if isinstance(options.get(key), bool):
                 options[key] = TRUTHS[value.lower()]
@@ -94,6 +95,8 @@ class Table:
                 options[key] = value if options[key] is None else type(options[key])(value)
             elif key == "device":
                 self.kernel.device = value
+            elif key == "quantized":
+                self.quantized = value
             elif key in declarations:
                 self.overrides |= Plan(**{key: value}).fields()
             else:
@@ -158,6 +161,9 @@ class Table:
         for name, value in fields.items():
             setattr(answer.contents, name, value)
         answer.contents.path = self.text("path", str(plan.path or ""))
+        choices = (self.quantized, plan.quantized, self.kernel.quantized)
+        quantized = next(text for text in choices if text is not None)
+        answer.contents.quantized = self.text("quantized", str(quantized))
 
     def forward(self, _: Any, problem: Any) -> None:
         if self.held:

@@ -6,8 +6,11 @@
 #include <jansson.h>
 
 static json_t *dtypes(void) {
-    static const char *const kinds[] = {
-        [AC_WIDE] = "wide", [AC_FP8] = "fp8", [AC_INTEGER] = "integer"};
+    static const char *const kinds[] = {[AC_WIDE] = "wide",
+                                        [AC_FP8] = "fp8",
+                                        [AC_INTEGER] = "integer",
+                                        [AC_CODE] = "code",
+                                        [AC_POWER] = "power"};
     json_t *list = json_array();
     for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
         const ac_format *f = ac_dtype_format((ac_dtype)dtype);

@@ -63,6 +63,13 @@ bool ac_accuracy_is_valid(const ac_accuracy *accuracy) {
     return !unknown;
 }
 
+bool ac_accuracy_covers_backward(const ac_accuracy *accuracy, GError **error) {
+    return !ac_quantizers_any(accuracy->quantized) ||
+           ac_fail(error, AC_EXIT_USAGE,
+                   "quantized has a budget only for the forward pass; leave out dO and the "
+                   "gradients, or give the case grad=0");
+}
+
 const char *ac_class_name(ac_class level) {
     return class_names[level];
 }

@@ -1,7 +1,7 @@
 /* What a kernel declares about its rounding. The budget follows from it. */
 #pragma once
 
-#include "cases/tensors.h"
+#include "reference/budget/quantizer.h"
 
 enum { AC_CLASS_COUNT = AC_CLASS_EAGER + 1, AC_MAX_PARTIALS = 1 << 20 };
 
@@ -9,6 +9,7 @@ typedef struct {
     ac_class level[AC_PASS_COUNT];
     int partials[AC_PASS_COUNT];
     uint32_t habits;
+    ac_quantizer quantized[AC_QUANTIZED_OPERANDS]; /* in the forward pass */
 } ac_accuracy;
 
 #define AC_DEFAULT_ACCURACY ((ac_accuracy){.level = {AC_CLASS_FLASH, AC_CLASS_FLASH}})
@@ -35,6 +36,9 @@ extern const ac_preset ac_presets[];
 
 /* Whether each class, count and habit is one that this release knows. */
 bool ac_accuracy_is_valid(const ac_accuracy *accuracy);
+
+/* Refuses a declaration that has no budget for the case's backward pass. */
+bool ac_accuracy_covers_backward(const ac_accuracy *accuracy, GError **error);
 
 /* Applies each text that is not NULL. The first two are one value for both passes, or
  * FORWARD:BACKWARD. Habits are names of habits or presets joined by commas, or `none`. */

@@ -90,8 +90,8 @@ void ac_emulation_errors_init(ac_emulation_errors *errors, const ac_emulation_bl
         double *own = combined(eb->own[n].out[tensor].total + first, -1,
                                eb->block->out[tensor].total + first, count);
         record(errors, emulation->kind, own);
-        /* Hardware that narrows or flushes the inputs does so on top of rounding P and dS. */
-        for (int way = 0; emulation->habit && way < 2; way++)
+        /* A kernel that narrows or flushes the inputs does so on top of rounding P and dS. */
+        for (int way = 0; (emulation->habit || emulation->quantizes) && way < 2; way++)
             record(errors, AC_ROUNDINGS, combined(own, 1, shared[way].total + first, count));
     }
     /* Under a running max, one stretch of keys may round this way and the next not at all. */

@@ -5,19 +5,21 @@
 #pragma once
 
 #include "reference/budget/model.h"
+#include "reference/budget/operands.h"
 
 /* Each of these is a run of its own: a way of scaling Q or K, which may round or truncate; eager
- * scores; a way of narrowing the inputs; and a constant that is wrong. An output has the errors of
- * those runs, and of the two ways of rounding P or dS, alone and with each narrowing. */
+ * scores; a way of narrowing the inputs, or of quantizing them; and a constant that is wrong. An
+ * output has the errors of those runs, and of the two ways of rounding P or dS, alone and with each
+ * narrowing. */
 enum {
     AC_SCALINGS = 8,
     AC_SHORT_SCALINGS = 8, /* more of them, by constants that are rounded */
     AC_NARROWINGS = 2,
-    AC_WRONG_CONSTANTS = 4,
+    AC_WRONG_CONSTANTS = 5,
     AC_USUAL_EMULATIONS = AC_SCALINGS + 1 + AC_NARROWINGS, /* at most, with no habit of 16 bits */
-    AC_MOST_EMULATIONS =
-        AC_USUAL_EMULATIONS + AC_SCALINGS + 2 * AC_SHORT_SCALINGS + AC_WRONG_CONSTANTS,
-    AC_MOST_EMULATION_ERRORS = AC_MOST_EMULATIONS + 2 * (1 + AC_NARROWINGS)
+    AC_MOST_EMULATIONS = AC_USUAL_EMULATIONS + AC_SCALINGS + 2 * AC_SHORT_SCALINGS +
+                         AC_WRONG_CONSTANTS + AC_OPERAND_WAYS,
+    AC_MOST_EMULATION_ERRORS = AC_MOST_EMULATIONS + 2 * (1 + AC_NARROWINGS + AC_OPERAND_WAYS)
 };
 
 /* A kernel rounds in one of several ways, so the largest of those errors counts. Its constants can
@@ -28,12 +30,13 @@ typedef enum { AC_ROUNDINGS, AC_CONSTANTS, AC_EMULATION_KINDS } ac_emulation_kin
 typedef struct {
     ac_f64 f; /* first, so that `alter` can find the rest */
     ac_emulation_kind kind;
-    ac_inputs inputs;    /* the case's own, but for a constant */
+    ac_inputs inputs;    /* the case's own, but for a constant or some operands */
     ac_tensors replaced; /* those of its tensors that it owns */
     const ac_precision *precision;
     double q_factors[2], k_factors[2]; /* Q and K are rounded after each that is not 0 */
     bool habit;                        /* or all inputs are narrowed, as the hardware would */
     bool truncates;                    /* either is toward zero */
+    bool quantizes;                    /* or `replaced` has operands that are rounded already */
     bool counts[AC_PASS_COUNT];
 } ac_emulation;
 

@@ -43,7 +43,8 @@ static void drop_errors(const ac_tile *t, int64_t r, double *errors) {
 
 static bool rounds_operands(const ac_emulations *emulations, ac_pass pass) {
     return emulations->accuracy.level[pass] >= AC_CLASS_FLASH ||
-           emulations->m->precision.matmul.narrowed;
+           emulations->m->precision.matmul.narrowed ||
+           emulations->m->precision.weights != emulations->m->precision.compute;
 }
 
 /* `of_keys` takes each row's P to exp(s - max), where the max leaves out the sink. */

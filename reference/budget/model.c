@@ -2,6 +2,7 @@
 #include "reference/budget/model.h"
 
 #include "base/parallel.h"
+#include "reference/budget/operands.h"
 
 #include <stdatomic.h>
 #include <xxhash.h>
@@ -16,7 +17,7 @@ typedef struct {
 AC_VECTORISED static bool measure_rows(const ac_model *m, ac_tensor_id tensor, int64_t first,
                                        int64_t rows) {
     const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
-    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, tensor, first);
+    const ac_scaled_rows view = ac_inputs_view(&m->seen.inputs, tensor, first);
     double outside_fp32 = 0;
     for (int64_t row = first; row < first + rows; row++) {
         const float *x = view.x + (row - first) * width;
@@ -35,7 +36,7 @@ AC_VECTORISED static bool measure_rows(const ac_model *m, ac_tensor_id tensor, i
 
 static void survey_do(const ac_model *m, int64_t head, int64_t queries) {
     const int64_t dv = m->c->dv;
-    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, AC_DO, head * queries);
+    const ac_scaled_rows view = ac_inputs_view(&m->seen.inputs, AC_DO, head * queries);
     g_autoptr(GHashTable) seen = g_hash_table_new(g_int64_hash, g_int64_equal);
     g_autofree uint64_t *hashes = g_new(uint64_t, (size_t)queries);
     for (int64_t n = 0, row = head * queries; n < queries; n++, row++) {
@@ -54,7 +55,7 @@ static double median_step(const ac_model *m, int64_t head) {
     const int64_t dv = m->c->dv, count = ac_case_keys(m->c, head / m->c->hkv) - 1;
     if (count < 1)
         return 0;
-    const ac_scaled_rows v = ac_inputs_view(m->f->inputs, AC_V, head * m->c->skv);
+    const ac_scaled_rows v = ac_inputs_view(&m->seen.inputs, AC_V, head * m->c->skv);
     g_autofree double *steps = ac_zeros((size_t)count);
     for (int64_t at = 0; at < count * dv; at++)
         steps[at / dv] += ac_square(v.scale * ((double)v.x[at + dv] - v.x[at])) / 2;
@@ -122,6 +123,10 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
                    const ac_precision *precision) {
     const ac_case *c = &f->inputs->c;
     *m = (ac_model){.f = f, .c = c, .precision = *precision};
+    ac_viewable_init(&m->seen, f->inputs);
+    AC_FOR_LISTED (operand, AC_Q, AC_K, AC_V)
+        if (precision->operands[operand].on)
+            m->deviations[operand] = ac_operand_deviations(f->inputs, precision, operand);
     ac_model_init_rounding(m, accuracy);
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (f->whole[tensor])
@@ -129,11 +134,13 @@ void ac_model_init(ac_model *m, const ac_f64 *f, const ac_accuracy *accuracy,
     m->queries = g_new0(ac_model_query, ac_tensor_elements(c, AC_LSE));
     survey_inputs(m);
     for (ac_side side = AC_PER_QUERY; side <= AC_PER_KEY; side++) {
-        ac_clusters_find(&m->same_p[side], f->inputs, side, false, m->precision.matmul.unit);
+        ac_clusters_find(&m->same_p[side], &m->seen.inputs, side, false, m->precision.matmul.unit);
         if (c->grad || side == AC_PER_QUERY)
-            ac_clusters_find(&m->close[side], f->inputs, side, false, m->precision.matmul.unit / 4);
+            ac_clusters_find(&m->close[side], &m->seen.inputs, side, false,
+                             m->precision.matmul.unit / 4);
         if (c->grad)
-            ac_clusters_find(&m->same_ds[side], f->inputs, side, true, m->precision.matmul.unit);
+            ac_clusters_find(&m->same_ds[side], &m->seen.inputs, side, true,
+                             m->precision.matmul.unit);
     }
 }
 
@@ -150,6 +157,9 @@ void ac_model_clear(ac_model *m) {
         ac_clusters_clear(&m->same_ds[side]);
         ac_clusters_clear(&m->close[side]);
     }
+    AC_FOR_LISTED (operand, AC_Q, AC_K, AC_V)
+        g_free(m->deviations[operand]);
+    ac_viewable_clear(&m->seen);
     g_free(m->mean_do);
     g_free(m->v_steps);
     g_free(m->queries);
@@ -200,7 +210,7 @@ ac_operand ac_model_operand(const ac_model *m, const ac_tile *t, ac_tensor_id te
                             bool squared) {
     const int64_t width = ac_tensor_shape(m->c, tensor).n[3];
     const int64_t first = ac_tensor_tokens(tensor) == AC_QUERY_TOKENS ? t->query : t->key;
-    const ac_scaled_rows view = ac_inputs_view(m->f->inputs, tensor, first);
+    const ac_scaled_rows view = ac_inputs_view(&m->seen.inputs, tensor, first);
     return (ac_operand){.width = width,
                         .x = view.x,
                         .factor = view.scale,

@@ -55,7 +55,10 @@ typedef struct {
 typedef struct {
     const ac_f64 *f;
     const ac_case *c;
+    ac_viewable seen; /* the inputs, for estimates */
     ac_precision precision;
+    /* Of each element of Q, K or V that the kernel may round before its product; or NULL. */
+    float *deviations[AC_V + 1];
     double bias; /* relative, of a product whose operands are truncated */
     ac_rounding rounding[AC_PASS_COUNT];
     struct {
@@ -153,7 +156,7 @@ typedef struct {
 
 /* Sets mean_e, most_e and sum_a for a block of queries. The others need those. */
 void ac_model_weigh_scores(const ac_model *m, const ac_block *block);
-/* Gives a tile its `products`, if they are needed and it has none. */
+/* Gives a tile its `products` and `quantized`, if they are needed and it has none. */
 void ac_model_prepare_tile(const ac_model *m, ac_tile *t);
 void ac_score_noise_of(ac_score_noise *noise, const ac_model *m, const ac_tile *t, int64_t r,
                        ac_pass pass);
@@ -187,6 +190,11 @@ double ac_heaviest_key(const ac_block *block, int64_t r);
 
 /* Sets one query's `lost`, `merged`, `light` and `unmerged`. */
 void ac_model_merge(const ac_model_block *mb, int64_t r, bool alike_keys);
+
+/* The variance that a rounded Q and K give each score, in a new array; or NULL if neither is. */
+double *ac_model_operand_scores(const ac_model *m, const ac_tile *t);
+/* Adds to a block's finished O and LSE what a rounded V does, and a rounded Q beyond that. */
+void ac_model_add_operands(const ac_model_block *mb);
 
 /* For a short sum: adds up the signs of V along each query's keys; and then adds to one row of O.
  */

@@ -279,4 +279,5 @@ void ac_model_forward(const ac_model_block *mb) {
             finish_delta(mb, r, &sums[r]);
     }
     ac_sum_clear(&signs);
+    ac_model_add_operands(mb);
 }

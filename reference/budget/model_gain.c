@@ -120,7 +120,11 @@ static double slack_of(const ac_model *m, ac_tensor_id tensor, const ac_part_sum
     const double of_copies = running->weight > 0 ? running->copied / ac_square(running->weight) : 0;
     const double shared = MAX(sums.shared / sums.weight, of_copies);
     const double lost = running->weight > 0 ? running->lost / running->weight : 0;
-    return sums.bias / sums.weight + lost + sqrt(3 * shared) + partials +
+    /* All of a KV head's queries meet the same errors of a quantized K and V. */
+    const bool of_cache = m->precision.declared[AC_K] || m->precision.declared[AC_V];
+    const double quantized =
+        of_cache && running->weight > 0 ? 3 * sqrt(per_head / running->weight) : 0;
+    return sums.bias / sums.weight + lost + quantized + sqrt(3 * shared) + partials +
            conversions_of(m, tensor) +
            (tensor == AC_DV ? ac_sum_bias(m, per_head, per_head * clustered) : 0);
 }

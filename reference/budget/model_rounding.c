@@ -28,18 +28,18 @@ double ac_model_dropout_error(const ac_model *m) {
 }
 
 static ac_rounding rounding_of(const ac_model *m, const ac_accuracy *accuracy, ac_pass pass) {
-    const ac_dtype dtype = m->precision.compute;
+    const ac_dtype dtype = m->precision.weights;
     const ac_class level = accuracy->level[pass];
     /* A backward pass may reuse the forward's scores. */
     const ac_class scores = MAX(level, accuracy->level[AC_FORWARD]);
-    const double r = relative_variance(m, dtype);
+    const double r = relative_variance(m, m->precision.compute);
     const double narrow = 2 * ac_square(m->precision.matmul.operand_unit) / 3;
     /* Dropout in 16 bits rounds its factor, and rounds P again once it has multiplied it. */
     const bool drops = m->precision.habits & AC_HABIT_DROPOUT16;
-    const double conversions = (level >= AC_CLASS_FLASH) + drops;
+    const double conversions = (level >= AC_CLASS_FLASH || dtype != m->precision.compute) + drops;
 
     return (ac_rounding){
-        .rp = conversions * r + narrow,
+        .rp = conversions * relative_variance(m, dtype) + narrow,
         .tp = conversions * subnormal_variance(m, dtype) / ac_square(m->precision.matmul.p_scale),
         .flush = conversions ? flush_squared(m, dtype) : 0,
         .lean = conversions * cut(m, dtype) + (drops ? ac_model_dropout_error(m) : 0),

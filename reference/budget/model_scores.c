@@ -5,6 +5,8 @@
 #define SMALL_VARIANCE 3e-4
 
 void ac_model_prepare_tile(const ac_model *m, ac_tile *t) {
+    if (!t->quantized)
+        t->quantized = ac_model_operand_scores(m, t);
     if (!t->products && !m->bounded_scores)
         t->products = ac_tile_outer(t, ac_square(m->c->scale), ac_model_operand(m, t, AC_Q, true),
                                     ac_model_operand(m, t, AC_K, true));
@@ -65,6 +67,7 @@ typedef struct {
     /* The sum of the squares of the terms of scale * q . k is squared_norm * products[x]. */
     const double *products;
     double squared_norm;
+    const double *quantized;
     double dotting, of_terms, of_score; /* relative variances */
     double of_row, top, subtracting;
 } score_row;
@@ -75,6 +78,7 @@ typedef struct {
 } variance;
 
 static score_row score_row_of(const ac_model *m, const ac_tile *t, int64_t r, ac_pass pass) {
+    static const double none[AC_TILE_COLS];
     const ac_rounding *rounding = &m->rounding[pass];
     const ac_softmax_row *row = &m->f->softmax[t->query + r];
     const double d = (double)m->c->d, truncation = ac_square(ac_dot_truncation(m, d));
@@ -82,6 +86,7 @@ static score_row score_row_of(const ac_model *m, const ac_tile *t, int64_t r, ac
         .products = t->products ? t->products + r * t->cols : m->squared_norm[AC_K] + t->key,
         .squared_norm =
             t->products ? 1 : ac_square(m->c->scale) * m->squared_norm[AC_Q][t->query + r],
+        .quantized = t->quantized ? t->quantized + r * t->cols : none,
         .dotting = AC_R32 * d / 2,
         .of_terms = rounding->prescale + rounding->narrow + truncation,
         .of_score = 2 * rounding->eager + truncation,
@@ -93,7 +98,7 @@ static score_row score_row_of(const ac_model *m, const ac_tile *t, int64_t r, ac
 /* Of scale * q . k, whose square is raw2. */
 static inline variance of_product(const score_row *y, int64_t x, double raw2) {
     const double terms = y->squared_norm * y->products[x], fp32 = y->dotting * (terms + raw2);
-    return (variance){fp32, fp32 + y->of_terms * terms + y->of_score * raw2};
+    return (variance){fp32, fp32 + y->of_terms * terms + y->of_score * raw2 + y->quantized[x]};
 }
 
 /* Scaling and subtracting the max; exp and the division. Eager code that appends a sink subtracts

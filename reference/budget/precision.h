@@ -21,8 +21,14 @@ typedef struct {
 
 typedef struct {
     ac_dtype stored[AC_TENSOR_COUNT]; /* in memory, by tensor id */
-    /* What the class lets it round to: P and dS, a scaled Q or K, and eager scores and dP. */
+    /* What the class lets it round to: a scaled Q or K, a decoded cache, and eager scores and dP.
+     */
     ac_dtype compute;
+    ac_dtype weights; /* and P and dS: the same, unless the kernel quantizes P */
+    /* What Q, K and V may be rounded to: as it is declared, or else as a cache is decoded. */
+    ac_quantizer operands[AC_V + 1];
+    bool declared[AC_V + 1];
+    bool quantizes;        /* it declares that of some operand, or of P */
     ac_dtype partial_sums; /* also that of a constant which a habit rounds */
     uint32_t habits;       /* those that are declared, and apply to this case */
     bool p_unnormalised;   /* P is only ever rounded before it is divided by its sum */

@@ -185,6 +185,28 @@ static void add_eager(ac_emulations *emulations) {
         add_constant(emulations, forward)->inputs.c.scale *= 1 - 2 * m->precision.matmul.unit;
 }
 
+static void add_quantized(ac_emulations *emulations, int way) {
+    const ac_model *m = emulations->m;
+    ac_emulation *own = NULL;
+    AC_FOR_LISTED (operand, AC_Q, AC_K, AC_V)
+        if (!own && way < ac_operand_ways(m->f->inputs, &m->precision, operand))
+            own = add(emulations, &(ac_emulation){.quantizes = true, .counts = {true}});
+    AC_FOR_LISTED (operand, AC_Q, AC_K, AC_V) {
+        const int ways = ac_operand_ways(m->f->inputs, &m->precision, operand);
+        if (!own || !ways)
+            continue;
+        own->replaced.at[operand] =
+            ac_operand_rounded(m->f->inputs, &m->precision, operand, MIN(way, ways - 1));
+        ac_inputs_substitute(&own->inputs, operand, own->replaced.at[operand]);
+    }
+}
+
+static void add_rounded_cache_scales(ac_emulations *emulations) {
+    ac_emulation *own = add_constant(emulations, true);
+    AC_FOR_LISTED (tensor, AC_K_DESCALE, AC_V_DESCALE, AC_K_SCALE, AC_V_SCALE)
+        replace(own, tensor, 1, emulations->m->precision.partial_sums);
+}
+
 void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_accuracy *accuracy,
                         bool reruns) {
     *emulations = (ac_emulations){.m = m, .accuracy = *accuracy};
@@ -200,6 +222,10 @@ void ac_emulations_init(ac_emulations *emulations, const ac_model *m, const ac_a
         add(emulations, &(ac_emulation){.habit = true, .truncates = true, .counts = {true, true}});
     if (m->precision.habits & AC_HABIT_SCALE16)
         add_rounded_scale(emulations);
+    if (m->precision.habits & AC_HABIT_SCALE16 && ac_case_has_coded_cache(m->c))
+        add_rounded_cache_scales(emulations);
+    for (int way = 0; way < AC_OPERAND_WAYS; way++)
+        add_quantized(emulations, way);
     if (m->precision.habits & AC_HABIT_SINKS16)
         replace(add_constant(emulations, true), AC_SINK, 1, m->precision.partial_sums);
 }

@@ -24,8 +24,9 @@ typedef struct {
     int64_t position, keys; /* p, and the length of its sequence's keys */
     bool padding;
     const float *q;
-    const float *k, *v; /* of its KV head */
-    double q_descale, k_descale, v_descale;
+    int64_t kv_head;
+    const float *k, *v; /* of that head */
+    double q_descale, k_descale, v_descale, o_descale;
     mpfr_ptr p, p_sink, o, lse;
     bool *kept; /* for each key */
 } query;
@@ -106,6 +107,27 @@ static const float *entry(const query *y, ac_tensor_id tensor, int64_t j) {
     return address(y->problem, tensor, y->b, y->h, y->i, j);
 }
 
+/* An entry of a scale or a zero point, which the problem may lack. */
+static double optional(const problem *pr, ac_tensor_id tensor, int64_t b, int64_t h, int64_t s,
+                       int64_t e, double otherwise) {
+    return pr->tensors->at[tensor] ? *address(pr, tensor, b, h, s, e) : otherwise;
+}
+
+/* x = (element - zero point) * scale, for channel e of key j in K or V. */
+static void decode(const query *y, ac_tensor_id tensor, int64_t j, int64_t e, mpfr_ptr x) {
+    const problem *pr = y->problem;
+    const bool k = tensor == AC_K;
+    const int64_t b = y->b, h = y->kv_head, block = pr->c->kvblock ? e / pr->c->kvblock : 0;
+    load(pr, x, address(pr, tensor, b, h, j, e));
+    mpfr_sub_d(x, x, optional(pr, k ? AC_K_HEAD_ZERO : AC_V_HEAD_ZERO, b, h, 0, 0, 0), RN);
+    mpfr_sub_d(x, x, optional(pr, k ? AC_K_ZERO : AC_V_ZERO, b, h, j, block, 0), RN);
+    mpfr_mul_d(x, x, optional(pr, k ? AC_K_SCALE : AC_V_SCALE, b, h, j, block, 1), RN);
+}
+
+static bool is_coded(const query *y) {
+    return y->problem->c->kvscale || y->problem->c->kvzero;
+}
+
 static query query_at(const problem *pr, int64_t row) {
     const ac_case *c = pr->c;
     const int64_t i = row % c->sq, h = row / c->sq % c->hq, b = row / c->sq / c->hq;
@@ -125,12 +147,13 @@ static query query_at(const problem *pr, int64_t row) {
         .keys = keys,
         .padding = i >= queries,
         .q = address(pr, AC_Q, b, h, i, 0),
-
+        .kv_head = kv_head,
         .k = address(pr, AC_K, b, kv_head, 0, 0),
         .v = address(pr, AC_V, b, kv_head, 0, 0),
-        .q_descale = c->descale ? *address(pr, AC_Q_DESCALE, b, kv_head, 0, 0) : 1,
-        .k_descale = c->descale ? *address(pr, AC_K_DESCALE, b, kv_head, 0, 0) : 1,
-        .v_descale = c->descale ? *address(pr, AC_V_DESCALE, b, kv_head, 0, 0) : 1,
+        .q_descale = optional(pr, AC_Q_DESCALE, b, kv_head, 0, 0, 1),
+        .k_descale = optional(pr, AC_K_DESCALE, b, kv_head, 0, 0, 1),
+        .v_descale = optional(pr, AC_V_DESCALE, b, kv_head, 0, 0, 1),
+        .o_descale = optional(pr, AC_O_DESCALE, 0, 0, 0, 0, 1),
     };
 }
 
@@ -159,7 +182,11 @@ static bool keeps(const query *y, int64_t j) {
 static void scaled_score(const query *y, int64_t j, mpfr_ptr s) {
     const ac_case *c = y->problem->c;
     NUMBER(x);
-    dot(y->problem, s, y->q, y->k + j * c->d, c->d);
+    dot(y->problem, s, y->q, y->k + j * c->d, is_coded(y) ? 0 : c->d);
+    for (int64_t e = 0; is_coded(y) && e < c->d; e++) {
+        decode(y, AC_K, j, e, x);
+        add_product(y->problem, s, x, y->q + e);
+    }
     mpfr_mul_d(s, s, y->q_descale, RN);
     mpfr_mul_d(s, s, y->k_descale, RN);
     if (c->prebias) {
@@ -278,6 +305,20 @@ static void sum_channels(const void *context, int64_t begin, int64_t end) {
     release(own, end - begin, NULL);
 }
 
+/* The same, where x is a V that has scales or zero points. */
+static void sum_coded_channels(const void *context, int64_t begin, int64_t end) {
+    const weighted_sum *w = context;
+    NUMBER(x);
+    for (int64_t e = begin; e < end; e++) {
+        for (int64_t j = 0; j < w->y->keys; j++) {
+            if (!w->y->kept[j])
+                continue;
+            decode(w->y, AC_V, j, e, x);
+            mpfr_fma(w->sum + e, w->weights + j, x, w->sum + e, RN);
+        }
+    }
+}
+
 /* O = sum over kept j of drop(P_j) V_j */
 static void forward(query *y) {
     const ac_case *c = y->problem->c;
@@ -293,8 +334,10 @@ static void forward(query *y) {
             continue;
         drop(y, j, weights + j, y->p + j);
         mpfr_mul_d(weights + j, weights + j, y->v_descale, RN);
+        mpfr_div_d(weights + j, weights + j, y->o_descale, RN);
     }
-    spread(y, sum_channels, &(weighted_sum){y, y->o, weights, y->v, c->dv}, c->dv);
+    spread(y, is_coded(y) ? sum_coded_channels : sum_channels,
+           &(weighted_sum){y, y->o, weights, y->v, c->dv}, c->dv);
     release(weights, c->skv, NULL);
 }
 

@@ -5,7 +5,8 @@ void ac_tile_clear(ac_tile *t) {
         g_free(t->pd);
     if (t->slope)
         g_free(t->dr);
-    double *arrays[] = {t->s, t->p, t->dp, t->ds, t->raw2, t->slope, t->drop, t->products};
+    double *arrays[] = {t->s,     t->p,    t->dp,       t->ds,       t->raw2,
+                        t->slope, t->drop, t->products, t->quantized};
     for (size_t n = 0; n < G_N_ELEMENTS(arrays); n++)
         g_free(arrays[n]);
     *t = (ac_tile){0};

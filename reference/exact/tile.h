@@ -50,10 +50,11 @@ typedef struct {
     double *dp, *ds; /* the gradients of P and of the logits; NULL in a forward-only case */
     double *dr;      /* the gradient of the scaled products: ds, unless there is a softcap */
     /* Each is NULL unless the case needs it. */
-    double *raw2;     /* the square of a score before it is capped and biased */
-    double *slope;    /* of the softcap */
-    double *drop;     /* 0, or 1 / (1 - rate) */
-    double *products; /* for the model: scale^2 Q^2 @ K^2' */
+    double *raw2;      /* the square of a score before it is capped and biased */
+    double *slope;     /* of the softcap */
+    double *drop;      /* 0, or 1 / (1 - rate) */
+    double *products;  /* for the model: scale^2 Q^2 @ K^2' */
+    double *quantized; /* and the variance that a rounded Q and K give a score */
 } ac_tile;
 
 void ac_tile_clear(ac_tile *t);

@@ -5,6 +5,7 @@ import itertools
 import re
 
 import pytest
+from conftest import BUILD
 from simulate import parse
 
 
@@ -83,14 +84,15 @@ def test_the_example_passes_core_where_it_has_the_features(tool):
     assert all("does not declare" in reason for reason in summary["skips"])
 
 
-def local_faults(tool):
-    names = [line.split()[0] for line in tool("kernels", "--faults").out.splitlines()]
-    return [name for name in names if not name.startswith("fault:shard-")]
+def local_faults():
+    """All but those of sharding and of serving, which have suites of their own."""
+    rows = [line.split("\t") for line in (BUILD / "kernels/faults.tsv").read_text().splitlines()]
+    return [f"fault:{row[0]}" for row in rows if row[1] != "sharding" and row[4] != "serving"]
 
 
 @pytest.mark.sweep
 def test_smoke_catches_every_fault(tool):
-    faults = local_faults(tool)
+    faults = local_faults()
     flags = [name.replace("fault:", "--fault=") for name in faults]
     out = tool("selftest", "--suite", "smoke", *flags).out
     assert re.findall(r"^caught +(\S+):", out, re.M) == faults and len(faults) >= 60
@@ -98,15 +100,15 @@ def test_smoke_catches_every_fault(tool):
 
 @pytest.mark.nightly
 def test_smoke_catches_every_fault_and_rejects_no_correct_kernel(tool):
-    faults, out = local_faults(tool), tool("selftest", "--suite", "smoke").out
+    faults, out = local_faults(), tool("selftest", "--suite", "smoke").out
     assert re.findall(r"^caught +(\S+):", out, re.M) == faults and len(faults) >= 60
     assert "fault:output-truncated" in faults
-    assert f"cpu defer=1: {len(cases_of(tool, 'smoke'))} cases" in out
+    assert f"cpu defer=1 fold_scales=1: {len(cases_of(tool, 'smoke'))} cases" in out
 
 
 @pytest.mark.nightly
 def test_core_catches_every_fault(tool):
-    flags = [name.replace("fault:", "--fault=") for name in local_faults(tool)]
+    flags = [name.replace("fault:", "--fault=") for name in local_faults()]
     assert tool("selftest", *flags).out.endswith(f"\n{len(flags)} passed, 0 failed\n")
 
 

@@ -55,6 +55,9 @@ SHOWN_BY = {
     "dtype=bf16,sq=33,d=16,sinks=1 --habits sinks16": "sinks16",
     "dtype=bf16,sq=33,d=16,dropout=0.1 --habits dropout16": "dropout16",
     "dtype=bf16,hq=4,hkv=1,sq=33,d=16 --habits gqa16": "gqa16",
+    "dtype=bf16,kvdtype=int8,sq=33,d=16": "decode operand-scores operand-v emulate-operands",
+    "dtype=fp16,sq=33,d=48,grad=0,fill=lowrank --quantized q:int8/16": "operand-q",
+    "dtype=bf16,sq=33,d=16,grad=0 --quantized v:e4m3,p:e4m3/token": "quantize-p gain-operands",
 }
 CASE_OF = {term: heading for heading, terms in SHOWN_BY.items() for term in terms.split()}
 
@@ -102,6 +105,27 @@ def test_sigma_is_the_dense_one(tool, heading):
 )
 def test_sigma_is_the_dense_one_where_many_blocks_add_to_each_key(tool, heading):
     with make_golden(tool, heading) as golden:
+        assert not differences(golden)
+
+
+SMALL = "hq=4,hkv=2,sq=9,skv=70,d=32,qlens=9:4,kvlens=70:33,grad=0"
+
+
+@pytest.mark.parametrize(
+    "heading",
+    [
+        "dtype=fp16,kvdtype=e4m3,descale=head,vexp=-12",
+        "dtype=bf16,kvdtype=uint4,kvscale=block,kvblock=8,fill=repeated --habits scale16",
+        "dtype=bf16,kvdtype=uint8,vdtype=fp16,descale=tensor,odtype=e4m3 --accuracy prescaled",
+        "dtype=bf16,kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,softcap=2",
+        "dtype=e4m3,kvdtype=e2m1,descale=head,kvscale=block,scaledtype=e8m0,vfromk=1,dv=32",
+        "dtype=fp32,kvdtype=int8,softcap=2 --accuracy exact --quantized q:int8/16,p:fp16",
+        "dtype=fp16,dropout=0.1 --quantized q:int8/4xall,k:int8/16xall/centred,v:e4m3/channel",
+        "dtype=bf16,fill=outliers --quantized qk:e2m1/16,v:int4/tensor,p:e5m2",
+    ],
+)
+def test_sigma_is_the_dense_one_for_caches_and_quantizers(tool, heading):
+    with make_golden(tool, f"{SMALL},{heading}") as golden:
         assert not differences(golden)
 
 

@@ -18,6 +18,7 @@ EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*
     "page",
     [
         "README.md",
+        "docs/serving.md",
         *(pytest.param(f"docs/{n}.md", marks=pytest.mark.nightly) for n in ("python", "long")),
     ],
 )

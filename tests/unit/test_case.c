@@ -48,7 +48,7 @@ Test(case, bad_ids_name_their_cause) {
         {"dtype=bf16,sq=4,d=1,kvlens=5", "the padded length is 4"},
         {"dtype=e4m3,sq=4,d=1,grad=1", "forward only"},
         {"dtype=bf16,sq=4,d=1,descale=head", "needs an fp8"},
-        {"dtype=bf16,sq=4,d=1,odtype=e4m3", "not one of"},
+        {"dtype=bf16,sq=4,d=1,odtype=int8", "not one of"},
         {"dtype=bf16,sq=4,d=1,dropout=1", "under 1"},
         {"dtype=bf16,sq=4,d=1,softcap=-1", "positive"},
         {"dtype=bf16,sq=4,d=1,biasfill=inf", "needs a bias"},

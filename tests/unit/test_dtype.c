@@ -47,7 +47,8 @@ Test(dtype, known_roundings) {
 
 Test(dtype, poison_is_nan) {
     for (int dtype = 0; dtype < AC_DTYPE_COUNT; dtype++) {
-        if (ac_dtype_format((ac_dtype)dtype)->kind == AC_INTEGER)
+        const ac_dtype_kind kind = ac_dtype_format((ac_dtype)dtype)->kind;
+        if (kind == AC_INTEGER || kind == AC_CODE)
             continue;
         uint32_t poison = ac_dtype_format(dtype)->poison;
         cr_expect(isnan(ac_load(&(ac_tensor){.data = &poison, .dtype = dtype}, 0, 0, 0, 0)));
@@ -84,4 +85,45 @@ Test(dtype, sixteen_bits_keep_signed_zeros_infinities_and_nans) {
         ac_dtype_decode(dtype, bits, G_N_ELEMENTS(values), again);
         cr_expect_arr_eq(again, values, sizeof values);
     }
+}
+
+Test(dtype, an_fp8_output_is_stored_to_nearest_and_read_back_with_its_nans) {
+    for (ac_dtype dtype = AC_E4M3; dtype <= AC_E5M2FNUZ; dtype++) {
+        const ac_format *format = ac_dtype_format(dtype);
+        size_t wrong = 0;
+        for (int step = -1400; step < 1400; step++) {
+            const float x = ldexpf((float)(step % 32 + (step < 0 ? -32 : 32)), abs(step) / 32 - 25);
+            const uint8_t bits = ac_to_fp8(dtype, x);
+            float read = 0;
+            ac_dtype_decode(dtype, &bits, 1, &read);
+            wrong += read != ac_format_saturate(format, x);
+        }
+        cr_expect_eq(wrong, 0, "%s", format->name);
+        float read = 0;
+        ac_dtype_decode(dtype, &(uint8_t){ac_to_fp8(dtype, NAN)}, 1, &read);
+        cr_expect(isnan(read), "%s", format->name);
+    }
+}
+
+Test(dtype, harness_and_kernel_header_agree_on_the_formats_of_a_cache) {
+    static const int counts[] = {256, 256, 16, 16, 15, 254};
+    for (ac_dtype dtype = AC_INT8; dtype <= AC_E8M0; dtype++) {
+        int count = 0;
+        for (int code = 0; code < (dtype == AC_E2M1 ? 16 : 256); code++) {
+            const float x = ac_from_byte(dtype, (uint8_t)code);
+            uint8_t again = 0;
+            ac_dtype_encode(dtype, &x, 1, &again);
+            count += ac_dtype_round(dtype, x) == x && again == code;
+        }
+        cr_expect_eq(count, counts[dtype - AC_INT8], "%s has %d", ac_dtype_format(dtype)->name,
+                     count);
+    }
+    cr_expect_eq(ac_from_e2m1(0xD), -3);
+}
+
+Test(dtype, which_formats_hold_which) {
+    cr_expect(ac_dtype_holds(AC_BF16, AC_UINT8) && ac_dtype_holds(AC_FP16, AC_E5M2FNUZ) &&
+              ac_dtype_holds(AC_E4M3, AC_E2M1) && ac_dtype_holds(AC_E4M3, AC_INT4));
+    cr_expect(!ac_dtype_holds(AC_BF16, AC_FP16) && !ac_dtype_holds(AC_FP16, AC_BF16) &&
+              !ac_dtype_holds(AC_E4M3, AC_INT8) && !ac_dtype_holds(AC_E4M3FNUZ, AC_E4M3));
 }

@@ -1,3 +1,4 @@
+#include "cases/suite.h"
 #include "golden/golden.h"
 #include "reference/exact/multiprecision.h"
 #include "support.h"
@@ -40,6 +41,20 @@ Test(reference, float64_is_held_to_mpfr_on_random_cases) {
     g_autoptr(GRand) random = g_rand_new_with_seed(2);
     for (int n = 0; n < 600; n++) {
         g_autofree char *id = random_id(random, n < 30 ? 150 : 20, 9);
+        hold_to_mpfr(id);
+    }
+}
+
+Test(reference, float64_is_held_to_mpfr_on_each_case_of_serving_cut_down) {
+    g_autoptr(GArray) cases = ac_suite_load(SUITES_FOLDER "/serving.yaml", &(GError *){NULL});
+    cr_assert(cases && cases->len);
+    for (guint n = 0; n < cases->len; n++) {
+        ac_case c = g_array_index(cases, ac_suite_entry, n).c;
+        c.hq = c.hkv = MIN(c.hkv, 2);
+        c.kvblock = MIN(c.kvblock, 2);
+        c.d = c.vfromk ? 6 : 4;
+        c.dv = 4;
+        g_autofree char *id = ac_case_id(&c);
         hold_to_mpfr(id);
     }
 }

@@ -27,7 +27,8 @@ Test(storage, a_layout_applies_to_every_padded_tensor_with_four_axes) {
     const ac_case c = parsed(SHAPE "layout=sbhd");
     AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) {
         const ac_placement p = ac_storage_place(&c, tensor, true);
-        if (ac_tensor_tokens(tensor) && ac_tensor_rank(tensor) == 4)
+        if (ac_tensor_tokens(tensor) && ac_tensor_rank(tensor) == 4 &&
+            !ac_tensor_info_of(tensor)->scaling)
             cr_expect_gt(p.strides[2], p.strides[0], "%s", ac_tensor_name(tensor));
     }
 }

@@ -9,7 +9,7 @@ static ac_accuracy random_accuracy(GRand *random) {
     const int partials = 5 * g_rand_boolean(random);
     return (ac_accuracy){{level, level},
                          {partials, partials},
-                         habits[g_rand_int_range(random, 0, G_N_ELEMENTS(habits))]};
+                         .habits = habits[g_rand_int_range(random, 0, G_N_ELEMENTS(habits))]};
 }
 
 /* Random cases with gradients, most of them of several blocks of queries and of keys. */

@@ -8,11 +8,15 @@
 #include "reference/truth.h"
 #include "support.h"
 
-static GArray *smoke(void) {
+static GArray *suite(const char *path) {
     GError *error = NULL;
-    GArray *cases = ac_suite_load(SUITES_FOLDER "/smoke.yaml", &error);
+    GArray *cases = ac_suite_load(path, &error);
     cr_assert_not_null(cases, "%s", error ? error->message : "");
     return cases;
+}
+
+static GArray *smoke(void) {
+    return suite(SUITES_FOLDER "/smoke.yaml");
 }
 
 static uint64_t all_features(void) {
@@ -34,18 +38,19 @@ Test(tables, no_two_tensors_share_a_name_a_field_or_a_random_stream) {
     }
 }
 
-static ac_case smoke_case_with(ac_tensor_id tensor) {
-    g_autoptr(GArray) cases = smoke();
+static ac_case case_with(ac_tensor_id tensor) {
+    g_autoptr(GArray) cases = smoke(), serving = suite(SUITES_FOLDER "/serving.yaml");
+    g_array_append_vals(cases, serving->data, serving->len);
     guint n = 0;
     while (n < cases->len && !ac_tensor_present(&g_array_index(cases, ac_suite_entry, n).c, tensor))
         n++;
-    cr_assert_lt(n, cases->len, "no case of smoke has %s", ac_tensor_name(tensor));
+    cr_assert_lt(n, cases->len, "no case of smoke or serving has %s", ac_tensor_name(tensor));
     return g_array_index(cases, ac_suite_entry, n).c;
 }
 
 Test(tables, a_kernel_that_lacks_an_extras_feature_is_not_given_its_case) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
-        const ac_case c = smoke_case_with(tensor);
+        const ac_case c = case_with(tensor);
         g_autofree ac_problem_spec *spec = g_new(ac_problem_spec, 1);
         ac_problem_spec_init(spec, &c, AC_WHOLE, &(ac_wire_hello){0});
         cr_expect(spec->wire.problem.features & ac_tensor_info_of(tensor)->feature, "%s",
@@ -53,17 +58,21 @@ Test(tables, a_kernel_that_lacks_an_extras_feature_is_not_given_its_case) {
     }
 }
 
-static size_t count_apart(const ac_case *c, const ac_truth *truth, const double *o) {
+static size_t count_apart(const ac_case *c, const ac_truth *truth, double *const *values) {
     size_t apart = 0;
-    for (size_t at = 0; at < ac_tensor_elements(c, AC_O); at++)
-        apart += !(fabs(truth->value[AC_O][at] - o[at]) <= 1e-3 * truth->sigma[AC_O][at]);
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE) {
+        for (size_t at = 0; at < ac_tensor_elements(c, tensor); at++) {
+            const double a = truth->value[tensor][at], b = values[tensor][at];
+            apart += !(a == b || fabs(a - b) <= 1e-3 * truth->sigma[tensor][at]);
+        }
+    }
     return apart;
 }
 
 /* If the references and the cpu kernel all ignored a tensor, they would still agree. */
 Test(tables, each_extra_changes_the_output_alike_in_both_references) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
-        ac_case c = smoke_case_with(tensor);
+        ac_case c = case_with(tensor);
         c.d = c.dv = 2;
         c.grad = 0;
         g_auto(ac_inputs) inputs;
@@ -71,12 +80,13 @@ Test(tables, each_extra_changes_the_output_alike_in_both_references) {
         g_auto(ac_truth) before, after;
         ac_truth_compute(&before, &inputs, &AC_DEFAULT_ACCURACY);
         for (size_t at = 0; at < ac_tensor_elements(&c, tensor); at += 2)
-            inputs.tensors.at[tensor][at] = inputs.tensors.at[tensor][at] == 0;
+            inputs.tensors.at[tensor][at] =
+                inputs.tensors.at[tensor][at] == 0 || tensor == AC_O_DESCALE;
         ac_truth_compute(&after, &inputs, &AC_DEFAULT_ACCURACY);
-        cr_expect_gt(count_apart(&c, &after, before.value[AC_O]), 0,
-                     "the float64 reference ignores %s", ac_tensor_name(tensor));
+        cr_expect_gt(count_apart(&c, &after, before.value), 0, "the float64 reference ignores %s",
+                     ac_tensor_name(tensor));
         ac_mpfr_attend(&inputs, before.value);
-        cr_expect_eq(count_apart(&c, &after, before.value[AC_O]), 0, "the references differ on %s",
+        cr_expect_eq(count_apart(&c, &after, before.value), 0, "the references differ on %s",
                      ac_tensor_name(tensor));
     }
 }

@@ -7,6 +7,7 @@ and a row for each name that is given to `term`. It covers neither sampled cases
     rounding.py     the formats, and what a declaration lets each pass round
     attention.py    P, dS and the outputs
     sigma.py        the variances of O, LSE, dQ, dK and dV
+    operands.py     Q, K and V that are quantized, or decoded from a cache
     summed.py       the variances of dBias, dPrebias and dSink
     clusters.py     tokens that are alike
     emulations.py   the errors of kernels that really round

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from . import shortcuts
+from . import operands, shortcuts
 from .attention import attend, rowsum
 from .rounding import EAGER, PRESCALED
 
@@ -70,6 +70,12 @@ def narrowed_inputs(c, heads):
         yield [attend(c, altered(x, **y)) for x, y in zip(heads, inputs, strict=True)], True
 
 
+def rounded_operands(c, heads):
+    for way in range(max((operands.ways_of(c, how) for how in c.operands.values()), default=0)):
+        inputs = [{name: operands.rounded(c, x, name, way) for name in c.operands} for x in heads]
+        yield [attend(c, altered(x, **y)) for x, y in zip(heads, inputs, strict=True)], True
+
+
 def rounded_constants(c, heads):
     """As rounded_scores, for each constant that may be rounded."""
     hw, short = c.hw, c.hw.partial.round
@@ -99,6 +105,8 @@ def rounded_constants(c, heads):
         yield run(scale=max(ways, key=lambda way: abs(way - 1))), True
         if c.softcap or c.bias or c.alibi or c.sinks:
             yield run(scale=e if c.softcap else 1, cap=e, logits=e), True
+        if c.coded:
+            yield [attend(c, c.head(*x.place, short)) for x in heads], True
     if "sinks16" in hw.habits:
         yield run(sink=short), True
 
@@ -168,7 +176,9 @@ def errors(c, heads, truth):
     max one stretch may round and the next not."""
     *ways, stretch = map(c.join, zip(*(rounded_weights(c, x) for x in heads), strict=True))
     found = differences(c, c.term("emulate-scores", rounded_scores(c, heads), []), truth)
-    narrowed = differences(c, c.term("emulate-inputs", narrowed_inputs(c, heads), []), truth)
+    inputs = c.term("emulate-inputs", narrowed_inputs(c, heads), [])
+    quantized = c.term("emulate-operands", rounded_operands(c, heads), [])
+    narrowed = differences(c, [*inputs, *quantized], truth)
     for name in truth:
         own = [way[name] for way in ways]
         found[name] += own + [error + more for error in narrowed[name] for more in (0, *own)]

@@ -119,8 +119,10 @@ def modelled(c, name, heads, models, weights):
     common = common / np.sum(total**2) if np.sum(total**2) else 0
     parts = min(rounding.partials, max(x.n.max() for x in heads) if name == "o" else queries)
     copies = c.term("gain-copies", of_copies(c, name, heads, weights))
+    shares = c.quantized.keys() & {"k", "v"} and weights.sum() > 0
     return (
         bias
+        + c.term("gain-operands", 3 * sqrt(queries / weights.sum()) if shares else 0)
         + sqrt(3 * max(c.term("gain-shared", shared), copies))
         + c.term("gain-parts", sqrt(3 * rounding.held * parts * common) / 2)
         + conversions(c, name, rounding)

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from . import operands
 from .rounding import CLASSES, FORMATS, FP32, Hardware, Pass
 
 
@@ -20,11 +21,17 @@ class Problem:
         declared = golden["budget"].attrs
         levels = [CLASSES.index(name) for name in both_passes(declared["accuracy"])]
         partials = [int(n) for n in both_passes(declared["partials"])]
+        self.quantized = operands.parse(declared.get("quantized", ""))
+        self.weights = self.dtype
+        if "p" in self.quantized and not self.quantized["p"].format.holds(self.dtype):
+            self.weights = self.term("quantize-p", self.quantized["p"].format, self.dtype)
         self.hw = Hardware(self, set(declared["habits"].split(",")))
         if "sinks16" in self.hw.habits:
             self.stored["dsink"] = self.hw.partial
         self.forward = Pass(self, levels[0], levels[0], partials[0])
         self.backward = Pass(self, levels[1], max(levels), partials[1])
+        decoded = {name: how for name in "kv" if (how := operands.decoding(self, name))}
+        self.operands = decoded | {name: x for name, x in self.quantized.items() if name != "p"}
         self.heads = [self.head(b, h) for b in range(self.b) for h in range(self.hkv)]
 
     def term(self, name, value, otherwise=0):
@@ -51,6 +58,14 @@ class Problem:
         )
         self.modified = self.prebias or self.bias or self.alibi or self.softcap
         self.dtype = FORMATS[keys["dtype"]]
+        k = keys.get("kvdtype", keys["dtype"])
+        self.cache = {"k": FORMATS[k], "v": FORMATS[keys.get("vdtype", k)]}
+        self.descaled, self.block_scaled, self.zeros = (
+            any(name.endswith(kind) for name in self.inputs.keys() - {"o_descale"})
+            for kind in ("_descale", "_scale", "_zero")
+        )
+        self.coded = bool(keys.keys() & {"kvdtype", "vdtype", "kvscale"})
+        self.o_descale = self.inputs.get("o_descale", [1])[0]
         wide = keys["dtype"] if self.dtype.fraction_bits >= 7 else "bf16"
         self.stored = {
             "o": FORMATS[keys.get("odtype", wide)],
@@ -59,20 +74,30 @@ class Problem:
             **dict.fromkeys(["dbias", "dprebias"], FORMATS[keys.get("biasdtype", wide)]),
         }
 
-    def head(self, b, h):
-        """One KV head. The rows of its matrices are the queries of all its query heads, in turn."""
+    def head(self, b, h, shorten=lambda scale: scale):
+        """One KV head. The rows of its matrices are the queries of all its query heads, in turn.
+        `shorten` is applied to the scales of K and V."""
         inputs, rows = self.inputs, self.group * self.sq
 
         def by_query(x, width=self.skv):
             whole = np.broadcast_to(x, (self.b, self.hq, self.sq, width))
             return whole[b, h * self.group : (h + 1) * self.group].reshape(rows, width)
 
-        def descale(name):
-            return np.broadcast_to(inputs.get(f"{name}_descale", 1), (self.b, self.hkv))[b, h]
+        def of_head(name, otherwise):
+            return np.broadcast_to(inputs.get(name, otherwise), (self.b, self.hkv))[b, h]
 
-        x = SimpleNamespace(queries=self.qlens[b], keys=self.kvlens[b])
-        x.q = by_query(inputs["q"], self.d) * descale("q")
-        x.k, x.v = (inputs[name][b, h] * descale(name) for name in "kv")
+        def decoded(name):
+            y = inputs[name][b, h] - of_head(f"{name}_head_zero", 0)
+            if (scale := inputs.get(f"{name}_scale")) is not None:
+                zero = inputs.get(f"{name}_zero", 0 * scale)[b, h, ..., None]
+                blocks = y.reshape(self.skv, scale.shape[3], -1)
+                y = ((blocks - zero) * shorten(scale[b, h, ..., None])).reshape(y.shape)
+            return y * shorten(x.descales[name])
+
+        x = SimpleNamespace(queries=self.qlens[b], keys=self.kvlens[b], place=(b, h))
+        x.descales = {name: of_head(f"{name}_descale", 1.0) for name in "qkv"}
+        x.q = by_query(inputs["q"], self.d) * x.descales["q"]
+        x.k, x.v = decoded("k"), decoded("v") / self.o_descale
         x.do = by_query(inputs.get("do", 0.0), self.dv)
         x.golden_o = by_query(self.golden_o, self.dv)
         x.prebias, x.bias = (by_query(inputs.get(name, 0.0)) for name in ("prebias", "bias"))

@@ -11,6 +11,17 @@ class Format:
     min_normal: float
     max: float
     flush_below: float = 0
+    integer: bool = False  # it then rounds as a float's subnormals do
+
+    @property
+    def narrow(self):
+        return self.integer or self.fraction_bits < 7
+
+    def holds(self, other):
+        """Whether it has each value of the other format."""
+        fullest = other.max if other.integer else 2 - 2 * other.u
+        values = np.array([other.max, fullest, 2 * other.u * other.min_normal])
+        return other.max <= self.max and (self.round(values) == values).all()
 
     @property
     def u(self):
@@ -38,6 +49,11 @@ FORMATS = {
     "e5m2": Format(2, 2.0**-14, 57344),
     "e4m3fnuz": Format(3, 2.0**-7, 240),
     "e5m2fnuz": Format(2, 2.0**-15, 57344),
+    "e2m1": Format(1, 1, 6),
+    **{
+        name: Format(8, 256, most, integer=True)
+        for name, most in {"int8": 127, "uint8": 255, "int4": 7, "uint4": 15}.items()
+    },
 }
 FP32, FP16, BF16 = FORMATS["fp32"], FORMATS["fp16"], FORMATS["bf16"]
 R32 = FP32.r
@@ -51,11 +67,13 @@ class Hardware:
     def __init__(self, c, declared):
         self.c = c
         self.fp8, wide = c.dtype.fraction_bits < 7, c.dtype == FP32
-        sixteen = not (self.fp8 or wide)
+        sixteen = not (self.fp8 or wide) or c.weights in (FP16, BF16)
+        self.partial = BF16 if self.fp8 else c.dtype
+        self.fp8, wide = c.weights.narrow, c.weights == FP32
         applies = {
             **dict.fromkeys(["tf32", "bf16-products", "3xtf32"], wide),
-            **dict.fromkeys(["short-sum", "deferred"], self.fp8),
-            "flush16": c.dtype == FP16,
+            **dict.fromkeys(["short-sum", "deferred"], self.fp8 and c.weights.max > 6),
+            "flush16": FP16 in (c.dtype, c.weights),
             "truncates": True,
             "approx-tanh": c.softcap,
             "scale16": not wide,
@@ -71,12 +89,13 @@ class Hardware:
         self.tanh = c.term("approx-tanh", 2**-16.5 * ("approx-tanh" in habits))
         self.short_step = c.term("short-sum", 2.0**-14 * ("short-sum" in habits))
         self.flush_below = FP16.min_normal * ("flush16" in habits)
-        self.toward_zero = self.truncates(c.dtype)
-        self.partial = BF16 if self.fp8 else c.dtype
-        self.p_scale = (0.5 if "deferred" in habits else 128) if self.fp8 else 1
+        self.toward_zero = self.truncates(c.weights)
+        unscaled = "deferred" in habits or ("p" in c.quantized and not c.quantized["p"].block)
+        most = 128 if c.weights.max > 128 else 4
+        self.p_scale = (0.5 if unscaled else most) if self.fp8 else 1
 
         self.narrows, self.three = bool(habits & {"tf32", "bf16-products"}), "3xtf32" in habits
-        self.operand = replace(c.dtype, flush_below=self.flush_below)
+        self.operand = replace(c.weights, flush_below=self.flush_below)
         if self.narrows:
             self.operand = replace(FP32, fraction_bits=7 if "bf16-products" in habits else 10)
         unit = self.operand.u if self.narrows else 2.0**-22 * self.three
@@ -138,15 +157,16 @@ class Pass:
     def __init__(self, c, level, scores_level, partials):
         self.c, self.level, self.partials = c, level, partials
         hw, drops = c.hw, "dropout16" in c.hw.habits
-        r, conversions = hw.r(c.dtype), (level >= FLASH) + drops
-        self.rp = conversions * r + hw.narrow
-        self.tp = conversions * hw.t(c.dtype) / hw.p_scale**2
-        self.flush = hw.flush(c.dtype) * bool(conversions)
-        self.lean = conversions * hw.lean(c.dtype) + drops * hw.dropout_error()
+        rounds_p = level >= FLASH or c.weights != c.dtype
+        r, conversions = hw.r(c.dtype), rounds_p + drops
+        self.rp = conversions * hw.r(c.weights) + hw.narrow
+        self.tp = conversions * hw.t(c.weights) / hw.p_scale**2
+        self.flush = hw.flush(c.weights) * bool(conversions)
+        self.lean = conversions * hw.lean(c.weights) + drops * hw.dropout_error()
         self.prescale = 2 * r * (scores_level >= PRESCALED)
         self.eager = r * (scores_level >= EAGER)
         self.held = hw.r(hw.partial)
-        self.rounds_operands = level >= FLASH or hw.narrows
+        self.rounds_operands = rounds_p or hw.narrows
 
     def summing(self, n):
         """The relative variance of a sum of n terms."""

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 from numpy import maximum, minimum, sqrt, where
 
-from . import shortcuts
+from . import operands, shortcuts
 from .attention import rowsum
 from .clusters import Clusters
 from .rounding import R32, flushing
@@ -38,7 +38,7 @@ def scores(c, x, m, rounding):
     A = c.scale**2 * x.q**2 @ (x.k**2).T
     e32 = c.term("score-fp32", R32 * (c.d * (A + x.raw2) / 2 + 4 * x.raw2 * bool(c.modified)))
     e = e32 + c.term("score-prescale", rounding.prescale * A) + hw.narrow * A
-    e = e + hw.dot_bias(c.d) ** 2 * (A + x.raw2)
+    e = e + hw.dot_bias(c.d) ** 2 * (A + x.raw2) + operands.of_scores(c, x)
     e = e + c.term("score-eager", eager * (2 + c.prebias) * x.raw2)
     if c.softcap:
         steepest = minimum(x.slope * np.exp(minimum(6 * sqrt(e) / c.softcap, 700)), 1)
@@ -154,7 +154,9 @@ def forward(c, x, m):
     loss = short_sum(c, x, m) if hw.short_step else 0 * o
     flattened = hw.dot_bias(c.d) * mean_score * bool(hw.short_step)
     m.short_loss = np.nan_to_num(minimum(rowsum(loss * abs(x.o)) / rowsum(x.o**2) + flattened, 1))
-    m.variances["o"] = where(x.n > 0, o + loss**2, 0)
+    of_o, of_lse = operands.of_outputs(c, x, m)
+    m.variances["o"] = where(x.n > 0, o + loss**2 + of_o, 0)
+    m.variances["lse"] = m.variances["lse"] + of_lse
 
 
 def short_sum(c, x, m):

@@ -1,0 +1,121 @@
+description: >
+  Attention as it is served: quantized caches, absorbed MLA and shared pages. Head dims, group sizes
+  and formats are those of real models and engines; heads and lengths are cut down. Padding is finite,
+  as in an engine's cache, except in the group unused-slots.
+define:
+  steps: &steps
+    - "sq=1,skv=1100,kvlens=1100:301:17,page=16,pad=finite"
+    - "sq=70,skv=333,causal=1,align=br,qlens=70:1:9,kvlens=200:333:9,batching=packed,page=16,pad=finite"
+    - "sq=4,skv=600,causal=1,align=br,window=127:0"
+groups:
+  - name: fp8-cache
+    catches: a scale that is lost, swapped or applied twice, with Llama's heads in vLLM's formats
+    matrix:
+      cache:
+        - kvdtype=e4m3
+        - kvdtype=e4m3,descale=tensor
+        - kvdtype=e4m3,descale=head
+        - kvdtype=e5m2,descale=tensor
+        - kvdtype=e4m3fnuz,descale=tensor
+        - kvdtype=e4m3,kvscale=token
+      step: *steps
+      heads: "hq=8,hkv=2,d=128"
+    rotate:
+      dtype: [bf16, fp16]
+
+  - name: integer-cache
+    catches: a scale or a zero point of the wrong token, as in vLLM, ONNX Runtime and OpenVINO
+    matrix:
+      cache:
+        - kvdtype=int8
+        - kvdtype=int8,descale=tensor
+        - kvdtype=int4,descale=tensor
+        - kvdtype=uint8
+        - kvdtype=uint8,descale=head
+        - kvdtype=uint4,kvscale=block
+      step: *steps
+      heads: "hq=14,hkv=2,d=64"
+    rotate:
+      dtype: [bf16, fp16, fp16, fp32, bf16]
+
+  - name: ggml-cache
+    catches: blocks of 32 channels, and a K and V in different formats, as llama.cpp has them
+    matrix:
+      cache: [kvdtype=int8, kvdtype=int4, "kvdtype=int8,vdtype=int4", "kvdtype=int8,vdtype=fp16"]
+      step: ["sq=1,skv=1100", "sq=70,skv=333,causal=1,align=br"]
+      rest: "dtype=fp32,hq=8,hkv=2,d=128,kvscale=block,scaledtype=fp16"
+
+  - name: half-cache
+    catches: a cache of 16 bits under an fp32 Q, as most engines on a CPU have
+    matrix:
+      kvdtype: [fp16, bf16]
+      step: *steps
+      rest: "dtype=fp32,hq=8,hkv=2,d=64"
+
+  - name: microscaled-cache
+    catches: NVFP4's two scales, and the powers of two of MXFP8 and MXFP4
+    matrix:
+      cache:
+        - kvdtype=e2m1,descale=tensor,kvblock=16,scaledtype=e4m3
+        - kvdtype=e2m1,scaledtype=e8m0
+        - kvdtype=e4m3,scaledtype=e8m0
+      step: *steps
+      rest: "hq=8,hkv=1,d=128,kvscale=block"
+    rotate:
+      dtype: [bf16, e4m3]
+
+  - name: cache-features
+    catches: a scale that comes after the softcap or a bias, or that reaches a sink
+    matrix:
+      model:
+        - hq=8,hkv=4,d=256,softcap=3,window=255:0
+        - hq=16,hkv=2,d=64,sinks=1,window=127:0
+        - hq=8,d=64,alibi=1
+      cache: ["kvdtype=e4m3,descale=tensor", kvdtype=int8]
+      rest: "dtype=bf16,sq=3,skv=700,causal=1,align=br,kvlens=700:65,page=32,pad=finite"
+
+  - name: cache-fills
+    catches: a scale that underflows P, and sums that lose precision along a long row
+    matrix:
+      fill: [uniform, outliers, negative, longtail, lowrank, probe, repeated]
+      cache: ["dtype=bf16,kvdtype=e4m3,descale=tensor", "dtype=fp16,kvdtype=int8"]
+      rest: "hq=4,hkv=1,sq=5,skv=2049,d=64,page=16,pad=finite"
+
+  - name: unused-slots
+    catches: the scale of a slot that no key has, which may be NaN
+    matrix:
+      cache: [kvdtype=int8, "kvdtype=e4m3,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,sq=1,skv=300,d=128,kvlens=300:17,page=16"
+
+  - name: fp8-output
+    catches: O's scale applied the wrong way, or a conversion that truncates
+    matrix:
+      formats:
+        - dtype=bf16,odtype=e4m3
+        - dtype=bf16,kvdtype=e4m3,descale=tensor,odtype=e4m3
+        - dtype=e4m3,descale=tensor,odtype=e4m3
+      step: *steps
+      heads: "hq=8,hkv=2,d=128"
+
+  - name: absorbed-mla
+    catches: a V that is not the first 512 channels of K, and RoPE channels that are left out
+    matrix:
+      cache:
+        - kvdtype=bf16
+        - kvdtype=e4m3,descale=tensor
+        - kvdtype=e4m3,kvscale=block,kvblock=64,scaledtype=e8m0
+      step:
+        - "hq=16,sq=1,skv=1100,kvlens=1100:65,page=64,pad=finite"
+        - "hq=32,sq=2,skv=300,causal=1,align=br,page=64,pad=finite"
+      rest: "dtype=bf16,hkv=1,d=576,dv=512,vfromk=1,scale=0.0722"
+
+  - name: shared-prefix
+    catches: a cascade that drops or repeats keys where the prefix ends, or ignores a mask in it
+    matrix:
+      step:
+        - "sq=1,skv=700,kvlens=700:513:512:600,prefix=512"
+        - "sq=1,skv=700,causal=1,align=br,window=255:0,kvlens=700:530:512,prefix=512"
+        - "sq=40,skv=200,causal=1,align=br,qlens=40:1:33,kvlens=200:129:140,prefix=128,batching=packed"
+        - "b=2,sq=1,skv=300,prefix=100,fill=probe"
+      cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,d=128,page=16,pad=finite"
