@@ -31,7 +31,7 @@ golden_sources = files(
   'base/digest.c', 'base/dtype.c', 'base/parallel.c', 'base/progress.c',
   'base/relay.c', 'base/vector.c',
   'cases/case.c', 'cases/earlier.c', 'cases/extras.c', 'cases/fill.c', 'cases/inputs.c',
-  'cases/mesh.c', 'cases/nan.c',
+  'cases/lists.c', 'cases/mesh.c', 'cases/nan.c',
   'cases/random.c', 'cases/rows.c', 'cases/rules.c', 'cases/sample.c', 'cases/scaling.c',
   'cases/sharing.c', 'cases/tensors.c',
   'reference/exact/block.c', 'reference/exact/float64.c', 'reference/exact/multiprecision.c',

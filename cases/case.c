@@ -202,6 +202,14 @@ static void derive_kvblock(ac_case *c) {
     c->kvblock = c->kvscale == AC_KV_SCALE_BLOCK ? 32 : 0;
 }
 
+static void derive_blockk(ac_case *c) {
+    c->blockk = c->blocks ? 64 : 0;
+}
+
+static void derive_blockq(ac_case *c) {
+    c->blockq = c->blockk;
+}
+
 static void derive_kvzero(ac_case *c) {
     c->kvzero = ac_case_has_unsigned_cache(c);
 }

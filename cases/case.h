@@ -142,10 +142,15 @@ static inline bool ac_case_is_inference(const ac_case *c) {
            ac_case_has_kv_dtype(c) || c->vfromk || c->prefix;
 }
 
+/* Whether it has a mask that comes in a compact form: lists, a tree or spans. */
+static inline bool ac_case_has_lists(const ac_case *c) {
+    return c->topk || c->blocks || c->tree || c->spans;
+}
+
 /* Whether it has something that only serving has. */
 static inline bool ac_case_is_served(const ac_case *c) {
     return ac_case_has_coded_cache(c) || ac_dtype_is_fp8((ac_dtype)c->odtype) || c->vfromk ||
-           c->prefix;
+           c->prefix || ac_case_has_lists(c);
 }
 
 /* The tiles of work in a problem, at 128 queries of one head each. */

@@ -34,9 +34,10 @@ const char *ac_earlier_obstacle(const ac_case *c) {
         return c->grad ? NULL : "changed=do needs grad=1";
     case AC_CHANGED_EXTRAS:
         return c->mask || c->bias || c->prebias || c->segments > 1 || c->sinks || c->descale ||
-                       c->kvscale || c->dropout
+                       c->kvscale || ac_case_has_lists(c) || c->dropout
                    ? NULL
-                   : "changed=extras needs a mask, a bias, segments, sinks, dropout or scales";
+                   : "changed=extras needs a mask, lists, a bias, segments, sinks, dropout or "
+                     "scales";
     case AC_CHANGED_STRIDES:
         return c->layout == AC_LAYOUT_BHSD || c->layout == AC_LAYOUT_BSHD ||
                        c->layout == AC_LAYOUT_SBHD

@@ -1,5 +1,6 @@
 #include "cases/extras.h"
 
+#include "cases/lists.h"
 #include "cases/random.h"
 #include "cases/tensors.h"
 

@@ -52,7 +52,8 @@ static const char *broken_rule_of_inputs(const ac_case *c) {
          "leftpad needs a mask, or else a bias, with an entry for each sequence and key, such as "
          "mask=b11k"},
         {c->rows && (c->leftpad.count || c->nan), "rows cannot go with leftpad or nan"},
-        {c->maskfill && !c->mask && !c->biasfill, "maskfill needs a mask, or a biasfill"},
+        {c->maskfill && !c->mask && !c->biasfill && !c->topk && !c->blocks,
+         "maskfill needs a mask, a biasfill, topk or blocks"},
         {c->nan && (c->dropout || (c->grad && (c->bias || c->prebias || c->sinks))),
          "nan cannot go with dropout, or with the gradient of a bias or a sink"},
         {c->nan && ac_nan_place_of(c).b < 0, "nan needs a sequence that has a query and a key"},
@@ -112,6 +113,30 @@ static const char *broken_rule_of_sharing(const ac_case *c) {
     return first_broken(rules, G_N_ELEMENTS(rules));
 }
 
+static const char *broken_rule_of_lists(const ac_case *c) {
+    bool more_queries = false;
+    for (int64_t b = 0; b < MAX(MAX(c->qlens.count, c->kvlens.count), 1); b++)
+        more_queries |= ac_case_queries(c, b) > ac_case_keys(c, b);
+    const rule rules[] = {
+        {!c->blocks && (c->blockk || c->blockq), "blockk and blockq need blocks"},
+        {ac_case_has_lists(c) && c->skv > 1 << 24,
+         "topk, blocks, tree and spans are limited to 2^24 keys"},
+        {c->topk && c->blocks, "topk cannot go with blocks; a query has one kind of list"},
+        {c->tree && !(c->causal && (c->align == AC_ALIGN_BR ||
+                                    (c->sq == c->skv && !c->qlens.count && !c->kvlens.count))),
+         "tree needs causal=1 and align=br, since its queries are the last keys"},
+        {c->tree && more_queries, "tree needs no more queries than keys in each sequence"},
+        {c->tree && (ac_case_has_window(c) || c->chunk || c->alibi || c->spans),
+         "tree cannot go with window, chunk, alibi or spans, which would need each token's depth"},
+        {c->spans && !c->causal, "spans needs causal=1, since it opens a causal mask"},
+        {c->spans && (c->chunk || MIN(c->window.left, c->window.right) < AC_UNBOUNDED),
+         "spans cannot go with chunk, or with a window that ends short of the diagonal"},
+        {ac_case_has_lists(c) && ac_mesh_ranks(c) > 1,
+         "topk, blocks, tree and spans cannot be sharded"},
+    };
+    return first_broken(rules, G_N_ELEMENTS(rules));
+}
+
 static const char *broken_rule(const ac_case *c) {
     const bool ragged = c->batching || c->page;
     const bool same_tokens = c->sq == c->skv && !c->page &&
@@ -140,6 +165,7 @@ static const char *broken_rule(const ac_case *c) {
     text = text ? text : broken_rule_of_formats(c);
     text = text ? text : broken_rule_of_inputs(c);
     text = text ? text : broken_rule_of_sharing(c);
+    text = text ? text : broken_rule_of_lists(c);
     return text ? text : ac_earlier_obstacle(c);
 }
 

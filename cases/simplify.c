@@ -39,6 +39,7 @@ static void drop_features(GArray *list, const ac_case *c) {
         " kvscale kvblock scaledtype ",
         " bias biasfill maskfill biasdtype ",
         " order stripe ",
+        " topk blocks blockk blockq maskfill ",
         " mask maskfill leftpad ",
         " qexp kexp "};
     /* Leaving these out would not make the case smaller. */
@@ -130,6 +131,9 @@ GArray *ac_case_simplifications(const ac_case *c) {
                  {AT(window.right), AT(window.right), 0},
                  {AT(chunk), AT(chunk), 1},
                  {AT(prefix), AT(prefix), 1},
+                 {AT(topk), AT(topk), 1},
+                 {AT(blocks), AT(blocks), 1},
+                 {AT(spans), AT(spans), 1},
                  {AT(page), AT(page), 1},
                  {AT(segments), AT(segments), 2},
                  {AT(d), AT(dv), 1},

@@ -1,6 +1,22 @@
 #include "cases/tensors.h"
 
-typedef enum { ONE, B, HQ, HKV, SQ, SKV, D, DV, K_BLOCKS, V_BLOCKS } extent;
+typedef enum {
+    ONE,
+    B,
+    HQ,
+    HKV,
+    SQ,
+    SKV,
+    D,
+    DV,
+    K_BLOCKS,
+    V_BLOCKS,
+    TOPK,
+    TILES,
+    BLOCKS,
+    SPANS,
+    ENDS
+} extent;
 
 /* Whose dtype a tensor has, if it is not fixed. */
 enum { OF_Q = AC_DTYPE_COUNT, OF_K, OF_V, OF_O, OF_BIAS, OF_SCALE };
@@ -67,7 +83,12 @@ ac_shape ac_tensor_shape(const ac_case *c, ac_tensor_id tensor) {
                              c->d,
                              c->dv,
                              blocks_in(c, c->d),
-                             blocks_in(c, c->dv)};
+                             blocks_in(c, c->dv),
+                             c->topk,
+                             c->blockq ? (c->sq - 1) / c->blockq + 1 : 0,
+                             c->blocks,
+                             c->spans,
+                             2};
     const int broadcast = MAX(broadcast_of(c, tensor), AC_SCALAR);
     ac_shape shape;
     for (int axis = 0; axis < 4; axis++)
@@ -118,8 +139,10 @@ ac_shape ac_tensor_file_shape(const ac_case *c, ac_tensor_id tensor) {
 }
 
 const char *ac_tensor_axis(ac_tensor_id tensor, int axis) {
-    static const char *const names[] = {"1",   "b", "hq", "hkv",    "sq",
-                                        "skv", "d", "dv", "blocks", "blocks"};
+    static const char *const names[] = {
+        "1",    "b",           "hq",     "hkv",         "sq",
+        "skv",  "d",           "dv",     "d / kvblock", "dv / kvblock",
+        "topk", "sq / blockq", "blocks", "spans",       "2"};
     const int logical = logical_axis(tensor, axis);
     return names[logical < 4 ? table[tensor].axes[logical] : ONE];
 }
@@ -150,7 +173,7 @@ ac_tokens ac_tensor_tokens(ac_tensor_id tensor) {
 }
 
 ac_tokens ac_tensor_rows(const ac_case *c, ac_tensor_id tensor) {
-    if (table[tensor].axes[2] == ONE ||
+    if ((table[tensor].axes[2] != SQ && table[tensor].axes[2] != SKV) ||
         !ac_axis_is_full(MAX(broadcast_of(c, tensor), AC_SCALAR), 2))
         return AC_NO_TOKENS;
     return table[tensor].axes[2] == SQ ? AC_QUERY_TOKENS : AC_KEY_TOKENS;

@@ -2,6 +2,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "cases/lists.h"
 #include "cases/rows.h"
 #include "cases/scaling.h"
 #include "cases/sharing.h"
@@ -124,6 +125,13 @@ static void keys_from_scale(const reader *r, ac_tensor_id operand, ac_keys *keys
         imply(keys, "kvblock", block);
 }
 
+/* Sets the key that gives this axis of the dataset its size. */
+static void imply_size(const reader *r, ac_tensor_id tensor, int axis, ac_keys *keys) {
+    g_autofree char *size = g_strdup_printf("%" PRId64, r->info[tensor].shape.n[axis]);
+    if (r->group[tensor])
+        imply(keys, ac_tensor_axis(tensor, axis), size);
+}
+
 /* A tensor in the file brings its feature into the case. */
 static void keys_from_extras(const reader *r, ac_keys *keys) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
@@ -139,6 +147,9 @@ static void keys_from_extras(const reader *r, ac_keys *keys) {
             imply(keys, "descale", ac_shape_count(r->info[tensor].shape) > 1 ? "head" : "tensor");
     AC_FOR_LISTED (tensor, AC_K, AC_V)
         keys_from_scale(r, tensor, keys);
+    imply_size(r, AC_INDICES, 2, keys);
+    imply_size(r, AC_BLOCK_INDICES, 3, keys);
+    imply_size(r, AC_SPANS, 1, keys);
 }
 
 /* This reads the biases, so it comes after their sizes are checked. */
@@ -339,7 +350,8 @@ static bool read_all(reader *r, ac_capture *capture, ac_capture_use use, GError 
     }
     return inputs->generated ||
            (check_mask(r, inputs, error) && check_sampled_do(r, inputs, error) &&
-            check_left_padding(r, inputs, error) && ac_sharing_check(&c, &inputs->tensors, error));
+            check_left_padding(r, inputs, error) && ac_sharing_check(&c, &inputs->tensors, error) &&
+            ac_lists_check(&c, &inputs->tensors, error));
 }
 
 bool ac_capture_read_source(ac_capture *capture, const ac_source *source, ac_capture_use use,

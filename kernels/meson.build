@@ -7,15 +7,15 @@ shared_module('example', 'example/example.c', dependencies: libm, kwargs: plugin
 
 cpu_core = static_library('cpu-core',
   'cpu/arithmetic.c', 'cpu/backward.c', 'cpu/cache.c', 'cpu/describe.c', 'cpu/dropout.c', 'cpu/forward.c',
-  'cpu/head.c', 'cpu/scores.c',
+  'cpu/head.c', 'cpu/lists.c', 'cpu/scores.c',
   include_directories: public, dependencies: [libm, openblas], gnu_symbol_visibility: 'hidden')
 cpu = declare_dependency(link_with: cpu_core, include_directories: 'cpu',
   dependencies: [libm, libdl, openblas])
 shared_module('cpu', 'cpu/plugin.c', dependencies: cpu, kwargs: plugin)
 
 faults = static_library('fault-catalogue',
-  'faults/cache.c', 'faults/catalogue.c', 'faults/conduct.c', 'faults/masks.c', 'faults/memory.c',
-  'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
+  'faults/cache.c', 'faults/catalogue.c', 'faults/conduct.c', 'faults/lists.c',
+  'faults/masks.c', 'faults/memory.c', 'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
   include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
 shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
 

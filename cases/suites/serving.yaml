@@ -1,7 +1,7 @@
 description: >
-  Attention as it is served: quantized caches, absorbed MLA and shared pages. Head dims, group sizes
-  and formats are those of real models and engines; heads and lengths are cut down. Padding is finite,
-  as in an engine's cache, except in the group unused-slots.
+  Attention as it is served: quantized caches, absorbed MLA, shared pages and sparse keys. Head dims,
+  group sizes and formats are those of real models and engines; heads and lengths are cut down.
+  Padding is finite, as in an engine's cache, except in the group unused-slots.
 define:
   steps: &steps
     - "sq=1,skv=1100,kvlens=1100:301:17,page=16,pad=finite"
@@ -119,3 +119,36 @@ groups:
         - "b=2,sq=1,skv=300,prefix=100,fill=probe"
       cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor"]
       rest: "dtype=bf16,hq=8,hkv=2,d=128,page=16,pad=finite"
+
+  - name: top-k
+    catches: an entry of -1 that is read as a key or ends its list, as in DeepSeek's sparse attention
+    matrix:
+      step:
+        - "sq=1,skv=3000,kvlens=3000:700:90,topk=256,page=64,pad=finite"
+        - "sq=2,skv=1000,causal=1,align=br,topk=128,page=64,pad=finite,kvdtype=e4m3,descale=tensor"
+        - "sq=20,skv=300,causal=1,align=br,topk=128,sinks=1"
+      rest: "dtype=bf16,hq=16,hkv=1,d=576,dv=512,vfromk=1"
+
+  - name: block-lists
+    catches: a list of the wrong head, an empty list, or a last block that is not whole, in NSA and VSA
+    cases:
+      - dtype=bf16,hq=32,hkv=2,sq=1,skv=3000,d=128,kvlens=3000:200,blocks=16,page=64,pad=finite
+      - dtype=bf16,hq=16,hkv=1,sq=300,d=128,causal=1,blocks=3,blockq=1,maskfill=nonempty
+      - dtype=bf16,hq=2,sq=600,d=128,blocks=4
+      - dtype=fp16,hq=2,sq=700,d=64,causal=1,blocks=8,blockk=128,maskfill=nonempty,fill=probe
+
+  - name: draft-trees
+    catches: a draft token that sees its siblings, or loses an ancestor past the 32nd token
+    matrix:
+      step: ["sq=7,skv=700,kvlens=700:30", "sq=64,skv=300,qlens=64:33,kvlens=300:33,batching=packed"]
+      cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,d=128,causal=1,align=br,tree=1,page=16,pad=finite,grad=0"
+
+  - name: image-spans
+    catches: a span that is cut at a tile's edge, at its own end or by the window, in Gemma 3
+    matrix:
+      step:
+        - "sq=400,spans=2"
+        - "sq=400,spans=1,window=63:0,fill=probe"
+        - "sq=150,skv=400,align=br,kvlens=400:150,spans=2,page=16,pad=finite,grad=0"
+      rest: "dtype=bf16,hq=4,hkv=2,d=256,causal=1"

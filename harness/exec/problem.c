@@ -96,6 +96,8 @@ static ac_problem problem_of(const ac_shard *shard, const ac_wire_hello *kernel)
         .chunk = c->chunk,
         .softcap = c->softcap,
         .dropout = c->dropout,
+        .block_queries = c->blockq,
+        .block_keys = c->blockk,
         .prefix = c->prefix ? c->prefix / c->page * c->page : 0,
     };
     p.features = features_of(shard, &p, kernel->features);

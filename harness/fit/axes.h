@@ -48,6 +48,7 @@ typedef enum {
     AC_AXIS_FP8_OUTPUT,              /* its dtype */
     AC_AXIS_LATENT,
     AC_AXIS_PREFIX,
+    AC_AXIS_LISTS, /* the first that can have a backward pass */
     AC_AXIS_COUNT
 } ac_axis;
 
@@ -73,6 +74,14 @@ typedef enum {
     AC_OFF_DIAGONAL,
     AC_CHUNKED
 } ac_mask_kind;
+
+typedef enum {
+    AC_NO_LISTS,
+    AC_LISTS_OF_KEYS,
+    AC_LISTS_OF_BLOCKS,
+    AC_TREE,
+    AC_OPEN_SPANS
+} ac_lists_kind;
 
 typedef enum { AC_SCALE_DEFAULT, AC_SCALE_OWN, AC_SCALE_ONE } ac_scale_kind;
 

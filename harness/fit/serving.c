@@ -49,6 +49,13 @@ static ac_slot slot_for(const ac_domain *domain, ac_axis axis, int64_t value, in
     at[AC_AXIS_LENGTHS] = 1;
     at[AC_AXIS_BATCH] = 3;
     at[AC_AXIS_KV_HEADS] = 2;
+    /* Lists differ from query to query, and video models train with them. */
+    if (axis == AC_AXIS_LISTS && n != 1) {
+        at[AC_AXIS_QUERIES] = AC_PREFILL;
+        at[AC_AXIS_PREFILL] = 129;
+        at[AC_AXIS_PAGE] = n ? 0 : at[AC_AXIS_PAGE];
+        at[AC_AXIS_GRAD] = n > 0;
+    }
     return slot;
 }
 
@@ -57,7 +64,8 @@ GArray *ac_serving_slots(const ac_domain *domain, int each) {
     for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++) {
         const int values = (int)domain->values[axis]->len - !!ac_domain_find(domain, axis, 0);
         /* Most serving kernels have a few formats of cache, and spend most of their time there. */
-        const int count = MAX((axis == AC_AXIS_CACHE ? 6 : 1) * each / MAX(values, 1), 1);
+        const int share = axis == AC_AXIS_CACHE ? 6 : axis == AC_AXIS_LISTS ? 2 : 1;
+        const int count = MAX(share * each / MAX(values, 1), 1);
         AC_FOR_VALUES(v, domain, axis) {
             for (int n = 0; v->of.value && n < count; n++) {
                 const ac_slot slot = slot_for(domain, axis, v->of.value, n);

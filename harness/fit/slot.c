@@ -22,6 +22,7 @@ typedef enum {
     OF_SCORES,
     OF_FILL,
     OF_PREFIX,
+    OF_LISTS,
 } purpose;
 
 typedef struct {
@@ -289,6 +290,31 @@ static void add_values(draft *d) {
         ADD(d, ",rows=%d", 64 + 2 * (int)MIN(d->b, AC_MAX_SEQUENCES) / 16 * 16);
 }
 
+/* A tree and spans need a causal mask. */
+static void make_way_for_lists(int64_t *at) {
+    if (at[AC_AXIS_LISTS] == AC_TREE)
+        at[AC_AXIS_ALIBI] = 0;
+    if (at[AC_AXIS_LISTS] == AC_TREE ||
+        (at[AC_AXIS_LISTS] == AC_OPEN_SPANS && at[AC_AXIS_MASK] != AC_CAUSAL_TOP_LEFT &&
+         at[AC_AXIS_MASK] != AC_SLIDING))
+        at[AC_AXIS_MASK] = AC_CAUSAL_BOTTOM_RIGHT;
+}
+
+static void add_lists(const draft *d, GString *id) {
+    static const char *const tiles[] = {"blockk=64", "blockk=128", "blockk=64,blockq=1",
+                                        "blockk=32"};
+    const int64_t kind = d->at[AC_AXIS_LISTS];
+    if (kind == AC_LISTS_OF_KEYS)
+        g_string_append_printf(id, ",topk=%d", 64 << roll(d, OF_LISTS, 0, 4));
+    if (kind == AC_LISTS_OF_BLOCKS)
+        g_string_append_printf(id, ",blocks=%d,%s", 2 << roll(d, OF_LISTS, 0, 4),
+                               tiles[roll(d, OF_LISTS, 1, G_N_ELEMENTS(tiles))]);
+    if (kind == AC_LISTS_OF_KEYS || kind == AC_LISTS_OF_BLOCKS)
+        g_string_append(id, ",maskfill=nonempty");
+    g_string_append_printf(id, ",tree=%d,spans=%d", kind == AC_TREE,
+                           kind == AC_OPEN_SPANS ? 1 + (int)roll(d, OF_LISTS, 0, 3) : 0);
+}
+
 /* These take the place of any others that are drawn. */
 static bool parse_serving(const draft *d, ac_keys *keys) {
     const int64_t *at = d->at;
@@ -297,6 +323,7 @@ static bool parse_serving(const draft *d, ac_keys *keys) {
     if (at[AC_AXIS_FP8_OUTPUT])
         g_string_append_printf(id, ",odtype=%s",
                                ac_dtype_format((ac_dtype)at[AC_AXIS_FP8_OUTPUT])->name);
+    add_lists(d, id);
     return ac_keys_parse(keys, id->str, NULL);
 }
 
@@ -320,8 +347,9 @@ bool ac_slot_realise(const ac_slot *slot, ac_case *c, ac_point *actual) {
     draft d = {.slot = slot, .at = actual->at, .id = id};
     const bool fp8 = ac_dtype_is_fp8((ac_dtype)d.at[AC_AXIS_DTYPE]);
     d.at[fp8 ? AC_AXIS_GRAD : AC_AXIS_DESCALE] = 0;
-    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++)
+    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_LISTS; axis++)
         d.at[AC_AXIS_GRAD] &= !d.at[axis];
+    make_way_for_lists(d.at);
     choose_lengths(&d);
     choose_heads(&d);
     choose_prefix(&d);

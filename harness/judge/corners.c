@@ -29,9 +29,10 @@ static bool row_is_empty(const ac_inputs *inputs, int64_t b, int64_t h, int64_t 
 static bool has_empty_row(const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
     g_autofree double *mask = g_new(double, (size_t)c->skv);
-    const bool alike = !c->mask && !c->bias && !c->segments && !c->qlens.count && !c->kvlens.count;
+    const bool alike = !c->mask && !c->bias && !c->segments && !ac_case_has_lists(c) &&
+                       !c->qlens.count && !c->kvlens.count;
     for (int64_t b = 0; b < (alike ? 1 : c->b); b++)
-        for (int64_t h = 0; h < (c->mask || c->bias ? c->hq : 1); h++)
+        for (int64_t h = 0; h < (c->mask || c->bias || c->blocks ? c->hq : 1); h++)
             for (int64_t i = 0; i < ac_case_queries(c, b); i++)
                 if ((c->grad || !ac_case_query_is_unread(c, b, i)) &&
                     row_is_empty(inputs, b, h, i, mask))
@@ -50,7 +51,8 @@ uint32_t ac_corners_of(const ac_inputs *inputs) {
 
 uint32_t ac_corners_of_case(const ac_case *c) {
     g_auto(ac_inputs) inputs = {.c = *c};
-    AC_FOR_LISTED (tensor, AC_MASK, AC_Q_SEGMENTS, AC_KV_SEGMENTS, AC_BIAS)
+    AC_FOR_LISTED (tensor, AC_MASK, AC_Q_SEGMENTS, AC_KV_SEGMENTS, AC_BIAS, AC_INDICES,
+                   AC_BLOCK_INDICES, AC_PARENTS, AC_SPANS)
         if (ac_tensor_present(c, tensor) && (tensor != AC_BIAS || c->biasfill || c->leftpad.count))
             ac_inputs_generate_tensor(&inputs, tensor);
     return ac_corners_of(&inputs);

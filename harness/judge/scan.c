@@ -7,7 +7,7 @@
  */
 static bool may_be_empty(const ac_inputs *inputs, int64_t b, int64_t i) {
     const ac_case *c = &inputs->c;
-    return c->mask || c->segments || c->bias ||
+    return c->mask || c->segments || c->bias || c->topk || c->blocks ||
            !ac_range_size(ac_keys_of(inputs, b, (ac_range){i, i + 1}));
 }
 

@@ -97,14 +97,18 @@ typedef struct {
 #define AC_FEATURE_SINGLETON_STRIDES (UINT64_C(1) << 29)
 /* The dtype of k or of v differs from that of q. Such a problem is forward only. */
 #define AC_FEATURE_KV_DTYPE (UINT64_C(1) << 30)
-/* Each of these goes with the fields of ac_problem that name it. */
-#define AC_FEATURE_KV_SCALE (UINT64_C(1) << 31)
-#define AC_FEATURE_KV_ZERO (UINT64_C(1) << 32)
-#define AC_FEATURE_FP8_OUTPUT (UINT64_C(1) << 33)
-#define AC_FEATURE_PREFIX (UINT64_C(1) << 34)
 /* Absorbed MLA, forward only: v is the first dv channels of k, with k's data and strides. Any
  * scales of v have the values of k's. */
-#define AC_FEATURE_V_FROM_K (UINT64_C(1) << 35)
+#define AC_FEATURE_V_FROM_K (UINT64_C(1) << 31)
+/* Each of the rest goes with the fields of ac_problem that name it. */
+#define AC_FEATURE_KV_SCALE (UINT64_C(1) << 32)
+#define AC_FEATURE_KV_ZERO (UINT64_C(1) << 33)
+#define AC_FEATURE_FP8_OUTPUT (UINT64_C(1) << 34)
+#define AC_FEATURE_PREFIX (UINT64_C(1) << 35)
+#define AC_FEATURE_TOPK (UINT64_C(1) << 36)
+#define AC_FEATURE_BLOCKS (UINT64_C(1) << 37)
+#define AC_FEATURE_TREE (UINT64_C(1) << 38)
+#define AC_FEATURE_SPANS (UINT64_C(1) << 39)
 
 typedef enum { AC_ORDER_CONTIGUOUS, AC_ORDER_ZIGZAG, AC_ORDER_STRIPED } ac_order;
 
@@ -200,6 +204,21 @@ typedef struct {
     /* PREFIX, with PAGED: every sequence has this many keys in the same pages, at the start of its
      * table. It is a multiple of the page size. Forward only. */
     int64_t prefix;
+    /* The next four are masks, each of which a key must pass as well as any other.
+     * TOPK: int32 [b, 1, sq, n]. A query keeps the keys in its list, which are in no order and are
+     * never repeated. Any entry may be -1, for no key. An entry is a j, whatever the storage. */
+    const ac_tensor *indices;
+    /* BLOCKS: int32 [b, hkv, ceil(sq / block_queries), n]. Query i keeps key j if list number
+     * i / block_queries has j / block_keys. A list rises, and is filled out with -1. */
+    const ac_tensor *block_indices;
+    int64_t block_queries, block_keys;
+    /* TREE, with a causal mask at the bottom right: int32 [b, 1, sq, 1]. The queries are the last
+     * keys, and each has an earlier one as its parent, or -1. Of those keys, it keeps only itself
+     * and its ancestors. */
+    const ac_tensor *parents;
+    /* SPANS, with a causal mask: int32 [b, 1, n, 2], the first and last position of each span. If
+     * p and j are in one span, the key passes the causal mask and the window. */
+    const ac_tensor *spans;
 } ac_problem;
 
 /* What a pass may round to the input dtype. Each class includes those above it in this list. */

@@ -75,6 +75,8 @@ typedef struct {
     void (*cap)(const cpu_head *head, cpu_tile *tile);
     void (*bias)(const cpu_head *head, cpu_tile *tile);
     void (*mask)(const cpu_head *head, cpu_tile *tile);
+    /* Masks by any lists and tree. */
+    void (*select)(const cpu_head *head, cpu_tile *tile);
     /* Applies dropout to P or dP. */
     void (*drop)(const cpu_head *head, const cpu_tile *tile, float *x);
     /* Rounds P or dS for its product. */
@@ -126,6 +128,7 @@ void cpu_cap(const cpu_head *head, cpu_tile *tile);
 void cpu_bias(const cpu_head *head, cpu_tile *tile);
 void cpu_drop(const cpu_head *head, const cpu_tile *tile, float *x);
 void cpu_mask(const cpu_head *head, cpu_tile *tile);
+void cpu_select(const cpu_head *head, cpu_tile *tile);
 void cpu_round(const cpu_head *head, float *x, int64_t count);
 void cpu_rescale(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
 void cpu_exponentiate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
@@ -161,6 +164,8 @@ static inline bool cpu_decodes_descales(const cpu_head *head) {
 
 /* Runs the stages from Q and K to masked logits. */
 void cpu_logits(const cpu_head *head, cpu_tile *tile);
+/* Widens the keys of a query at this position by the spans that it is in. */
+cpu_span cpu_open_spans(const cpu_head *head, int64_t position, cpu_span keys);
 /* The masks and the changes to a score that those steps apply. */
 extern const uint64_t cpu_score_features;
 

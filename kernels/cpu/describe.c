@@ -11,7 +11,8 @@
      AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |              \
      AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED |                           \
      AC_FEATURE_SINGLETON_STRIDES | AC_FEATURE_KV_DTYPE | AC_FEATURE_KV_SCALE |                \
-     AC_FEATURE_KV_ZERO | AC_FEATURE_FP8_OUTPUT | AC_FEATURE_PREFIX | AC_FEATURE_V_FROM_K)
+     AC_FEATURE_KV_ZERO | AC_FEATURE_FP8_OUTPUT | AC_FEATURE_PREFIX | AC_FEATURE_V_FROM_K |    \
+     AC_FEATURE_TOPK | AC_FEATURE_BLOCKS | AC_FEATURE_TREE | AC_FEATURE_SPANS)
 
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;
@@ -97,6 +98,7 @@ void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
                    .cap = cpu_cap,
                    .bias = cpu_bias,
                    .mask = cpu_mask,
+                   .select = cpu_select,
                    .drop = cpu_drop,
                    .round = cpu_round,
                    .rescale = cpu_rescale,

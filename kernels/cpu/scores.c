@@ -39,7 +39,7 @@ cpu_span cpu_keys(const cpu_head *head, int64_t i) {
     }
     if (p->kv_positions)
         span = (cpu_span){first_key_from(head, span.begin), first_key_from(head, span.end)};
-    return span;
+    return cpu_open_spans(head, position, span);
 }
 
 cpu_span cpu_tile_keys(const cpu_head *head, const cpu_tile *tile) {
@@ -121,4 +121,5 @@ void cpu_logits(const cpu_head *head, cpu_tile *tile) {
         tile->s[n] = isinf(rounded) ? tile->s[n] : rounded;
     }
     stages->mask(head, tile);
+    stages->select(head, tile);
 }

@@ -22,7 +22,7 @@ typedef struct {
 
 /* Each ends with a NULL name. */
 extern const fault mask_faults[], memory_faults[], score_faults[], softmax_faults[],
-    precision_faults[], conduct_faults[], cache_faults[];
+    precision_faults[], conduct_faults[], cache_faults[], list_faults[];
 
 /* NULL past the last. */
 const fault *fault_at(size_t index);

@@ -113,7 +113,7 @@ class Problem(Structure):
         *_each(c_double, "softcap dropout"),
         ("seed", c_uint64),
         ("mesh", POINTER(Mesh)),
-        ("prefix", c_int64),
+        *_each(c_int64, "prefix block_queries block_keys"),
     )
 
 

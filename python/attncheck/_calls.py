@@ -13,8 +13,12 @@ from ._bridge import bridge_for
 from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
 
-# Their leading axes may be left out. A dropout mask is never broadcast.
-SCORE_SHAPED = {name for name, t in TENSORS.items() if len(t.axes) == 4} - {*TOKENS, "keep"}
+# Their leading axes may be left out. The other two are never broadcast.
+SCORE_SHAPED = {name for name, t in TENSORS.items() if len(t.axes) == 4} - {
+    *TOKENS,
+    "keep",
+    "block_indices",
+}
 ATTRIBUTES = (
     "accuracy",
     "partials",

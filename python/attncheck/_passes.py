@@ -19,7 +19,9 @@ from ._problem import Array, Mesh, Problem
 INTEGERS = {name for name, dtype in _abi.DTYPES.items() if dtype.kind == "integer"}
 # malloc poisons new host memory, but it and NumPy hand blocks this small back as they were.
 RECYCLED = 1032
-SCALARS = "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed prefix"
+SCALARS = (
+    "b hq hkv sq skv d dv scale diagonal chunk softcap dropout seed prefix block_queries block_keys"
+)
 
 
 class BadResult(Exception):

@@ -9,7 +9,7 @@ import numpy as np
 # A torch.Tensor, jax.Array or numpy.ndarray, as the kernel's framework has it.
 Array = Any
 
-MASKS = {"causal", "window", "chunk", "lengths", "segments", "mask"}
+MASKS = {"causal", "window", "chunk", "lengths", "segments", "mask", "topk", "blocks", "tree"}
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,8 @@ class Problem:
     options: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(repr=False)  # of each input and output, by name
     prefix: int = 0
+    block_queries: int = 0
+    block_keys: int = 0
     mesh: Mesh | None = None  # for a per-rank or self-sharding kernel
 
     mask: Array = None  # these three are [b, hq, sq, skv], where any axis may have size 1
@@ -98,6 +100,10 @@ class Problem:
     k_head_zero: Array = None  # as the descales
     v_head_zero: Array = None
     o_descale: Array = None  # [1]
+    indices: Array = None  # [b, sq, n]
+    block_indices: Array = None  # [b, hkv, blocks of queries, n]
+    parents: Array = None  # [b, sq]
+    spans: Array = None  # [b, n, 2]
 
     _tables: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those of masks, in NumPy
     _send: Callable[[Any], Array] = field(default=np.asarray, repr=False)
@@ -116,7 +122,7 @@ class Problem:
         """The keys that each query keeps, for a function that takes an explicit mask.
 
         It is bool [b or 1, hq or 1, sq, skv], and joins the causal, window, chunk, length, segment
-        and explicit masks. It is None if the problem has none of them.
+        and explicit masks, and any lists, tree or spans. It is None if the problem has none.
         """
         if not self.features & MASKS:
             return None
@@ -134,6 +140,9 @@ class Problem:
             keep &= j >= p - left
         if right != -1:
             keep &= j <= p + right
+        for first, last in tables.get("spans", np.zeros((1, 0, 2))).transpose(1, 2, 0):
+            first, last = first[:, None, None, None], last[:, None, None, None]
+            keep = keep | (first <= np.minimum(p, j)) & (np.maximum(p, j) <= last)
         if self.chunk:
             keep &= j // self.chunk == p // self.chunk
         if "q_lengths" in tables:
@@ -142,4 +151,31 @@ class Problem:
         if "q_segments" in tables:
             same = tables["q_segments"][:, :, None] == tables["kv_segments"][:, None, :]
             keep = keep & same[:, None]
-        return self._send(keep & tables.get("mask", True))
+        return self._send(keep & tables.get("mask", True) & self._listed(p))
+
+    def _listed(self, positions: Any) -> Any:
+        """What the lists of keys and of blocks keep, and the tree."""
+        tables, keep = self._tables, np.True_
+        if "indices" in tables:
+            keep = keep & marked(tables["indices"][:, None], self.skv)
+        if "block_indices" in tables:
+            tiles = marked(tables["block_indices"], self.skv // self.block_keys + 1)
+            rows = tiles[:, :, np.arange(self.sq) // self.block_queries]
+            keep = keep & rows[..., np.arange(self.skv) // self.block_keys].repeat(
+                self.hq // self.hkv, 1
+            )
+        if "parents" in tables:
+            first, j = positions[:, 0, 0], np.arange(self.skv)
+            # The last row stands for the parent of a root, which is all that came before.
+            seen = np.broadcast_to((j < first)[:, None], (self.b, self.sq + 1, self.skv)).copy()
+            for i, parents in enumerate(tables["parents"].T):
+                seen[:, i] = seen[np.arange(self.b), parents] | (j == first + i)
+            keep = keep & seen[:, None, :-1]
+        return keep
+
+
+def marked(lists: Any, count: int) -> Any:
+    """Lists along the last axis, as rows of `count` booleans."""
+    rows = np.zeros((*lists.shape[:-1], count + 1), bool)
+    np.put_along_axis(rows, np.clip(lists, -1, count), True, -1)
+    return rows[..., :-1]

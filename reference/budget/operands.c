@@ -8,6 +8,22 @@
 
 enum { DEVIATIONS = -1 };
 
+/* The least and the greatest of some values. */
+typedef struct {
+    double low, high;
+} extent;
+
+#define NO_EXTENT ((extent){INFINITY, -INFINITY})
+
+static extent joined(extent a, extent b) {
+    return (extent){fmin(a.low, b.low), fmax(a.high, b.high)};
+}
+
+/* A format's values stand for origin + scale * value. */
+typedef struct {
+    double scale, origin;
+} grid;
+
 typedef struct {
     const ac_inputs *inputs;
     const ac_quantizer *q;
@@ -16,7 +32,8 @@ typedef struct {
     int way;
     /* The inputs that the blocks are cut from: those of the whole case, if these are a sample. */
     const ac_inputs *source;
-    double *largest; /* with all_heads, of each of the source's heads */
+    extent
+        *extents; /* with all_heads, of each of the source's heads; the first ends as that of all */
     float *out;
 } request;
 
@@ -48,8 +65,9 @@ static head head_of(const request *r, int64_t number) {
 static void measure_head(void *context, int64_t number) {
     const request *r = context;
     g_auto(head) h = head_of(r, number);
+    r->extents[number] = NO_EXTENT;
     for (int64_t at = 0; at < h.tokens * h.width; at++)
-        r->largest[number] = fmax(r->largest[number], fabs(h.x[at]));
+        r->extents[number] = joined(r->extents[number], (extent){h.x[at], h.x[at]});
 }
 
 /* What a scale of 1 stands for in the loader's units: a real value, or one before its descale. */
@@ -62,46 +80,56 @@ static double plain_unit(const request *r, int64_t number) {
     return (before_descale && descale ? fabs(descale) : 1) / (of_o ? *of_o : 1);
 }
 
-/* The scale of each block of a head, by its block of tokens and then of channels. */
-static double *scales_of(const request *r, const head *h, int64_t across) {
-    const ac_quantizer *q = r->q;
-    const int64_t count = (h->tokens / q->tokens + 1) * across;
-    const double max = ac_dtype_format(q->format)->max;
-    /* What the largest magnitude is scaled to. Some take all of an integer's range, to 127.5,
-     * which makes many ties; those go down here. The last leaves the elements at other places
-     * between the format's values. */
-    const double tops[AC_OPERAND_WAYS] = {
-        max, ac_dtype_is_integer(q->format) ? (max + 0.5) * (1 - 0x1p-16) : max / 1.007,
-        max / 1.017};
-    double *scales = ac_zeros((size_t)count);
-    for (int64_t s = 0; s < h->tokens; s++) {
-        for (int64_t e = 0; e < h->width; e++) {
-            double *own = scales + s / q->tokens * across + e / q->channels;
-            *own = fmax(*own, q->all_heads ? *r->largest : fabs(h->x[s * h->width + e]));
-        }
-    }
-    for (int64_t n = 0; n < count; n++)
-        scales[n] /= tops[MAX(r->way, 0)];
-    return scales;
+static grid grid_of(const request *r, extent block) {
+    const ac_format *format = ac_dtype_format(r->q->format);
+    const double max = format->max;
+    /* What the block's end is scaled to. Some take all of a signed integer's range, to 127.5, which
+     * makes many ties; those go down here. The others move the elements between the grid's points.
+     */
+    const double tops[AC_OPERAND_WAYS] = {max,
+                                          ac_dtype_is_integer(r->q->format) && format->min
+                                              ? (max + 0.5) * (1 - 0x1p-16)
+                                              : max / 1.007,
+                                          max / 1.017};
+    const double top = tops[MAX(r->way, 0)];
+    return format->min ? (grid){fmax(-block.low, block.high) / top, 0}
+                       : (grid){(block.high - block.low) / top, block.low};
 }
 
-/* No rounding moves an element by more than itself. */
-static double deviation_of(const ac_quantizer *q, double x, double scale) {
+/* Of each block of a head, by its block of tokens and then of channels. */
+static grid *grids_of(const request *r, const head *h, int64_t across) {
+    const ac_quantizer *q = r->q;
+    const size_t count = (size_t)((h->tokens / q->tokens + 1) * across);
+    g_autofree extent *blocks = g_new0(extent, count);
+    for (size_t n = 0; n < count; n++)
+        blocks[n] = q->all_heads ? *r->extents : NO_EXTENT;
+    for (int64_t at = 0; at < h->tokens * h->width; at++) {
+        extent *own = blocks + at / h->width / q->tokens * across + at % h->width / q->channels;
+        *own = joined(*own, (extent){h->x[at], h->x[at]});
+    }
+    grid *grids = g_new(grid, count);
+    for (size_t n = 0; n < count; n++)
+        grids[n] = grid_of(r, blocks[n]);
+    return grids;
+}
+
+/* Where zero is on the grid, no rounding moves an element by more than itself. */
+static double deviation_of(const ac_quantizer *q, double x, grid g) {
     const double unit = ac_dtype_is_integer(q->format) ? 0 : ac_dtype_unit(q->format);
-    const double step = unit ? 2 * unit * ac_dtype_min_normal(q->format) : 1;
-    return sqrt(unit * unit * x * x / 3 + fmin(step * step * scale * scale / 12, x * x));
+    const double step = g.scale * (unit ? 2 * unit * ac_dtype_min_normal(q->format) : 1);
+    const double most = ac_dtype_format(q->format)->min ? x * x : INFINITY;
+    return sqrt(unit * unit * x * x / 3 + fmin(step * step / 12, most));
 }
 
 /* A quantizer saturates. A cache that overflows as it is decoded is not allowed for. */
-static double rounded(const request *r, double x, double scale) {
+static double rounded(const request *r, double x, grid g) {
     const ac_format *format = ac_dtype_format(r->q->format);
-    if (!scale)
-        return 0;
+    if (!g.scale)
+        return g.origin;
+    const double most = r->declared && ac_dtype_is_narrow(r->q->format) ? format->max : FLT_MAX;
     /* As the kernel does it, in fp32: that decides the ties. */
-    const double scaled = (float)CLAMP(x / scale, -FLT_MAX, FLT_MAX);
-    return scale * (r->declared && ac_dtype_is_narrow(r->q->format)
-                        ? ac_format_quantise(format, CLAMP(scaled, -format->max, format->max))
-                        : ac_format_quantise(format, scaled));
+    const double scaled = (float)CLAMP((x - g.origin) / g.scale, -most, most);
+    return g.origin + g.scale * ac_format_quantise(format, scaled);
 }
 
 static void convert_head(void *context, int64_t own) {
@@ -114,16 +142,16 @@ static void convert_head(void *context, int64_t own) {
         r->source == in ? own : b * heads + in->kv_head * shape.n[1] + own % shape.n[1];
     g_auto(head) h = head_of(r, number);
     const int64_t across = q->tokens ? (h.width - 1) / q->channels + 1 : 0;
-    g_autofree double *scales = q->tokens ? scales_of(r, &h, across) : NULL;
-    const double unit = plain_unit(r, number);
+    g_autofree grid *grids = q->tokens ? grids_of(r, &h, across) : NULL;
+    const grid plain = {plain_unit(r, number), 0};
     for (int64_t row = 0; row < ac_tensor_length(&in->c, r->operand, b); row++) {
         const int64_t s = r->source != in && r->operand == AC_Q ? in->rows[row] : row;
         float *out = r->out + (own * shape.n[2] + row) * h.width;
         for (int64_t e = 0; e < h.width; e++) {
             const double x = h.x[s * h.width + e];
-            const double scale = scales ? scales[s / q->tokens * across + e / q->channels] : unit;
+            const grid g = grids ? grids[s / q->tokens * across + e / q->channels] : plain;
             const double y =
-                r->way == DEVIATIONS ? deviation_of(q, x, scale) : rounded(r, x, scale) + h.mean[e];
+                r->way == DEVIATIONS ? deviation_of(q, x, g) : rounded(r, x, g) + h.mean[e];
             out[e] = (float)CLAMP(y, -FLT_MAX, FLT_MAX);
         }
     }
@@ -142,10 +170,10 @@ static float *convert(const ac_inputs *inputs, const ac_precision *precision, ac
                  .out = g_new0(float, ac_tensor_elements(&inputs->c, operand))};
     const ac_shape all = ac_tensor_shape(&r.source->c, operand);
     const int64_t heads = q->all_heads ? all.n[0] * all.n[1] : 0;
-    g_autofree double *largest = r.largest = ac_zeros((size_t)heads + 1);
+    g_autofree extent *extents = r.extents = g_new0(extent, (size_t)heads + 1);
     ac_parallel_for(heads, measure_head, &r);
     for (int64_t n = 0; n < heads; n++)
-        *largest = fmax(*largest, largest[n]);
+        *extents = joined(*extents, extents[n]);
     ac_parallel_for(inputs->c.b * ac_tensor_shape(&inputs->c, operand).n[1], convert_head, &r);
     return r.out;
 }

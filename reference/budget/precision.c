@@ -66,17 +66,23 @@ static bool decoding_rounds(const ac_case *c, ac_tensor_id operand, ac_dtype com
            (!ac_dtype_holds(compute, stored) || (scaled && ac_dtype_is_narrow(stored)));
 }
 
+/* No kernel holds them in fp8. One that takes fp32 and multiplies P in 16 bits may do so there. */
+static ac_dtype partial_sums_of(ac_dtype compute, ac_dtype weights) {
+    if (ac_dtype_is_fp8(compute))
+        return AC_BF16;
+    return compute == AC_FP32 && !ac_dtype_is_narrow(weights) ? weights : compute;
+}
+
 ac_precision ac_precision_of(const ac_case *c, const ac_accuracy *accuracy) {
     const ac_dtype compute = ac_tensor_dtype(c, AC_Q);
     const ac_quantizer *of_p = &accuracy->quantized[AC_QUANTIZED_P];
     const bool narrows_p = of_p->on && !ac_dtype_holds(of_p->format, compute);
     const ac_dtype weights = narrows_p ? of_p->format : compute;
-    /* No kernel holds partial sums in fp8, and nearly all of a normalised P would underflow in it.
-     */
+    /* Nearly all of a normalised P would underflow in 8 bits. */
     ac_precision precision = {.compute = compute,
                               .weights = weights,
                               .quantizes = ac_quantizers_any(accuracy->quantized),
-                              .partial_sums = ac_dtype_is_fp8(compute) ? AC_BF16 : compute,
+                              .partial_sums = partial_sums_of(compute, weights),
                               .p_unnormalised = ac_dtype_is_narrow(weights)};
     precision.habits = habits_of(c, &precision, accuracy->habits);
     precision.matmul = matmul_format_of(&precision, of_p->on && !of_p->tokens);

@@ -16,8 +16,9 @@ static const struct {
                     {"tensor", AC_WHOLE_AXIS, AC_WHOLE_AXIS, true}};
 
 static bool parse_format(ac_quantizer *q, const char *text, GError **error) {
-    static const ac_dtype formats[] = {AC_FP16,     AC_BF16, AC_E4M3, AC_E5M2, AC_E4M3FNUZ,
-                                       AC_E5M2FNUZ, AC_INT8, AC_INT4, AC_E2M1};
+    static const ac_dtype formats[] = {AC_FP16,     AC_BF16,     AC_E4M3, AC_E5M2,
+                                       AC_E4M3FNUZ, AC_E5M2FNUZ, AC_INT8, AC_UINT8,
+                                       AC_INT4,     AC_UINT4,    AC_E2M1};
     const char *names[G_N_ELEMENTS(formats) + 1] = {0};
     for (size_t n = 0; n < G_N_ELEMENTS(formats); n++)
         names[n] = ac_dtype_format(formats[n])->name;
@@ -63,8 +64,11 @@ static bool parse_one(ac_quantizer *q, const char *text, GError **error) {
     count -= q->centred;
     if (count > 2)
         return ac_fail(error, AC_EXIT_USAGE, "only the word centred can follow the block");
-    return parse_format(q, count ? parts[0] : "", error) &&
-           (count < 2 || parse_block(q, parts[1], error));
+    if (!parse_format(q, count ? parts[0] : "", error))
+        return false;
+    if (count < 2 && ac_dtype_is_integer(q->format))
+        return ac_fail(error, AC_EXIT_USAGE, "an integer format needs a block, as in int8/token");
+    return count < 2 || parse_block(q, parts[1], error);
 }
 
 static bool assign(ac_quantizer *all, char letter, const ac_quantizer *q, GError **error) {

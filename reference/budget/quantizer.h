@@ -13,8 +13,8 @@ enum { AC_QUANTIZED_P = AC_V + 1, AC_QUANTIZED_OPERANDS };
 typedef struct {
     bool on;
     ac_dtype format;
-    /* The block that shares a scale, which is made from its largest magnitude. With zeros, the
-     * scale is 1. */
+    /* The block that shares a scale, which is made from its largest magnitude; or, for an unsigned
+     * format, from its least and greatest values. With zeros, the scale is 1. */
     int64_t tokens, channels;
     bool all_heads; /* the block takes in every sequence and head */
     bool centred;   /* the mean over the sequence's tokens is taken out first */

@@ -7,7 +7,8 @@ static int64_t ceil_div(int64_t a, int64_t b) {
 }
 
 static int64_t most_keys(const ac_case *c) {
-    const bool narrow = c->window.left >= 0 && (c->causal || c->window.right != AC_UNBOUNDED);
+    const bool narrow =
+        c->window.left >= 0 && !c->spans && (c->causal || c->window.right != AC_UNBOUNDED);
     return narrow ? MIN(c->skv, c->window.left + MAX(c->window.right, 0) + 1) : c->skv;
 }
 

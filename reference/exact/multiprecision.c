@@ -157,16 +157,49 @@ static query query_at(const problem *pr, int64_t row) {
     };
 }
 
+static bool share_a_span(const query *y, int64_t j) {
+    for (int64_t n = 0; n < y->problem->c->spans; n++) {
+        const float *ends = address(y->problem, AC_SPANS, y->b, 0, n, 0);
+        if ((int64_t)ends[0] <= MIN(y->position, j) && MAX(y->position, j) <= (int64_t)ends[1])
+            return true;
+    }
+    return false;
+}
+
+static bool has(const float *list, int64_t count, int64_t wanted) {
+    for (int64_t n = 0; n < count; n++)
+        if ((int64_t)list[n] == wanted)
+            return true;
+    return false;
+}
+
+/* By the lists and the tree, which a sample has only in its whole case. */
+static bool is_listed(const query *y, int64_t j) {
+    const ac_inputs *own = y->problem->inputs, *all = own->source ? own->source : own;
+    const problem whole = {&all->c, &all->tensors, all, NULL, 0};
+    const int64_t token = own->rows ? own->rows[y->i] : y->i,
+                  head = own->source ? own->kv_head : y->kv_head;
+    if (all->c.topk && !has(address(&whole, AC_INDICES, y->b, 0, token, 0), all->c.topk, j))
+        return false;
+    if (all->c.blocks &&
+        !has(address(&whole, AC_BLOCK_INDICES, y->b, head, token / all->c.blockq, 0), all->c.blocks,
+             j / all->c.blockk))
+        return false;
+    const int64_t draft = j - (y->position - token);
+    int64_t node = token;
+    while (all->c.tree && draft >= 0 && node > draft)
+        node = (int64_t)*address(&whole, AC_PARENTS, y->b, 0, node, 0);
+    return !all->c.tree || draft < 0 || node == draft;
+}
+
 static bool keeps(const query *y, int64_t j) {
     const ac_case *c = y->problem->c;
     const int64_t p = y->position;
     if (y->padding || j >= y->keys)
         return false;
-    if (c->causal && j > p)
-        return false;
-    if (c->window.left != -1 && j < p - c->window.left)
-        return false;
-    if (c->window.right != -1 && j > p + c->window.right)
+    const bool outside = (c->causal && j > p) || (c->window.left != -1 && j < p - c->window.left) ||
+                         (c->window.right != -1 && j > p + c->window.right);
+    if ((outside && !share_a_span(y, j)) || (ac_case_has_lists(c) && !is_listed(y, j)))
         return false;
     if (c->chunk && (p < 0 || j / c->chunk != p / c->chunk))
         return false;

@@ -41,6 +41,17 @@ static ac_range chunks(const ac_case *c, ac_range positions) {
                       (MAX(positions.end, 0) + c->chunk - 1) / c->chunk * c->chunk};
 }
 
+/* Widens `reach` by each span that has one of these positions. */
+static ac_range with_spans(const ac_inputs *inputs, int64_t b, ac_range positions, ac_range reach) {
+    for (int64_t n = b * inputs->c.spans; n < (b + 1) * inputs->c.spans; n++) {
+        const float *ends = inputs->tensors.at[AC_SPANS] + 2 * n;
+        const ac_range span = {(int64_t)ends[0], (int64_t)ends[1] + 1};
+        if (ac_range_size(ac_range_overlap(span, positions)))
+            reach = (ac_range){MIN(reach.begin, span.begin), MAX(reach.end, span.end)};
+    }
+    return reach;
+}
+
 ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries) {
     const ac_case *c = &inputs->c;
     const ac_range rows = ac_range_overlap(queries, (ac_range){0, ac_case_queries(c, b)});
@@ -49,7 +60,7 @@ ac_range ac_keys_of(const ac_inputs *inputs, int64_t b, ac_range queries) {
     const ac_range p = {position_of(inputs, b, rows.begin),
                         position_of(inputs, b, rows.end - 1) + 1};
     const ac_range near = {p.begin + band(c).begin, p.end - 1 + band(c).end};
-    return ac_range_overlap(ac_range_overlap(near, chunks(c, p)),
+    return ac_range_overlap(ac_range_overlap(with_spans(inputs, b, p, near), chunks(c, p)),
                             (ac_range){0, ac_case_keys(c, b)});
 }
 
@@ -59,7 +70,7 @@ ac_range ac_queries_of(const ac_inputs *inputs, int64_t b, ac_range keys) {
     if (!ac_range_size(j))
         return (ac_range){0};
     const ac_range near = {j.begin - (band(c).end - 1), j.end - band(c).begin};
-    const ac_range p = ac_range_overlap(near, chunks(c, j));
+    const ac_range p = ac_range_overlap(with_spans(inputs, b, j, near), chunks(c, j));
     return (ac_range){row_from(inputs, b, p.begin), row_from(inputs, b, p.end)};
 }
 
@@ -77,6 +88,43 @@ static strip strip_of(const ac_inputs *inputs, ac_tensor_id tensor, const ac_til
     return (strip){inputs->tensors.at[tensor] + row + t->j * step, step};
 }
 
+/* Drops those of row r's keys that are in no entry of a list, where an entry is `size` keys. */
+static void keep_listed(ac_tile *t, int64_t r, const float *list, int64_t count, int64_t size) {
+    g_autofree bool *listed = g_new0(bool, (size_t)t->cols);
+    for (int64_t n = 0; n < count; n++) {
+        const int64_t first = (int64_t)list[n] * size - t->j;
+        for (int64_t x = MAX(first, 0); x < MIN(first + size, t->cols); x++)
+            listed[x] = true;
+    }
+    for (int64_t x = 0; x < t->cols; x++)
+        t->s[r * t->cols + x] = listed[x] ? t->s[r * t->cols + x] : -INFINITY;
+}
+
+/* A sample has only some rows of each list, so these come from the whole case. */
+static void apply_lists(const ac_inputs *inputs, ac_tile *t, int64_t r) {
+    const ac_inputs *whole = inputs->source ? inputs->source : inputs;
+    const ac_case *c = &whole->c;
+    const int64_t i = inputs->rows ? inputs->rows[t->i + r] : t->i + r;
+    const int64_t kv_head = inputs->source ? inputs->kv_head : t->h / (c->hq / c->hkv);
+    float *const *tensors = whole->tensors.at;
+    if (c->topk)
+        keep_listed(t, r, tensors[AC_INDICES] + (t->b * c->sq + i) * c->topk, c->topk, 1);
+    if (c->blocks)
+        keep_listed(t, r,
+                    tensors[AC_BLOCK_INDICES] +
+                        ac_shape_broadcast_row(ac_tensor_shape(c, AC_BLOCK_INDICES), t->b, kv_head,
+                                               i / c->blockq),
+                    c->blocks, c->blockk);
+    /* From the query back, each draft token is its next ancestor, or else is dropped. */
+    const int64_t first_draft = diagonal(inputs, t->b) - t->j;
+    for (int64_t draft = i, ancestor = i; c->tree && draft >= MAX(-first_draft, 0); draft--) {
+        if (draft == ancestor)
+            ancestor = (int64_t)tensors[AC_PARENTS][t->b * c->sq + draft];
+        else if (first_draft + draft < t->cols)
+            t->s[r * t->cols + first_draft + draft] = -INFINITY;
+    }
+}
+
 /* Sets t->s to -inf wherever a mask of any kind drops the key. */
 static void apply_masks(const ac_inputs *inputs, ac_tile *t) {
     const ac_case *c = &inputs->c;
@@ -86,6 +134,8 @@ static void apply_masks(const ac_inputs *inputs, ac_tile *t) {
         const int64_t i = t->i + r;
         const ac_range kept = ac_keys_of(inputs, t->b, (ac_range){i, i + 1});
         const strip mask = strip_of(inputs, AC_MASK, t, r), bias = strip_of(inputs, AC_BIAS, t, r);
+        if (ac_case_has_lists(c))
+            apply_lists(inputs, t, r);
         if (kept.begin <= t->j && kept.end >= t->j + t->cols && !mask.at && !bias.at && !q_ids)
             continue;
         for (int64_t x = 0, j = t->j; x < t->cols; x++, j++)

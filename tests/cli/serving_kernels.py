@@ -80,3 +80,39 @@ def training(q, k, v, p):
 
 
 training.backward(lambda q, k, v, o, lse, do, p: (q, k, v))
+
+
+def keeps(p, b, h, i):
+    """The keys of one query, from the words of kernel.h."""
+    keys, position = int(p.kv_lengths[b]), i + int(p.diagonals[b])
+    kept = {j for j in range(keys) if j <= position or not p.causal}
+    kept = {j for j in kept if p.window[0] < 0 or j >= position - p.window[0]}
+    for first, last in [] if p.spans is None else p.spans[b]:
+        kept |= set(range(first, last + 1)) if first <= position <= last else set()
+    if p.indices is not None:
+        kept &= set(p.indices[b, i])
+    if p.block_indices is not None:
+        blocks = p.block_indices[b, h // (p.hq // p.hkv), i // p.block_queries]
+        kept = {j for j in kept if j // p.block_keys in blocks}
+    if p.parents is not None:
+        kept -= set(range(p.diagonals[b], keys))
+        while i >= 0:
+            kept.add(i + p.diagonals[b])
+            i = p.parents[b, i]
+    return sorted(kept)
+
+
+@attncheck.kernel(
+    "numpy",
+    features="causal window diagonal gqa lengths topk blocks tree spans",
+    dtypes="fp32",
+    accuracy="exact",
+    grad=False,
+)
+def listing(q, k, v, p):
+    visible = np.zeros((p.b, p.hq, p.sq, p.skv), bool)
+    for b, h, i in np.ndindex(visible.shape[:3]):
+        visible[b, h, i, keeps(p, b, h, i) if i < p.q_lengths[b] else []] = True
+    assert (p.visible() == visible).all()
+    q, k, v = (np.nan_to_num(x.astype(float)) for x in (q, k, v))
+    return attend(q, k, v, visible, p.scale).astype(np.float32)

@@ -92,7 +92,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
 def test_the_ids_are_the_same_on_every_machine(tool):
     """A change that is meant to move them changes this digest."""
     digest = hashlib.sha256(" ".join(fitted(tool, "cpu")).encode()).hexdigest()
-    assert digest[:16] == "bf2e3ef507f3133d"
+    assert digest[:16] == "87b59bf0b397f1d7"
 
 
 def missing(cases, size):

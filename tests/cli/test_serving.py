@@ -41,7 +41,7 @@ def test_cpu_passes_serving(tool):
 @pytest.mark.parametrize("selection", ["--suite=serving", "--suite=auto --group=serving"])
 def test_each_fault_of_serving_is_caught(tool, selection):
     faults = serving_faults()
-    assert len(faults) >= 18
+    assert len(faults) >= 28
     assert f"{len(faults)} passed, 0 failed" in tool("selftest", *selection.split(), *faults).out
 
 
@@ -251,8 +251,9 @@ def test_a_declaration_has_one_spelling(tool, given, spelt):
         ("k:int8/0", "is not a block"),
         ("k:int8/", "is not a block"),
         ("k:int8/32/16", "centred"),
-        ("kv:e4m3,k:int8", "k is given twice"),
-        ("p:int8", "float format"),
+        ("kv:e4m3,k:fp16", "k is given twice"),
+        ("p:int8/token", "float format"),
+        ("kv:int8", "needs a block"),
     ],
 )
 def test_a_bad_declaration_is_refused(tool, given, words):

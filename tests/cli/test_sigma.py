@@ -122,6 +122,7 @@ SMALL = "hq=4,hkv=2,sq=9,skv=70,d=32,qlens=9:4,kvlens=70:33,grad=0"
         "dtype=fp32,kvdtype=int8,softcap=2 --accuracy exact --quantized q:int8/16,p:fp16",
         "dtype=fp16,dropout=0.1 --quantized q:int8/4xall,k:int8/16xall/centred,v:e4m3/channel",
         "dtype=bf16,fill=outliers --quantized qk:e2m1/16,v:int4/tensor,p:e5m2",
+        "dtype=fp32,fill=offset --partials 9 --quantized q:uint4/tensor,kv:uint8/32x1,p:bf16",
     ],
 )
 def test_sigma_is_the_dense_one_for_caches_and_quantizers(tool, heading):

@@ -19,6 +19,7 @@ def parse(text):
         names, how = item.split(":")
         format, *words = how.split("/")
         own = SimpleNamespace(format=FORMATS[format], block=None, declared=True)
+        own.unsigned = format.startswith("u")
         own.centred, own.tensor = "centred" in words, "tensor" in words
         for word in set(words) - {"centred"}:
             sizes = BLOCKS.get("head" if own.tensor else word) or f"1x{word}".split("x")[-2:]
@@ -33,9 +34,8 @@ def decoding(c, name):
     scaled = c.block_scaled or c.zeros or (c.descaled and not c.dtype.narrow)
     rounds = not c.dtype.holds(stored) or (scaled and stored.narrow)
     if c.term("decode", rounds and c.dtype != FP32 and c.forward.level >= FLASH):
-        return SimpleNamespace(
-            format=c.dtype, block=None, declared=False, centred=False, tensor=False
-        )
+        flags = dict.fromkeys(["declared", "centred", "tensor", "unsigned"], False)
+        return SimpleNamespace(format=c.dtype, block=None, **flags)
     return None
 
 
@@ -53,22 +53,28 @@ def sequences(c, x, name, how):
     return live - mean, mean
 
 
-def scales(c, x, name, how, way):
-    """Of each element."""
-    y, _ = sequences(c, x, name, how)
+def greatest(c, x, name, how, sign):
+    """Of each element's block, in the values times that sign."""
+    if how.tensor:
+        heads = (sign * sequences(c, head, name, how)[0] for head in c.heads)
+        return max(y.max(initial=-np.inf) for y in heads)
+    y = sign * sequences(c, x, name, how)[0]
+    for axis, size in enumerate(how.block, 1):
+        blocks = np.split(y, range(size, y.shape[axis], size), axis)
+        tops = [0 * part + part.max(axis, keepdims=True, initial=-np.inf) for part in blocks]
+        y = np.concatenate(tops, axis)
+    return y
+
+
+def grid(c, x, name, how, way):
+    """The scale of each element, and what a stored zero stands for."""
     if not how.block:
         before_descale = not how.declared and (how.format.narrow or way == 1)
-        return (x.descales[name] if before_descale else 1) / (c.o_descale if name == "v" else 1)
-    largest = abs(y)
-    for axis, size in enumerate(how.block, 1):
-        blocks = np.split(largest, range(size, largest.shape[axis], size), axis)
-        tops = [0 * part + part.max(axis, keepdims=True, initial=0) for part in blocks]
-        largest = np.concatenate(tops, axis)
-    if how.tensor:
-        largest = max(abs(sequences(c, head, name, how)[0]).max(initial=0) for head in c.heads)
-    most = how.format.max
-    whole_range = (most + 0.5) * (1 - 2**-16) if how.format.integer else most / 1.007
-    return largest / [most, whole_range, most / 1.017][way]
+        return (x.descales[name] if before_descale else 1) / (c.o_descale if name == "v" else 1), 0
+    low, high, most = -greatest(c, x, name, how, -1), greatest(c, x, name, how, 1), how.format.max
+    signed = how.format.integer and not how.unsigned
+    top = [most, (most + 0.5) * (1 - 2**-16) if signed else most / 1.007, most / 1.017][way]
+    return ((high - low) / top, low) if how.unsigned else (np.maximum(-low, high) / top, 0)
 
 
 def padded(c, x, name, y):
@@ -80,19 +86,21 @@ def variances(c, x, name):
     how = c.operands.get(name)
     if not how:
         return 0 * vars(x)[name]
-    y, scale, format = sequences(c, x, name, how)[0], scales(c, x, name, how, 0), how.format
+    y, scale, format = sequences(c, x, name, how)[0], grid(c, x, name, how, 0)[0], how.format
     step = 2 * format.u * format.min_normal * scale
     relative = 0 if format.integer else format.r
-    return padded(c, x, name, relative * y**2 + np.minimum(step**2 / 12, y**2))
+    return padded(
+        c, x, name, relative * y**2 + np.minimum(step**2 / 12, np.inf if how.unsigned else y**2)
+    )
 
 
 def rounded(c, x, name, way):
     how = c.operands[name]
     y, mean = sequences(c, x, name, how)
-    scale = scales(c, x, name, how, min(way, ways_of(c, how) - 1))
+    scale, origin = grid(c, x, name, how, min(way, ways_of(c, how) - 1))
     most = how.format.max if how.declared and how.format.narrow else np.inf
-    scaled = np.nan_to_num(y / scale).astype(np.float32).astype(float)
-    result = how.format.round(np.clip(scaled, -most, most)) * scale + mean
+    scaled = np.nan_to_num((y - origin) / scale).astype(np.float32).astype(float)
+    result = how.format.round(np.clip(scaled, -most, most)) * scale + origin + mean
     return padded(c, x, name, result.astype(np.float32).astype(float))
 
 

@@ -69,6 +69,8 @@ class Hardware:
         self.fp8, wide = c.dtype.fraction_bits < 7, c.dtype == FP32
         sixteen = not (self.fp8 or wide) or c.weights in (FP16, BF16)
         self.partial = BF16 if self.fp8 else c.dtype
+        if wide and not c.weights.narrow:
+            self.partial = c.weights
         self.fp8, wide = c.weights.narrow, c.weights == FP32
         applies = {
             **dict.fromkeys(["tf32", "bf16-products", "3xtf32"], wide),
