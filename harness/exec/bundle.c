@@ -29,6 +29,11 @@ const ac_bundled_kernel ac_bundled_kernels[] = {
     {"jax:pallas", "JAX's Pallas attention for GPUs; interpreted on a CPU",
      .adapter = "jax_pallas.py:pallas"},
     {"onnxruntime", "ONNX Runtime's Attention operator", .adapter = "onnx_attention.py:attention"},
+    {"onnxruntime:gqa", "ONNX Runtime's GroupQueryAttention", .adapter = "onnx_gqa.py:gqa"},
+    {"openvino", "OpenVINO's PagedAttention", .adapter = "openvino_paged.py:paged"},
+    {"ggml", "ggml's flash attention for CPUs, as in llama.cpp",
+     .adapter = "ggml_cpu.py:attention"},
+    {"vllm", "vLLM's paged attention for x86 CPUs", .adapter = "vllm_cpu.py:attention"},
     {0},
 };
 

@@ -1,4 +1,5 @@
-foreach name : ['__init__', 'cublas', 'jax_nn', 'jax_pallas', 'jax_splash', 'onnx_attention',
-    'sdpa_lse', 'torch_eager', 'torch_flex', 'torch_sdpa']
+foreach name : ['__init__', 'cublas', 'engine_batch', 'ggml_cpu', 'jax_nn', 'jax_pallas', 'jax_splash',
+    'onnx_attention', 'onnx_gqa', 'openvino_paged', 'sdpa_lse', 'torch_eager',
+    'torch_flex', 'torch_sdpa', 'vllm_cpu']
   import('fs').copyfile(name + '.py', install: true, install_dir: package_folder / 'adapters')
 endforeach
