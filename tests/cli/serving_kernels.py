@@ -95,10 +95,11 @@ def keeps(p, b, h, i):
         blocks = p.block_indices[b, h // (p.hq // p.hkv), i // p.block_queries]
         kept = {j for j in kept if j // p.block_keys in blocks}
     if p.parents is not None:
-        kept -= set(range(p.diagonals[b], keys))
+        others = set(range(p.diagonals[b], keys))
         while i >= 0:
-            kept.add(i + p.diagonals[b])
+            others.remove(i + p.diagonals[b])
             i = p.parents[b, i]
+        kept -= others
     return sorted(kept)
 
 
