@@ -80,6 +80,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/judge/compare.c', 'harness/judge/corners.c', 'harness/judge/dropout.c',
     'harness/judge/gates.c', 'harness/judge/heat_map.c', 'harness/judge/normalise.c',
     'harness/judge/sampling.c', 'harness/judge/scan.c', 'harness/judge/verdict.c',
+    'harness/exec/appended.c', 'harness/exec/derived.c',
     'harness/exec/bundle.c', 'harness/exec/launch.c', 'harness/exec/problem.c',
     'harness/exec/process.c', 'harness/exec/procfs.c',
     'harness/exec/protocol.c', 'harness/exec/ranks.c',

@@ -85,8 +85,9 @@ AC_VECTORISED void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t coun
     for (size_t i = 0; f.bytes != 2 && i < count; i++) {
         const uint32_t code =
             f.bytes == 1 ? ((const uint8_t *)bits)[i] : ((const uint32_t *)bits)[i];
+        const int32_t whole = f.bytes == 1 && f.min < 0 ? (int8_t)code : (int32_t)code;
         /* The fnuz forms of fp8 have their one NaN in the place of -0. */
-        values[i] = !f.exponent_bits   ? (float)(int32_t)code
+        values[i] = !f.exponent_bits   ? (float)whole
                     : code == f.poison ? NAN
                                        : value_of(&f, rebias, code);
     }

@@ -27,6 +27,7 @@ struct key {
     const char *(*word)(int index); /* "" where there is none, and NULL past the last */
     const char *fallback;           /* the default, unless it is `derived` or the key is required */
     void (*derived)(ac_case *c);
+    const char *in_merge;
     bool storage;
 };
 
@@ -153,7 +154,7 @@ WORDS(layout_word, "any", "bhsd", "bshd", "sbhd", "qkv", "kv", "mixed", "inner",
 WORDS(mask_fill_word, "any", "nonempty")
 WORDS(nan_word, "none", "q", "k", "v")
 WORDS(changed_word, "none", "q", "k", "v", "kv", "do", "extras", "strides", "scale", "lengths",
-      "pages")
+      "pages", "replay")
 WORDS(batching_word, "padded", "packed", "gaps")
 WORDS(order_word, "contiguous", "zigzag", "striped")
 WORDS(kv_word, "sharded", "replicated")
@@ -247,9 +248,6 @@ static const key table[] = {
 #include "cases/keys.def"
 };
 
-enum { KEY_COUNT = G_N_ELEMENTS(table) };
-_Static_assert(KEY_COUNT <= 64, "ac_keys.given needs a bit for each key");
-
 static void *value_of(const ac_case *c, const key *k) {
     return (char *)c + k->offset;
 }
@@ -259,40 +257,41 @@ static bool same_value(const ac_case *a, const ac_case *b, const key *k) {
 }
 
 static bool is_given(const ac_keys *keys, int index) {
-    return keys->given >> index & 1;
+    return keys->given[index];
 }
 
 static bool find_key(const char *name, int *index, GError **error) {
-    const char *names[KEY_COUNT + 1] = {0};
-    for (int i = 0; i < KEY_COUNT; i++)
+    const char *names[AC_KEY_COUNT + 1] = {0};
+    for (int i = 0; i < AC_KEY_COUNT; i++)
         names[i] = table[i].name;
     return ac_parse_choice(name, names, index, error) || ac_fail_in(error, "unknown key");
 }
 
 /* Returns false for a required key. */
 static bool set_default(ac_case *c, const key *k) {
-    if (k->derived)
+    const char *text = k->in_merge && c->merge ? k->in_merge : k->fallback;
+    if (text)
+        k->kind->parse(k, text, value_of(c, k), NULL);
+    else if (k->derived)
         k->derived(c);
-    else if (k->fallback)
-        k->kind->parse(k, k->fallback, value_of(c, k), NULL);
-    return k->derived || k->fallback;
+    return text || k->derived;
 }
 
 bool ac_keys_supplement(ac_keys *keys, const ac_keys *more) {
     bool agree = true;
-    for (int i = 0; i < KEY_COUNT; i++) {
+    for (int i = 0; i < AC_KEY_COUNT; i++) {
         const key *k = &table[i];
         if (is_given(more, i) && is_given(keys, i))
             agree &= same_value(&keys->values, &more->values, k);
         else if (is_given(more, i))
             memcpy(value_of(&keys->values, k), value_of(&more->values, k), k->bytes);
+        keys->given[i] |= more->given[i];
     }
-    keys->given |= more->given;
     return agree;
 }
 
 bool ac_keys_merge(ac_keys *keys, const ac_keys *more, GError **error) {
-    for (int i = 0; i < KEY_COUNT; i++)
+    for (int i = 0; i < AC_KEY_COUNT; i++)
         if (is_given(more, i) && is_given(keys, i))
             return ac_fail(error, AC_EXIT_USAGE, "%s is given twice", table[i].name);
     return ac_keys_supplement(keys, more);
@@ -305,7 +304,8 @@ bool ac_keys_set(ac_keys *keys, const char *name, const char *value, GError **er
     const key *k = &table[index];
     if (k->derived && !g_ascii_strcasecmp(value, "none"))
         return true;
-    ac_keys one = {.given = UINT64_C(1) << index};
+    ac_keys one = {0};
+    one.given[index] = true;
     if (!k->kind->parse(k, value, value_of(&one.values, k), error))
         return ac_fail_in(error, "%s", k->name);
     return ac_keys_merge(keys, &one, error);
@@ -335,7 +335,7 @@ bool ac_case_has_key(const char *name) {
 }
 
 bool ac_keys_match(const ac_keys *keys, const ac_case *c) {
-    for (int i = 0; i < KEY_COUNT; i++)
+    for (int i = 0; i < AC_KEY_COUNT; i++)
         if (is_given(keys, i) && !same_value(&keys->values, c, &table[i]))
             return false;
     return true;
@@ -350,7 +350,7 @@ bool ac_keys_match_any(const GArray *patterns, const ac_case *c) {
 
 bool ac_case_from_keys(ac_case *c, const ac_keys *keys, GError **error) {
     *c = keys->values;
-    for (int i = 0; i < KEY_COUNT; i++)
+    for (int i = 0; i < AC_KEY_COUNT; i++)
         if (!is_given(keys, i) && !set_default(c, &table[i]))
             return ac_fail(error, AC_EXIT_USAGE,
                            "%s is missing; the smallest id is like dtype=bf16,sq=128,d=64",
@@ -366,7 +366,7 @@ bool ac_case_parse(ac_case *c, const char *id, GError **error) {
 
 char *ac_case_id(const ac_case *c) {
     GString *id = g_string_new(NULL);
-    for (const key *k = table; k < table + KEY_COUNT; k++) {
+    for (const key *k = table; k < table + AC_KEY_COUNT; k++) {
         ac_case plain = *c;
         if (set_default(&plain, k) && same_value(&plain, c, k))
             continue;
@@ -378,7 +378,7 @@ char *ac_case_id(const ac_case *c) {
 
 ac_case ac_case_unstored(const ac_case *c) {
     ac_case plain = *c;
-    for (const key *k = table; k < table + KEY_COUNT; k++)
+    for (const key *k = table; k < table + AC_KEY_COUNT; k++)
         if (k->storage)
             set_default(&plain, k);
     return plain;

@@ -47,6 +47,7 @@ typedef enum {
     AC_CHANGED_SCALE,
     AC_CHANGED_LENGTHS,
     AC_CHANGED_PAGES,
+    AC_CHANGED_REPLAY,
 } ac_changed;
 typedef enum { AC_DESCALE_NONE, AC_DESCALE_TENSOR, AC_DESCALE_HEAD } ac_descale;
 typedef enum { AC_KV_SCALE_NONE, AC_KV_SCALE_TOKEN, AC_KV_SCALE_BLOCK } ac_kv_scale;
@@ -73,12 +74,20 @@ typedef struct {
 #include "cases/keys.def"
     /* Not a key. In one rank's shard of a case, the size of a mask's or a bias's last axis. */
     int64_t all_keys;
+    /* Nor is this. It marks the call that comes before one with changed=replay. */
+    bool captured;
 } ac_case;
+
+enum {
+#define KEY(type, name, ...) AC_KEY_##name,
+#include "cases/keys.def"
+    AC_KEY_COUNT
+};
 
 /* Some keys with their values: a case in the making, or a pattern to match cases against. */
 typedef struct {
     ac_case values;
-    uint64_t given; /* one bit for each key */
+    bool given[AC_KEY_COUNT];
 } ac_keys;
 
 /* Each refuses a key that is unknown or already given. `text` is key=value,key=value. */
@@ -139,7 +148,8 @@ static inline bool ac_case_has_unsigned_cache(const ac_case *c) {
 /* Whether it has something that rules out a backward pass. */
 static inline bool ac_case_is_inference(const ac_case *c) {
     return ac_dtype_is_fp8((ac_dtype)c->dtype) || ac_dtype_is_fp8((ac_dtype)c->odtype) ||
-           ac_case_has_kv_dtype(c) || c->vfromk || c->prefix;
+           ac_case_has_kv_dtype(c) || c->vfromk || c->prefix || c->append || c->dcp > 1 ||
+           c->changed == AC_CHANGED_REPLAY;
 }
 
 /* Whether it has a mask that comes in a compact form: lists, a tree or spans. */
@@ -147,10 +157,11 @@ static inline bool ac_case_has_lists(const ac_case *c) {
     return c->topk || c->blocks || c->tree || c->spans;
 }
 
-/* Whether it has something that only serving has. */
+/* Whether it has one of the variants of docs/serving.md. */
 static inline bool ac_case_is_served(const ac_case *c) {
     return ac_case_has_coded_cache(c) || ac_dtype_is_fp8((ac_dtype)c->odtype) || c->vfromk ||
-           c->prefix || ac_case_has_lists(c);
+           c->prefix || ac_case_has_lists(c) || c->merge || c->dcp > 1 || c->dlse || c->append ||
+           c->changed == AC_CHANGED_REPLAY;
 }
 
 /* The tiles of work in a problem, at 128 queries of one head each. */

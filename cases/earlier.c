@@ -10,6 +10,18 @@ static ac_lengths rotated(ac_lengths lengths) {
     return turned;
 }
 
+/* An engine captures a graph before it has any request, with the shortest sequences that it can. A
+ * packed cache must keep its size. */
+static void shorten(ac_case *c) {
+    if (c->batching && !c->page) {
+        c->qlens = rotated(c->qlens);
+        c->kvlens = rotated(c->kvlens);
+        return;
+    }
+    for (int b = 0; b < c->kvlens.count; b++)
+        c->kvlens.of[b] = (int32_t)MIN(c->kvlens.of[b], MAX(ac_case_queries(c, b), 1) + c->prefix);
+}
+
 ac_case ac_earlier_case(const ac_case *c) {
     ac_case earlier = *c;
     earlier.changed = AC_CHANGED_NONE;
@@ -22,8 +34,11 @@ ac_case ac_earlier_case(const ac_case *c) {
         earlier.qlens = rotated(c->qlens);
         earlier.kvlens = rotated(c->kvlens);
     }
+    earlier.captured = c->changed == AC_CHANGED_REPLAY;
+    if (earlier.captured)
+        shorten(&earlier);
     /* The seed shuffles the pages. */
-    if (c->changed == AC_CHANGED_PAGES)
+    if (c->changed == AC_CHANGED_PAGES || earlier.captured)
         earlier.seed ^= 1;
     return earlier;
 }
@@ -52,13 +67,16 @@ const char *ac_earlier_obstacle(const ac_case *c) {
     }
     case AC_CHANGED_PAGES:
         return c->page ? NULL : "changed=pages needs page";
+    case AC_CHANGED_REPLAY:
+        return c->dropout ? "changed=replay cannot go with dropout" : NULL;
     default:
         return NULL;
     }
 }
 
 static bool operand_changes(const ac_case *c, ac_tensor_id tensor) {
-    return (tensor == AC_Q && c->changed == AC_CHANGED_Q) ||
+    return (ac_tensor_is(tensor, AC_OPERANDS) && c->changed == AC_CHANGED_REPLAY) ||
+           (tensor == AC_Q && c->changed == AC_CHANGED_Q) ||
            (tensor == AC_K && (c->changed == AC_CHANGED_K || c->changed == AC_CHANGED_KV)) ||
            (tensor == AC_V && (c->changed == AC_CHANGED_V || c->changed == AC_CHANGED_KV)) ||
            (tensor == AC_DO && c->changed == AC_CHANGED_DO);
@@ -66,10 +84,10 @@ static bool operand_changes(const ac_case *c, ac_tensor_id tensor) {
 
 void ac_earlier_inputs(ac_inputs *earlier, const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
-    ac_case reseeded = *c;
-    reseeded.seed ^= 1;
+    ac_case reseeded = ac_earlier_case(c);
+    reseeded.seed = c->seed ^ 1;
     *earlier = (ac_inputs){0};
-    if (c->changed == AC_CHANGED_EXTRAS)
+    if (c->changed == AC_CHANGED_EXTRAS || c->changed == AC_CHANGED_REPLAY)
         ac_inputs_generate_extras(earlier, &reseeded);
     earlier->c = ac_earlier_case(c);
     earlier->generated = false;

@@ -46,7 +46,22 @@ static double mask(const ac_case *c, point at) {
     return pattern_keeps(c, at, c->mask, true);
 }
 
+/* The LSE of one part of a merge. Of every 16 rows, two have an empty part and one has two, in some
+ * the parts are equal or far apart, and in some both are past the range of fp32's exp. */
+static double lse_of_part(const ac_case *c, point at) {
+    static const double centres[16][2] = {
+        {5, 5},     {-INFINITY, 5}, {5, -INFINITY},    {-INFINITY, -INFINITY},
+        {200, 200}, {-200, -200},   {0, 12},           {120, 0},
+        {0, 120},   {3000, 3000},   {-INFINITY, -200}, {7, 7}};
+    const int64_t kind = (at->b + 5 * at->h) % 16;
+    if (kind == 3 && c->maskfill == AC_MASK_NONEMPTY)
+        return normal(at);
+    return centres[kind][at->e] + (kind == 11 ? 0 : 2 * normal(at));
+}
+
 static double bias(const ac_case *c, point at) {
+    if (c->merge)
+        return lse_of_part(c, at);
     if (c->biasfill == AC_BIAS_NORMAL)
         return is_left_padding(c, at) ? -INFINITY : normal(at);
     /* No fp32 kernel can resolve a row that is all at the lowest float, so one head has them. */
@@ -83,6 +98,11 @@ static double sink(const ac_case *c G_GNUC_UNUSED, point at) {
 
 static double keep(const ac_case *c, point at) {
     return uniform(at) >= c->dropout;
+}
+
+/* About half as large as dP, so that neither hides the other in dS. */
+static double dlse(const ac_case *c, point at) {
+    return ldexp(normal(at) * sqrt((double)c->dv), (int)(c->doexp + c->vexp) - 1);
 }
 
 /* Queries and keys are cut at the same random fractions of their lengths. */

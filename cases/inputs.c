@@ -138,7 +138,8 @@ static void fill_rows(void *context, int64_t task) {
         at.s = row % at.length;
         float *out = request->out + (row - request->first) * at.width;
         if ((request->sampled && !ac_rows_hold(request->sampled, c->rows, at.s)) ||
-            (request->tensor == AC_DO && ac_case_query_is_unread(c, at.b, at.s))) {
+            (ac_tensor_pass(request->tensor) == AC_BACKWARD &&
+             ac_case_query_is_unread(c, at.b, at.s))) {
             memset(out, 0, (size_t)at.width * sizeof *out);
         } else if (x) {
             ac_fill_row(&at, x);
@@ -158,7 +159,8 @@ static void fill_rows(void *context, int64_t task) {
 void ac_inputs_generate_rows(const ac_inputs *inputs, ac_tensor_id tensor, int64_t first,
                              int64_t count, float *out) {
     const ac_case *c = &inputs->c;
-    g_autofree int64_t *sampled = c->rows && tensor == AC_DO ? ac_rows_of(c) : NULL;
+    g_autofree int64_t *sampled =
+        c->rows && ac_tensor_pass(tensor) == AC_BACKWARD ? ac_rows_of(c) : NULL;
     const ac_tensor_id source = ac_sharing_tensor(c, tensor);
     const int64_t width = ac_tensor_shape(c, tensor).n[3], whole = ac_tensor_shape(c, source).n[3];
     const int64_t each = ELEMENTS_PER_TASK / whole + 1;
@@ -206,12 +208,18 @@ int64_t *ac_inputs_rows(const ac_inputs *inputs) {
                           : ac_rows_of(&inputs->c);
 }
 
-int64_t ac_inputs_stray_do(const ac_inputs *inputs) {
+ac_tensor_id ac_inputs_gradient_at(const ac_inputs *inputs, int64_t row) {
+    const float *dout = inputs->tensors.at[AC_DO], *dlse = inputs->tensors.at[AC_DLSE];
+    if (dout && !ac_all_within(dout + row * inputs->c.dv, inputs->c.dv, 0))
+        return AC_DO;
+    return dlse && dlse[row] ? AC_DLSE : AC_NO_TENSOR;
+}
+
+int64_t ac_inputs_stray_gradient(const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
-    const float *dout = inputs->tensors.at[AC_DO];
-    g_autofree int64_t *rows = c->rows && dout ? ac_inputs_rows(inputs) : NULL;
+    g_autofree int64_t *rows = c->rows && c->grad ? ac_inputs_rows(inputs) : NULL;
     for (int64_t row = 0; rows && row < c->b * c->hq * c->sq; row++)
-        if (!ac_all_within(dout + row * c->dv, c->dv, 0) &&
+        if (ac_inputs_gradient_at(inputs, row) != AC_NO_TENSOR &&
             !ac_rows_hold(rows, c->rows, row % c->sq))
             return row;
     return -1;

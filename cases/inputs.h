@@ -20,8 +20,11 @@ typedef struct ac_inputs {
 /* The rows of a sampled case, rising, in a new array. */
 int64_t *ac_inputs_rows(const ac_inputs *inputs);
 
-/* The first row of its dO that is not sampled, and yet is not zero; or -1. */
-int64_t ac_inputs_stray_do(const ac_inputs *inputs);
+/* dO or dLSE, whichever is held and is not zero at this row of Q; or else AC_NO_TENSOR. */
+ac_tensor_id ac_inputs_gradient_at(const ac_inputs *inputs, int64_t row);
+
+/* The first row that is not sampled, and yet has such a gradient; or -1. */
+int64_t ac_inputs_stray_gradient(const ac_inputs *inputs);
 
 void ac_inputs_generate(ac_inputs *inputs, const ac_case *c);
 

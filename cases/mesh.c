@@ -8,7 +8,8 @@ ac_mesh_place ac_mesh_place_of(const ac_case *c, int rank) {
 /* Each order cuts a sequence into chunks of this many tokens, and deals those. */
 static int64_t chunk_of(const ac_case *c, int64_t length) {
     const int64_t chunks = ac_mesh_context(c) * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
-    return c->order == AC_ORDER_STRIPED ? c->stripe : MAX((length + chunks - 1) / chunks, 1);
+    return c->order == AC_ORDER_STRIPED || c->dcp > 1 ? c->stripe
+                                                      : MAX((length + chunks - 1) / chunks, 1);
 }
 
 int64_t ac_mesh_rows(const ac_case *c, int64_t length) {
@@ -18,7 +19,8 @@ int64_t ac_mesh_rows(const ac_case *c, int64_t length) {
 
 bool ac_mesh_pads(const ac_case *c) {
     const int64_t ranks = ac_mesh_context(c);
-    return c->qlens.count || c->kvlens.count || ac_mesh_rows(c, c->sq) * ranks != c->sq ||
+    return c->qlens.count || c->kvlens.count || c->dcp > 1 ||
+           ac_mesh_rows(c, c->sq) * ranks != c->sq ||
            (c->kv == AC_KV_SHARDED && ac_mesh_rows(c, c->skv) * ranks != c->skv);
 }
 
@@ -31,7 +33,7 @@ static int64_t cut_length(const ac_case *c, ac_tokens side, int64_t b) {
 
 int64_t ac_mesh_position(const ac_case *c, ac_tokens side, int64_t b, int64_t context,
                          int64_t row) {
-    if (side == AC_KEY_TOKENS && c->kv == AC_KV_REPLICATED)
+    if (side == AC_KEY_TOKENS ? c->kv == AC_KV_REPLICATED : c->dcp > 1)
         return row;
     const int64_t ranks = ac_mesh_context(c), chunk = chunk_of(c, cut_length(c, side, b));
     const int64_t round = row / chunk;
@@ -55,9 +57,12 @@ int ac_mesh_owner(const ac_case *c, ac_tensor_id tensor, size_t element, ac_shap
         return -1;
     const int64_t ranks = ac_mesh_context(c), chunk = chunk_of(c, cut_length(c, side, at.n[0]));
     const int64_t round = at.n[2] / chunk / ranks, turn = at.n[2] / chunk % ranks;
-    const int64_t context = c->order == AC_ORDER_ZIGZAG && round == 1 ? ranks - 1 - turn : turn;
+    const bool backwards = c->order == AC_ORDER_ZIGZAG && round == 1;
+    const int64_t context = c->dcp > 1  ? ac_mesh_writer(c, at.n[1])
+                            : backwards ? ranks - 1 - turn
+                                        : turn;
+    const int64_t row = c->dcp > 1 ? at.n[2] : round * chunk + at.n[2] % chunk;
     const int64_t sequences = c->b / c->dp, heads = shape.n[1] / c->tp;
-    *local = (ac_shape){
-        {at.n[0] % sequences, at.n[1] % heads, round * chunk + at.n[2] % chunk, at.n[3]}};
+    *local = (ac_shape){{at.n[0] % sequences, at.n[1] % heads, row, at.n[3]}};
     return (int)((at.n[0] / sequences * c->tp + at.n[1] / heads) * ranks + context);
 }

@@ -6,13 +6,14 @@
 
 enum { AC_MAX_RANKS = 1024 };
 
-/* Where a rank is in the mesh. `context` is ring index * ulysses + Ulysses index. */
+/* Where a rank is in the mesh. `context` is ring index * ulysses + Ulysses index, or else
+ * the dcp index. */
 typedef struct {
     int64_t data, head, context;
 } ac_mesh_place;
 
 static inline int64_t ac_mesh_context(const ac_case *c) {
-    return c->ring * c->ulysses;
+    return c->ring * c->ulysses * c->dcp;
 }
 
 static inline int ac_mesh_ranks(const ac_case *c) {
@@ -30,6 +31,12 @@ bool ac_mesh_pads(const ac_case *c);
 /* The position of a rank's row in sequence b. It may be past the sequence's end: that is padding.
  */
 int64_t ac_mesh_position(const ac_case *c, ac_tokens side, int64_t b, int64_t context, int64_t row);
+
+/* Under dcp, which of the ranks that share a query head writes its O and LSE. */
+static inline int64_t ac_mesh_writer(const ac_case *c, int64_t h) {
+    const int64_t heads = c->hq / c->tp;
+    return h % heads / (heads / c->dcp);
+}
 
 /* How many KV heads each `tp` shard has. Where there are too few, some are copies. */
 int64_t ac_mesh_kv_heads(const ac_case *c);

@@ -52,8 +52,9 @@ static const char *broken_rule_of_inputs(const ac_case *c) {
          "leftpad needs a mask, or else a bias, with an entry for each sequence and key, such as "
          "mask=b11k"},
         {c->rows && (c->leftpad.count || c->nan), "rows cannot go with leftpad or nan"},
-        {c->maskfill && !c->mask && !c->biasfill && !c->topk && !c->blocks,
-         "maskfill needs a mask, a biasfill, topk or blocks"},
+        {c->dlse && !c->grad, "dlse needs a backward pass, and so grad=1"},
+        {c->maskfill && !c->mask && !c->biasfill && !c->topk && !c->blocks && !c->merge,
+         "maskfill needs a mask, a biasfill, topk, blocks or merge"},
         {c->nan && (c->dropout || (c->grad && (c->bias || c->prebias || c->sinks))),
          "nan cannot go with dropout, or with the gradient of a bias or a sink"},
         {c->nan && ac_nan_place_of(c).b < 0, "nan needs a sequence that has a query and a key"},
@@ -68,7 +69,8 @@ static const char *broken_rule_of_formats(const ac_case *c) {
     const rule rules[] = {
         {ac_dtype_is_fp8(q) && c->grad, "fp8 is forward only, so grad must be 0"},
         {ac_case_is_inference(c) && c->grad,
-         "kvdtype, vdtype, an fp8 odtype, vfromk and prefix are forward only, so grad must be 0"},
+         "kvdtype, vdtype, an fp8 odtype, vfromk, prefix, append, dcp and changed=replay are "
+         "forward only, so grad must be 0"},
         {ac_dtype_is_fp8(q) && !(ac_dtype_is_narrow(k) && ac_dtype_is_narrow(v)),
          "with an fp8 dtype, kvdtype and vdtype must have 8 bits or fewer"},
         {c->descale && !narrow, "descale needs an fp8 dtype, or a kvdtype of 8 bits or fewer"},
@@ -113,10 +115,38 @@ static const char *broken_rule_of_sharing(const ac_case *c) {
     return first_broken(rules, G_N_ELEMENTS(rules));
 }
 
-static const char *broken_rule_of_lists(const ac_case *c) {
-    bool more_queries = false;
+/* The least by which a sequence has more keys than queries. */
+static int64_t fewest_earlier_keys(const ac_case *c) {
+    int64_t fewest = c->skv;
     for (int64_t b = 0; b < MAX(MAX(c->qlens.count, c->kvlens.count), 1); b++)
-        more_queries |= ac_case_queries(c, b) > ac_case_keys(c, b);
+        fewest = MIN(fewest, ac_case_keys(c, b) - ac_case_queries(c, b));
+    return fewest;
+}
+
+static bool can_append(const ac_case *c, int dtype) {
+    return dtype == c->dtype || (!ac_dtype_is_fp8((ac_dtype)c->dtype) &&
+                                 ac_dtype_is_narrow((ac_dtype)dtype) && dtype != AC_E2M1);
+}
+
+static const char *broken_rule_of_appending(const ac_case *c) {
+    const rule rules[] = {
+        {fewest_earlier_keys(c) < 0,
+         "append needs no more queries than keys in each sequence, since each query has a new key"},
+        {fewest_earlier_keys(c) < c->prefix, "append would write to the pages that prefix shares"},
+        {c->batching && !c->page,
+         "append needs page with batching, since a packed cache has no room"},
+        {c->kvscale, "append cannot go with kvscale, since the kernel would choose the new scales"},
+        {!can_append(c, c->kvdtype) || !can_append(c, c->vdtype),
+         "append needs a kvdtype that is the dtype; or else fp8 or integers, and a dtype that is "
+         "not fp8"},
+        {c->nan || c->layout == AC_LAYOUT_BROADCAST,
+         "append cannot go with nan or layout=broadcast"},
+        {ac_mesh_ranks(c) > 1, "append cannot be sharded"},
+    };
+    return c->append ? first_broken(rules, G_N_ELEMENTS(rules)) : NULL;
+}
+
+static const char *broken_rule_of_lists(const ac_case *c) {
     const rule rules[] = {
         {!c->blocks && (c->blockk || c->blockq), "blockk and blockq need blocks"},
         {ac_case_has_lists(c) && c->skv > 1 << 24,
@@ -125,7 +155,8 @@ static const char *broken_rule_of_lists(const ac_case *c) {
         {c->tree && !(c->causal && (c->align == AC_ALIGN_BR ||
                                     (c->sq == c->skv && !c->qlens.count && !c->kvlens.count))),
          "tree needs causal=1 and align=br, since its queries are the last keys"},
-        {c->tree && more_queries, "tree needs no more queries than keys in each sequence"},
+        {c->tree && fewest_earlier_keys(c) < 0,
+         "tree needs no more queries than keys in each sequence"},
         {c->tree && (ac_case_has_window(c) || c->chunk || c->alibi || c->spans),
          "tree cannot go with window, chunk, alibi or spans, which would need each token's depth"},
         {c->spans && !c->causal, "spans needs causal=1, since it opens a causal mask"},
@@ -149,8 +180,9 @@ static const char *broken_rule(const ac_case *c) {
         {c->rows && c->rows - c->rows / 4 < 2 + c->qlens.count,
          "rows is too few to take in the first query and the last of each sequence"},
         {c->biasfill && !c->bias, "biasfill needs a bias, such as bias=b1qk"},
-        {c->pad && !ragged && !c->qlens.count && !c->kvlens.count && ac_mesh_ranks(c) == 1,
-         "pad needs padding: qlens, kvlens, batching=gaps, page or a mesh"},
+        {c->pad && !ragged && !c->qlens.count && !c->kvlens.count && ac_mesh_ranks(c) == 1 &&
+             !c->append && !c->merge,
+         "pad needs padding: qlens, kvlens, batching=gaps, page, append, merge or a mesh"},
         {ragged && c->b * (MAX(c->sq, c->skv) + c->page + 16) > INT32_MAX / 2,
          "a packed or paged batch is limited to 2^30 tokens"},
         {c->layout == AC_LAYOUT_QKV && !same_tokens,
@@ -166,6 +198,7 @@ static const char *broken_rule(const ac_case *c) {
     text = text ? text : broken_rule_of_inputs(c);
     text = text ? text : broken_rule_of_sharing(c);
     text = text ? text : broken_rule_of_lists(c);
+    text = text ? text : broken_rule_of_appending(c);
     return text ? text : ac_earlier_obstacle(c);
 }
 
@@ -180,9 +213,13 @@ static bool check_mesh(const ac_case *c, GError **error) {
     const int64_t context = ac_mesh_context(c), ranks = c->dp * c->tp * context;
     const rule rules[] = {
         {ranks > AC_MAX_RANKS, "a case is limited to 1024 ranks"},
-        {context == 1 && (c->order || c->kv), "order and kv need ring or ulysses"},
-        {c->stripe > 1 && c->order != AC_ORDER_STRIPED, "stripe needs order=striped"},
-        {ranks > 1 && c->page, "a paged cache cannot be sharded"},
+        {context == c->dcp && (c->order || c->kv), "order and kv need ring or ulysses"},
+        {c->stripe > 1 && c->order != AC_ORDER_STRIPED && c->dcp == 1,
+         "stripe needs order=striped, or dcp"},
+        {ranks > 1 && c->page && c->dcp == 1, "a paged cache cannot be sharded, except with dcp"},
+        {c->dcp > 1 && !c->page, "dcp needs page, since it deals out a paged cache"},
+        {c->dcp > 1 && (context > c->dcp || c->prefix),
+         "dcp cannot go with ring, ulysses or prefix"},
         {ranks > 1 && c->layout == AC_LAYOUT_BROADCAST, "layout=broadcast cannot be sharded"},
         {c->kv && c->layout == AC_LAYOUT_QKV, "layout=qkv cannot have replicated KV"},
         {ranks > 1 && MAX(c->sq, c->skv) > 1 << 24, "a sharded case is limited to 2^24 tokens"},
@@ -192,10 +229,27 @@ static bool check_mesh(const ac_case *c, GError **error) {
     const char *text = first_broken(rules, G_N_ELEMENTS(rules));
     if (text)
         return ac_fail(error, AC_EXIT_USAGE, "%s", text);
+    const char *heads = c->tp > 1 ? "query heads of a tp shard" : "query heads";
     return divides(c->dp, "dp", c->b, "sequences", error) &&
            divides(c->tp, "tp", c->hq, "query heads", error) &&
-           divides(c->ulysses, "ulysses", c->hq / c->tp,
-                   c->tp > 1 ? "query heads of a tp shard" : "query heads", error);
+           divides(c->ulysses, "ulysses", c->hq / c->tp, heads, error) &&
+           divides(c->dcp, "dcp", c->hq / c->tp, heads, error);
+}
+
+/* A merge has no queries or keys for the other keys to speak of. */
+static bool check_merge(const ac_case *c, GError **error) {
+    static const char *const allowed[] = {"dtype", "odtype",   "merge", "b",    "hq",
+                                          "d",     "maskfill", "fill",  "vexp", "seed",
+                                          "pad",   "changed",  NULL};
+    g_autofree char *id = ac_case_id(c);
+    g_auto(GStrv) words = g_strsplit_set(id, ",=", -1);
+    for (char **name = words; *name; name += 2)
+        if (!g_strv_contains(allowed, *name))
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "merge cannot go with %s; its sizes are b for the tokens, hq and d",
+                           *name);
+    return (!ac_dtype_is_fp8((ac_dtype)c->dtype) && !ac_dtype_is_fp8((ac_dtype)c->odtype)) ||
+           ac_fail(error, AC_EXIT_USAGE, "merge cannot go with an fp8 dtype or odtype");
 }
 
 bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
@@ -205,6 +259,8 @@ bool ac_rules_apply(ac_case *c, const ac_keys *keys, GError **error) {
         c->grad = 0;
     if (c->rows >= c->sq)
         c->rows = 0;
+    if (c->merge && !check_merge(c, error))
+        return false;
     if (c->hq % c->hkv)
         return ac_fail(error, AC_EXIT_USAGE, "hq=%" PRId64 " is not a multiple of hkv=%" PRId64,
                        c->hq, c->hkv);

@@ -33,7 +33,7 @@ static void offer_without(GArray *list, char **pairs, const char *names) {
 
 static void drop_features(GArray *list, const ac_case *c) {
     static const char *const together[] = {
-        " dp tp ring ulysses order stripe kv ",
+        " dp tp ring ulysses dcp order stripe kv ",
         " qlens kvlens prefix batching page pad ",
         " kvdtype vdtype descale kvscale kvblock scaledtype kvzero ",
         " kvscale kvblock scaledtype ",
@@ -43,9 +43,9 @@ static void drop_features(GArray *list, const ac_case *c) {
         " mask maskfill leftpad ",
         " qexp kexp "};
     /* Leaving these out would not make the case smaller. */
-    static const char sizes[] = " dtype hkv sq skv d dv grad rows ";
+    static const char sizes[] = " dtype merge hkv sq skv d dv grad rows ";
     ac_case forward = *c;
-    forward.grad = 0;
+    forward.grad = forward.dlse = 0;
     if (c->grad)
         offer_case(list, &forward);
     g_autofree char *id = ac_case_id(c);

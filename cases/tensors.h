@@ -11,13 +11,14 @@ typedef enum {
     AC_NO_TENSOR = AC_TENSOR_COUNT
 } ac_tensor_id;
 
-/* Each tensor is of one of the first five kinds. */
+/* Each tensor is of one of the first six kinds. */
 typedef enum {
     AC_OPERANDS = 1,       /* Q, K, V and dO */
     AC_EXTRAS = 2,         /* the other inputs: masks, biases, scales and the like */
     AC_TOKEN_OUTPUTS = 4,  /* O, LSE, dQ, dK and dV */
     AC_SUMMED_OUTPUTS = 8, /* the gradients of extras, which many queries add to */
     AC_INDEX_TABLES = 16,  /* where each sequence is stored; no part of the case itself */
+    AC_DERIVED = 32,       /* parts of the inputs, in the form that a kernel takes them */
     AC_INPUTS = AC_OPERANDS | AC_EXTRAS,
     AC_OUTPUTS = AC_TOKEN_OUTPUTS | AC_SUMMED_OUTPUTS,
     AC_CASE_TENSORS = AC_INPUTS | AC_OUTPUTS

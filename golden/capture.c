@@ -139,7 +139,7 @@ static void keys_from_extras(const reader *r, ac_keys *keys) {
         char word[] = "bhqk";
         for (int axis = 0; axis < 4; axis++)
             word[axis] = r->info[tensor].shape.n[axis] == 1 ? '1' : word[axis];
-        if (r->group[tensor] && implies[0])
+        if (r->group[tensor] && implies[0] && !(tensor == AC_BIAS && keys->values.merge))
             imply(keys, implies[0], implies[1] ? implies[1] : word);
     }
     AC_FOR_LISTED (tensor, AC_Q_DESCALE, AC_K_DESCALE, AC_V_DESCALE)
@@ -172,6 +172,8 @@ static bool settle_grad(const reader *r, ac_case *c, bool own_inputs, bool outpu
         c->grad = 0;
         if (gradients)
             return ac_fail(error, AC_EXIT_USAGE, "/outputs has gradients, but /inputs has no do");
+        if (c->dlse)
+            return ac_fail(error, AC_EXIT_USAGE, "dlse needs do as well, which may be all zeros");
     }
     return true;
 }
@@ -270,11 +272,12 @@ static bool check_datasets(const reader *r, const ac_inputs *inputs, GError **er
 
 static bool check_sampled_do(const reader *r, const ac_inputs *inputs, GError **error) {
     const ac_case *c = &inputs->c;
-    const int64_t row = ac_inputs_stray_do(inputs);
-    return row < 0 || ac_fail(error, AC_EXIT_USAGE,
-                              "%s is not zero at query %" PRId64 ", which rows=%" PRId64
-                              " does not sample; /index/rows of the case's golden lists them",
-                              title_of(r, AC_DO).text, row % c->sq, c->rows);
+    const int64_t row = ac_inputs_stray_gradient(inputs);
+    return row < 0 ||
+           ac_fail(error, AC_EXIT_USAGE,
+                   "%s is not zero at query %" PRId64 ", which rows=%" PRId64
+                   " does not sample; /index/rows of the case's golden lists them",
+                   title_of(r, ac_inputs_gradient_at(inputs, row)).text, row % c->sq, c->rows);
 }
 
 /* Added to the scores, zeros hide nothing; as a mask they would hide everything. */
@@ -307,12 +310,11 @@ static bool check_left_padding(const reader *r, const ac_inputs *inputs, GError 
                                "%s does not hide key %" PRId64 " of sequence %" PRId64
                                ", which leftpad says is padding",
                                title_of(r, hider).text, j, b);
-        for (int64_t e = 0; unread && c->grad && e < c->dv; e++)
-            if (inputs->tensors.at[AC_DO][row * c->dv + e])
-                return ac_fail(error, AC_EXIT_USAGE,
-                               "%s is not zero at query %" PRId64 " of sequence %" PRId64
-                               ", which leftpad says that nobody reads",
-                               title_of(r, AC_DO).text, i, b);
+        if (unread && ac_inputs_gradient_at(inputs, row) != AC_NO_TENSOR)
+            return ac_fail(error, AC_EXIT_USAGE,
+                           "%s is not zero at query %" PRId64 " of sequence %" PRId64
+                           ", which leftpad says that nobody reads",
+                           title_of(r, ac_inputs_gradient_at(inputs, row)).text, i, b);
     }
     return true;
 }

@@ -22,8 +22,8 @@ static const char *complaint(ac_tensor_id tensor, ac_dtype dtype, double x, doub
                    : "inputs must be finite, except for -inf in bias and anything in padding";
     /* These are often worked out in float64. */
     const bool loose =
-        dtype == AC_FP32 && (tensor == AC_LSE || tensor == AC_SLOPES || tensor == AC_DSINK ||
-                             ac_tensor_info_of(tensor)->scaling);
+        dtype == AC_FP32 && (tensor == AC_LSE || tensor == AC_DLSE || tensor == AC_SLOPES ||
+                             tensor == AC_DSINK || ac_tensor_info_of(tensor)->scaling);
     if (tensor == AC_O_DESCALE && !(rounded > 0))
         return "it must be positive";
     if (rounded == x || (isfinite(rounded) && loose))

@@ -6,16 +6,17 @@ plugin = in_kernels + {'name_prefix': '', 'gnu_symbol_visibility': 'hidden',
 shared_module('example', 'example/example.c', dependencies: libm, kwargs: plugin)
 
 cpu_core = static_library('cpu-core',
-  'cpu/arithmetic.c', 'cpu/backward.c', 'cpu/cache.c', 'cpu/describe.c', 'cpu/dropout.c', 'cpu/forward.c',
-  'cpu/head.c', 'cpu/lists.c', 'cpu/scores.c',
+  'cpu/append.c', 'cpu/arithmetic.c', 'cpu/backward.c', 'cpu/cache.c', 'cpu/describe.c',
+  'cpu/dropout.c', 'cpu/forward.c', 'cpu/head.c', 'cpu/lists.c', 'cpu/scores.c', 'cpu/states.c',
   include_directories: public, dependencies: [libm, openblas], gnu_symbol_visibility: 'hidden')
 cpu = declare_dependency(link_with: cpu_core, include_directories: 'cpu',
   dependencies: [libm, libdl, openblas])
 shared_module('cpu', 'cpu/plugin.c', dependencies: cpu, kwargs: plugin)
 
 faults = static_library('fault-catalogue',
-  'faults/cache.c', 'faults/catalogue.c', 'faults/conduct.c', 'faults/lists.c',
+  'faults/cache.c', 'faults/calls.c', 'faults/catalogue.c', 'faults/conduct.c', 'faults/lists.c',
   'faults/masks.c', 'faults/memory.c', 'faults/precision.c', 'faults/scores.c', 'faults/softmax.c',
+  'faults/states.c',
   include_directories: public, dependencies: cpu, gnu_symbol_visibility: 'hidden')
 shared_module('faults', 'faults/plugin.c', link_with: faults, dependencies: cpu, kwargs: plugin)
 
@@ -46,8 +47,8 @@ if not mpi.found()
   endif
 endif
 if mpi.found()
-  strategy_sources = files('sharded/arrays.c', 'sharded/attend.c', 'sharded/local.c',
-    'sharded/ring.c', 'sharded/strategy.c', 'sharded/ulysses.c')
+  strategy_sources = files('sharded/arrays.c', 'sharded/attend.c', 'sharded/decode.c',
+    'sharded/local.c', 'sharded/ring.c', 'sharded/strategy.c', 'sharded/ulysses.c')
   with_mpi = declare_dependency(include_directories: [public, 'sharded'], dependencies: [libm, mpi])
   shared_module('sharded', 'sharded/plugin.c', strategy_sources, dependencies: with_mpi,
     kwargs: plugin)

@@ -154,9 +154,13 @@ static void describe_failure(const char *name, const json_t *tensor, GString *te
 static void describe_owner(const char *name, const json_t *owner, GString *text) {
     g_autofree char *index = ac_record_words(owner, "index");
     g_autofree char *ranks = ac_record_words(owner, "failing_ranks");
-    g_string_append_printf(text, "  that is %s[%s] on rank %.0f (ring %.0f, Ulysses %.0f)%s%s\n",
-                           name, index, ac_record_real(owner, "rank"),
-                           ac_record_real(owner, "ring"), ac_record_real(owner, "ulysses"),
+    g_autofree char *place =
+        json_object_get(owner, "dcp")
+            ? g_strdup_printf("dcp %.0f", ac_record_real(owner, "dcp"))
+            : g_strdup_printf("ring %.0f, Ulysses %.0f", ac_record_real(owner, "ring"),
+                              ac_record_real(owner, "ulysses"));
+    g_string_append_printf(text, "  that is %s[%s] on rank %.0f (%s)%s%s\n", name, index,
+                           ac_record_real(owner, "rank"), place,
                            *ranks ? "; ranks with such elements: " : "", ranks);
 }
 

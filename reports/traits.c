@@ -15,7 +15,7 @@ static json_t *features_of(const ac_case *c) {
         {"chunk", c->chunk},
         {"GQA", c->hq != c->hkv},
         {"dv", c->d != c->dv},
-        {"decoding", c->sq == 1 && c->skv > 1},
+        {"decoding", c->sq == 1 && c->skv > 1 && !c->merge},
         {"lengths", c->qlens.count || c->kvlens.count},
         {"packed", c->batching},
         {"paged", c->page},
@@ -29,7 +29,10 @@ static json_t *features_of(const ac_case *c) {
         {"cache format", ac_case_has_coded_cache(c)},
         {"vfromk", c->vfromk},
         {"prefix", c->prefix},
-        {"bias", c->bias || c->prebias},
+        {"append", c->append},
+        {"merge", c->merge},
+        {"dLSE", c->dlse},
+        {"bias", (c->bias && !c->merge) || c->prebias},
         {"ALiBi", c->alibi},
         {"softcap", c->softcap > 0},
         {"sinks", c->sinks},
@@ -41,6 +44,7 @@ static json_t *features_of(const ac_case *c) {
         {"sampled", c->rows},
         {"ring", c->ring > 1},
         {"Ulysses", c->ulysses > 1},
+        {"dcp", c->dcp > 1},
         {"dp or tp", c->dp * c->tp > 1},
     };
     json_t *list = json_array();

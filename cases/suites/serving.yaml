@@ -1,7 +1,8 @@
 description: >
-  Attention as it is served: quantized caches, absorbed MLA, shared pages and sparse keys. Head dims,
-  group sizes and formats are those of real models and engines; heads and lengths are cut down.
-  Padding is finite, as in an engine's cache, except in the group unused-slots.
+  Attention as it is served: quantized caches, absorbed MLA, shared pages, sparse keys, merges,
+  appends and replayed graphs. Head dims, group sizes and formats are those of real models and engines;
+  heads and lengths are cut down. Padding is finite, as in an engine's cache, except in the group
+  unused-slots and in one merge.
 define:
   steps: &steps
     - "sq=1,skv=1100,kvlens=1100:301:17,page=16,pad=finite"
@@ -152,3 +153,46 @@ groups:
         - "sq=400,spans=1,window=63:0,fill=probe"
         - "sq=150,skv=400,align=br,kvlens=400:150,spans=2,page=16,pad=finite,grad=0"
       rest: "dtype=bf16,hq=4,hkv=2,d=256,causal=1"
+
+  - name: merges
+    catches: a merge that overflows, takes the wrong base, or gives NaN for empty parts
+    cases:
+      - dtype=bf16,merge=1,b=67,hq=8,d=128,maskfill=nonempty,pad=zero
+      - dtype=fp16,merge=1,b=1,hq=32,d=512,maskfill=nonempty,pad=zero
+      - dtype=fp32,odtype=bf16,merge=1,b=300,hq=3,d=96,maskfill=nonempty,pad=zero,fill=offset
+      - dtype=fp32,merge=1,b=33,hq=4,d=64,pad=zero
+      - dtype=bf16,merge=1,b=33,hq=4,d=64,maskfill=nonempty
+
+  - name: lse-gradients
+    catches: a gradient through LSE that is dropped, or has the wrong sign or base
+    cases:
+      - dtype=bf16,hq=4,hkv=2,sq=200,d=128,causal=1,dlse=1
+      - dtype=fp16,hq=2,sq=130,skv=300,d=64,qlens=130:17,kvlens=300:90,batching=packed,pad=finite,dlse=1
+      - dtype=bf16,hq=8,hkv=1,sq=150,d=64,causal=1,window=127:0,sinks=1,dlse=1
+
+  - name: appends
+    catches: a new token in the wrong slot or page, or one that never reaches the cache
+    matrix:
+      step:
+        - "sq=1,skv=700,kvlens=700:33:1,page=16"
+        - "sq=40,skv=300,qlens=40:1:5,kvlens=300:64:18,batching=packed,page=16"
+        - "sq=4,skv=300,kvlens=200:4"
+      cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor", "kvdtype=int8,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,d=128,causal=1,align=br,append=1,pad=finite"
+
+  - name: graph-replay
+    catches: a length, a page or a scale that was read on the host when the graph was captured
+    matrix:
+      step: ["sq=1,skv=3000,kvlens=3000:200:17", "sq=3,skv=600,kvlens=600:40,append=1"]
+      cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,d=128,causal=1,align=br,page=16,pad=finite,changed=replay"
+
+  - name: decode-context
+    catches: a rank with no keys, shares that are uneven, or a mask or a sink that each rank applies alone
+    matrix:
+      step:
+        - "hq=8,hkv=2,d=128,sq=1,skv=1101,kvlens=1101:66:1,dcp=2"
+        - "hq=8,hkv=1,d=64,sq=1,skv=400,kvlens=400:9,window=127:0,sinks=1,dcp=2,stripe=16"
+        - "hq=8,hkv=2,d=128,sq=4,skv=300,kvlens=300:4,kvdtype=e4m3,descale=tensor,dcp=4"
+        - "hq=16,hkv=1,d=576,dv=512,vfromk=1,sq=1,skv=700,kvlens=700:2,dcp=4"
+      rest: "dtype=bf16,causal=1,align=br,page=16,pad=finite"

@@ -1,6 +1,7 @@
 #include "harness/exec/problem.h"
 
 #include "cases/nan.h"
+#include "harness/exec/derived.h"
 #include "harness/exec/storage.h"
 
 GStrv ac_feature_names(uint64_t features) {
@@ -23,12 +24,14 @@ static int64_t diagonal_of(const ac_case *c, int64_t b) {
     return c->align == AC_ALIGN_BR && matters ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
 }
 
-/* A kernel is given every input, and is asked for the outputs that it can make. */
+/* A kernel is given every input, and is asked for the outputs that it can make. The bias
+ * of a merge is given in another form. */
 static bool is_shown(const ac_case *c, ac_tensor_id tensor, const ac_problem *p,
                      uint64_t declared) {
     const ac_tensor_info *info = ac_tensor_info_of(tensor);
     return ac_tensor_present(c, tensor) && (info->pass == AC_FORWARD || p->grad) &&
-           (ac_tensor_is(tensor, AC_INPUTS) || !(info->feature & ~declared));
+           !(tensor == AC_BIAS && c->merge) &&
+           (!ac_tensor_is(tensor, AC_OUTPUTS) || !(info->feature & ~declared));
 }
 
 /* They are the same on every rank. A tensor brings its own, and the others are listed here. */
@@ -50,7 +53,7 @@ static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t
         {AC_FEATURE_GQA, p->hq != p->hkv},
         {AC_FEATURE_DV, c->d != c->dv},
         {AC_FEATURE_STRIDES, c->layout == AC_LAYOUT_ANY
-                                 ? declared & AC_FEATURE_STRIDES
+                                 ? declared & AC_FEATURE_STRIDES && c->dcp == 1
                                  : c->layout != AC_LAYOUT_FRAMEWORK &&
                                        (c->layout != AC_LAYOUT_BHSD || c->batching || c->page)},
         {AC_FEATURE_SINGLETON_STRIDES, c->layout == AC_LAYOUT_FRAMEWORK},
@@ -58,7 +61,8 @@ static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t
         {AC_FEATURE_FP8, ac_dtype_is_fp8(q)},
         {AC_FEATURE_OUTPUT_DTYPE, o != q && !ac_dtype_is_fp8(q) && !ac_dtype_is_fp8(o)},
         {AC_FEATURE_KV_DTYPE, ac_case_has_kv_dtype(c)},
-        {AC_FEATURE_LENGTHS, c->qlens.count || c->kvlens.count || c->batching || c->page},
+        {AC_FEATURE_LENGTHS,
+         c->qlens.count || c->kvlens.count || c->batching || c->page || c->append},
         {AC_FEATURE_PACKED, c->batching},
         {AC_FEATURE_PAGED, c->page},
         {AC_FEATURE_PREFIX, c->prefix},
@@ -66,13 +70,15 @@ static uint64_t features_of(const ac_shard *shard, const ac_problem *p, uint64_t
         {AC_FEATURE_CHUNK, c->chunk},
         {AC_FEATURE_SOFTCAP, c->softcap > 0},
         {AC_FEATURE_OWN_DROPOUT, c->dropout > 0 && declared & AC_FEATURE_OWN_DROPOUT},
+        {AC_FEATURE_REPLAY, p->replay},
+        {AC_FEATURE_DCP, c->dcp > 1},
         {AC_FEATURE_PER_RANK, !whole},
         {AC_FEATURE_SELF_SHARDING, whole && declared & AC_FEATURE_SELF_SHARDING},
     };
     uint64_t features = 0;
     for (size_t i = 0; i < G_N_ELEMENTS(table); i++)
         features |= table[i].needed ? table[i].feature : 0;
-    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS | AC_DERIVED)
         features |= is_shown(c, tensor, p, declared) ? ac_tensor_info_of(tensor)->feature : 0;
     return features;
 }
@@ -99,6 +105,9 @@ static ac_problem problem_of(const ac_shard *shard, const ac_wire_hello *kernel)
         .block_queries = c->blockq,
         .block_keys = c->blockk,
         .prefix = c->prefix ? c->prefix / c->page * c->page : 0,
+        .replay = c->captured                       ? AC_CAPTURE
+                  : c->changed == AC_CHANGED_REPLAY ? AC_REPLAY
+                                                    : 0,
     };
     p.features = features_of(shard, &p, kernel->features);
     p.diagonal = p.features & AC_FEATURE_LENGTHS ? 0 : diagonal_of(shard->whole, 0);
@@ -137,6 +146,7 @@ static void add_case_tensor(ac_problem_spec *spec, ac_tensor_id tensor) {
     t->pass = (int32_t)ac_tensor_pass(tensor);
     t->written = ac_tensor_is(tensor, AC_OUTPUTS) ||
                  (tensor == AC_KEEP && features & AC_FEATURE_OWN_DROPOUT);
+    t->appended = (tensor == AC_K || tensor == AC_V) && spec->shard.c.append;
 }
 
 static void add_table(ac_problem_spec *spec, ac_tensor_id tensor, int64_t sequences, int64_t rows,
@@ -155,21 +165,23 @@ static ac_mesh mesh_of(const ac_case *c, int rank) {
                      (int32_t)c->tp,
                      (int32_t)c->ring,
                      (int32_t)c->ulysses,
-                     (ac_order)c->order,
+                     c->dcp > 1 ? AC_ORDER_STRIPED : (ac_order)c->order,
                      (int32_t)c->stripe,
                      c->kv == AC_KV_REPLICATED,
                      c->sq,
-                     c->skv};
+                     c->skv,
+                     c->dcp};
 }
 
 void ac_problem_spec_init(ac_problem_spec *spec, const ac_case *whole, int rank,
                           const ac_wire_hello *kernel) {
     *spec = (ac_problem_spec){.wire = {.magic = AC_WIRE_MAGIC, .mesh = mesh_of(whole, rank)}};
+    spec->lse = (ac_lse_style){kernel->lse_base == AC_LSE_BASE2, kernel->empty_lse};
     ac_shard_init(&spec->shard, whole, rank);
     spec->wire.problem = problem_of(&spec->shard, kernel);
     const ac_case *c = &spec->shard.c;
     const ac_problem *p = &spec->wire.problem;
-    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS)
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS | AC_DERIVED)
         if (is_shown(c, tensor, p, kernel->features))
             add_case_tensor(spec, tensor);
     AC_FOR_LISTED (tensor, AC_Q_LENGTHS, AC_KV_LENGTHS, AC_DIAGONALS)
@@ -219,13 +231,18 @@ static void *pack_table(const ac_shard *shard, ac_tensor_id tensor, const ac_ten
     return entries;
 }
 
+static int64_t tokens_before_call(const ac_case *c, ac_tensor_id tensor, int64_t b) {
+    const bool grows = c->append && (tensor == AC_K || tensor == AC_V);
+    return ac_tensor_length(c, tensor, b) - (grows ? ac_case_queries(c, b) : 0);
+}
+
 /* Calls `move` for each row that holds a token, with its logical and its stored number. */
 static void for_each_row(const ac_case *c, ac_tensor_id tensor,
                          void (*move)(void *, int64_t, int64_t), void *context) {
     const ac_shape logical = ac_tensor_shape(c, tensor), stored = ac_storage_shape(c, tensor);
     for (int64_t b = 0; b < logical.n[0]; b++)
         for (int64_t h = 0; h < stored.n[1]; h++)
-            for (int64_t s = 0, length = ac_tensor_length(c, tensor, b); s < length; s++)
+            for (int64_t s = 0, length = tokens_before_call(c, tensor, b); s < length; s++)
                 move(context, (b * logical.n[1] + h % logical.n[1]) * logical.n[2] + s,
                      ac_storage_row(c, tensor, stored, b, h, s));
 }
@@ -266,17 +283,17 @@ void *ac_problem_spec_pack(const ac_problem_spec *spec, int index, const ac_inpu
     const size_t bytes = ac_wire_tensor_bytes(t), width = (size_t)t->element_bytes;
     char *elements = g_malloc(bytes);
     uint32_t padding = t->poison;
-    /* A max swallows NaN, but not a large number. This one's products stay finite. */
-    const float huge = (float)MIN(ac_dtype_format(t->tensor.dtype)->max, 0x1p40);
-    const float numbers[] = {[AC_PAD_HUGE] = huge, [AC_PAD_ZERO] = 0, [AC_PAD_FINITE] = 3};
-    if (spec->shard.c.pad != AC_PAD_NAN)
-        ac_dtype_encode(t->tensor.dtype, &numbers[spec->shard.c.pad], 1, &padding);
+    const float number = ac_derived_padding(&spec->shard.c, t->tensor.dtype);
+    if (!isnan(number))
+        ac_dtype_encode(t->tensor.dtype, &number, 1, &padding);
     for (size_t at = 0; spec->wire.problem.features & AC_FEATURE_LENGTHS && at < bytes; at += width)
         memcpy(elements + at, &padding, width);
     float *held = inputs->tensors.at[tensor];
     /* Only a sampled case leaves inputs to be generated, and it has no NaN. */
-    g_autofree float *own =
-        held ? ac_nan_insert(&inputs->c, tensor, held) : ac_inputs_copy(inputs, tensor);
+    g_autofree float *own = ac_tensor_is(tensor, AC_DERIVED)
+                                ? ac_derived_tensor(inputs, tensor, spec->lse)
+                            : held ? ac_nan_insert(&inputs->c, tensor, held)
+                                   : ac_inputs_copy(inputs, tensor);
     float *whole = own ? own : held;
     g_autofree float *part =
         spec->shard.rank == AC_WHOLE ? NULL : ac_shard_take(&spec->shard, tensor, whole);

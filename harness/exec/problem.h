@@ -3,11 +3,13 @@
 
 #include "harness/exec/shard.h"
 #include "harness/worker/wire.h"
+#include "reference/budget/accuracy.h"
 
 typedef struct {
     ac_shard shard;
     ac_wire_problem wire;
     ac_tensor_id ids[AC_WIRE_TENSORS]; /* of each of the wire's tensors */
+    ac_lse_style lse;                  /* the kernel's */
 } ac_problem_spec;
 
 /* For one rank's shard of the case, or for AC_WHOLE. */

@@ -1,6 +1,6 @@
 #include "harness/exec/protocol.h"
 
-#include "harness/exec/problem.h"
+#include "harness/exec/appended.h"
 
 /* No processor can address more, so a larger request is a mistake and not a lack of memory. */
 #define MOST_WORKSPACE ((size_t)1 << 56)
@@ -208,14 +208,19 @@ static bool receive_outputs(exchange *x, int worker, ac_pass pass, ac_tensors *o
     const ac_problem_spec *spec = &x->specs[worker];
     for (int i = 0; i < spec->wire.tensor_count; i++) {
         const ac_wire_tensor *t = &spec->wire.tensors[i];
-        if (!t->written || t->pass != (int32_t)pass)
+        if (!ac_wire_returns(t, (int)pass))
             continue;
         g_autofree void *elements = g_malloc(ac_wire_tensor_bytes(t));
         ac_process_allow(&x->workers->process, x->seconds);
         if (!carry_on(x, ac_process_receive(&x->workers->process, worker, elements,
                                             ac_wire_tensor_bytes(t))))
             return false;
-        outputs->at[spec->ids[i]] = ac_problem_spec_unpack(spec, i, elements);
+        g_autofree char *fault =
+            t->appended ? ac_appended_fault(spec, i, x->inputs, elements) : NULL;
+        if (fault)
+            return misbehaved(x, worker, AC_CAUSE_APPEND, fault);
+        if (t->written)
+            outputs->at[spec->ids[i]] = ac_problem_spec_unpack(spec, i, elements);
     }
     return true;
 }
@@ -266,8 +271,7 @@ void ac_protocol_run(ac_worker_group *workers, const ac_case *c, const ac_inputs
                              &workers->kernel);
         specs[worker].wire.holds = workers->holds;
     }
-    verdict->lse =
-        (ac_lse_style){workers->kernel.lse_base == AC_LSE_BASE2, workers->kernel.empty_lse};
+    verdict->lse = specs->lse;
     if (negotiate(&x) && collect_pass(&x, AC_FORWARD) && specs->wire.problem.grad)
         verdict->in_backward = !collect_pass(&x, AC_BACKWARD);
 }

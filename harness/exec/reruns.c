@@ -77,8 +77,10 @@ static void change_neighbours(ac_inputs *other, const ac_inputs *inputs, int64_t
     for (int64_t n = 0; n < c->b; n++) {
         if (n != sequence && c->qlens.count)
             other->c.qlens.of[n] /= 2;
+        const int64_t last_keys = c->append || c->tree ? ac_case_queries(&other->c, n) : 0;
+        const int64_t least = MIN(c->prefix + last_keys, ac_case_keys(c, n));
         if (n != sequence && c->kvlens.count)
-            other->c.kvlens.of[n] = (int32_t)MAX(c->kvlens.of[n] / 2, c->prefix);
+            other->c.kvlens.of[n] = (int32_t)MAX(c->kvlens.of[n] / 2, least);
     }
     AC_FOR_TENSORS (tensor, AC_INPUTS) {
         const size_t count = ac_tensor_elements(c, tensor), each = count / (size_t)c->b;

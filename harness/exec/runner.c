@@ -112,7 +112,7 @@ static uint64_t features_of(const ac_wire_hello *kernel, const ac_case *c, bool 
 
 /* Why a case that gives no lengths of its own needs that feature; or NULL. */
 static char *uneven_length(const ac_case *c) {
-    if (c->qlens.count || c->kvlens.count || !ac_mesh_pads(c))
+    if (c->qlens.count || c->kvlens.count || c->page || !ac_mesh_pads(c))
         return NULL;
     const int64_t ranks = ac_mesh_context(c);
     const bool queries = ac_mesh_rows(c, c->sq) * ranks != c->sq;

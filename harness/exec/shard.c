@@ -39,7 +39,7 @@ void ac_shard_init(ac_shard *shard, const ac_case *whole, int rank) {
     c->b /= whole->dp;
     c->hq /= whole->tp;
     c->hkv = ac_mesh_kv_heads(whole);
-    c->sq = ac_mesh_rows(whole, whole->sq);
+    c->sq = whole->dcp > 1 ? whole->sq : ac_mesh_rows(whole, whole->sq);
     c->skv = replicated ? whole->skv : ac_mesh_rows(whole, whole->skv);
     c->all_keys = whole->skv;
     shard->first_sequence = ac_mesh_place_of(whole, rank).data * c->b;
@@ -72,14 +72,17 @@ static void transfer(const ac_shard *shard, ac_tensor_id tensor, float *part, fl
     const ac_shape own = ac_tensor_shape(&shard->c, tensor),
                    all = ac_tensor_shape(shard->whole, tensor);
     const ac_tokens side = ac_tensor_rows(shard->whole, tensor);
+    const int64_t context = ac_mesh_place_of(shard->whole, shard->rank).context;
     for (int64_t b = 0; b < own.n[0]; b++) {
         for (int64_t h = 0; h < own.n[1]; h++) {
+            const bool ignored =
+                giving && shard->whole->dcp > 1 && ac_mesh_writer(shard->whole, h) != context;
             const int64_t head = (all.n[0] > 1 ? shard->first_sequence + b : 0) * all.n[1] +
                                  head_of(shard, tensor, h);
             for (int64_t s = 0; s < own.n[2]; s++, part += own.n[3]) {
                 /* Sequences of different lengths may share the rows of a bias. */
                 const int64_t row = side ? position_of(shard, side, b, s) : 0;
-                if (row >= all.n[2])
+                if (row >= all.n[2] || ignored)
                     continue;
                 float *x = whole + (head * all.n[2] + row) * all.n[3];
                 add_row(x, part, own.n[3], giving);

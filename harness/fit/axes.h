@@ -48,7 +48,11 @@ typedef enum {
     AC_AXIS_FP8_OUTPUT,              /* its dtype */
     AC_AXIS_LATENT,
     AC_AXIS_PREFIX,
+    AC_AXIS_APPEND,
+    AC_AXIS_REPLAY,
     AC_AXIS_LISTS, /* the first that can have a backward pass */
+    AC_AXIS_DLSE,
+    AC_AXIS_MERGE, /* it goes with none of the others */
     AC_AXIS_COUNT
 } ac_axis;
 
@@ -94,7 +98,8 @@ typedef enum {
     AC_RING_AND_ULYSSES,
     AC_REPLICATED_KV,
     AC_DATA_AND_RING,
-    AC_TENSOR_AND_RING
+    AC_TENSOR_AND_RING,
+    AC_DECODE_CONTEXT
 } ac_mesh_kind;
 
 /* An axis's weights add up to this prime, the number of levels in the covering array. */

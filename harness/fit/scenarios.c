@@ -114,6 +114,16 @@ const ac_scenario ac_scenarios[] = {
     {"strides", "mask=b11k", .needs = {IS(LAYOUT, AC_LAYOUT_FRAMEWORK), ON(EXPLICIT_MASK)}},
     {"strides", "-", .needs = {IS(LAYOUT, AC_LAYOUT_FRAMEWORK), DECODE}},
 
+    {"serving", "stripe=1 stripe=16", .needs = {IS(MESH, AC_DECODE_CONTEXT)},
+     .prefers = {DECODE, CAUSAL, IS(PAGE, 16), ON(LENGTHS)}},
+    {"serving", "-", .needs = {IS(MESH, AC_DECODE_CONTEXT), IS(QUERIES, 4), CAUSAL},
+     .prefers = {IS(PAGE, 16)}},
+    {"serving", "-", .needs = {IS(MESH, AC_DECODE_CONTEXT), ON(SINKS)},
+     .prefers = {DECODE, IS(PAGE, 16)}},
+    /* Some ranks have no keys. */
+    {"serving", "kvlens=100%:1:3", .needs = {IS(MESH, AC_DECODE_CONTEXT), IS(BATCH, 3), DECODE},
+     .prefers = {UNMASKED, IS(PAGE, 16), ON(LENGTHS)}},
+
     /* A kernel that takes the max before scaling overflows only if the scores are far apart. */
     {"nonpositive-scale", "scale=-3 scale=0",
      .prefers = {IS(MASK, AC_CAUSAL_TOP_LEFT), IS(SCALE, AC_SCALE_DEFAULT)},
@@ -130,6 +140,8 @@ const ac_scenario ac_scenarios[] = {
      .corners = AC_CORNER_EMPTY_ROWS},
     {"empty-rows", "maskfill=any", 300, 300, .needs = {IS(LISTS, AC_LISTS_OF_BLOCKS)},
      .corners = AC_CORNER_EMPTY_ROWS},
+    {"empty-rows", "maskfill=any", .needs = {ON(MERGE)}, .corners = AC_CORNER_EMPTY_ROWS},
+    {"nan-padding", "pad=nan", .needs = {ON(MERGE)}, .corners = AC_CORNER_NAN_PADDING},
     {"nan-padding", "pad=nan pad=huge", .needs = {ON(LENGTHS)}, .prefers = {IS(BATCH, 3), UNMASKED},
      .corners = AC_CORNER_NAN_PADDING, .essential = true},
     {"nan-padding", "pad=nan", .needs = {ON(LENGTHS)}, .prefers = {IS(PAGE, 16), DECODE},

@@ -4,7 +4,7 @@
 enum { NAME = 600, LEVEL, JOINS, VALUE };
 
 void ac_serving_draw(const ac_domain *domain, ac_slot *slot) {
-    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++) {
+    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_MERGE; axis++) {
         if (ac_slot_pins(slot, axis) || ac_fit_roll(slot->name, JOINS, axis, 8))
             continue;
         int64_t best = -1;
@@ -38,6 +38,7 @@ static ac_slot slot_for(const ac_domain *domain, ac_axis axis, int64_t value, in
         at[AC_AXIS_HEAD] = n % 2 ? AC_HEAD(192, 128) : AC_HEAD(576, 512);
     if ((plain || axis == AC_AXIS_PREFIX) && !at[AC_AXIS_PAGE])
         at[AC_AXIS_PAGE] = 16;
+    at[AC_AXIS_GRAD] |= axis == AC_AXIS_DLSE;
     if (!plain) {
         ac_serving_draw(domain, &slot);
         return slot;
@@ -49,13 +50,16 @@ static ac_slot slot_for(const ac_domain *domain, ac_axis axis, int64_t value, in
     at[AC_AXIS_LENGTHS] = 1;
     at[AC_AXIS_BATCH] = 3;
     at[AC_AXIS_KV_HEADS] = 2;
-    /* Lists differ from query to query, and video models train with them. */
-    if (axis == AC_AXIS_LISTS && n != 1) {
+    /* Lists differ from query to query, and video models train with them. An append of many tokens
+     * crosses pages. */
+    if ((axis >= AC_AXIS_LISTS || axis == AC_AXIS_APPEND) && n != 1) {
         at[AC_AXIS_QUERIES] = AC_PREFILL;
         at[AC_AXIS_PREFILL] = 129;
         at[AC_AXIS_PAGE] = n ? 0 : at[AC_AXIS_PAGE];
-        at[AC_AXIS_GRAD] = n > 0;
+        at[AC_AXIS_GRAD] = n > 0 || axis == AC_AXIS_DLSE;
     }
+    if (axis == AC_AXIS_APPEND && n == 1)
+        at[AC_AXIS_CACHE] = ac_domain_find(domain, AC_AXIS_CACHE, 1) ? 1 : at[AC_AXIS_CACHE];
     return slot;
 }
 
@@ -64,8 +68,11 @@ GArray *ac_serving_slots(const ac_domain *domain, int each) {
     for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++) {
         const int values = (int)domain->values[axis]->len - !!ac_domain_find(domain, axis, 0);
         /* Most serving kernels have a few formats of cache, and spend most of their time there. */
-        const int share = axis == AC_AXIS_CACHE ? 6 : axis == AC_AXIS_LISTS ? 2 : 1;
-        const int count = MAX(share * each / MAX(values, 1), 1);
+        const int thirds = axis == AC_AXIS_CACHE    ? 18
+                           : axis == AC_AXIS_LISTS  ? 6
+                           : axis <= AC_AXIS_PREFIX ? 3
+                                                    : 2;
+        const int count = MAX(thirds * each / 3 / MAX(values, 1), 1);
         AC_FOR_VALUES(v, domain, axis) {
             for (int n = 0; v->of.value && n < count; n++) {
                 const ac_slot slot = slot_for(domain, axis, v->of.value, n);

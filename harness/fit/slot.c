@@ -76,6 +76,10 @@ static int64_t exact_length(int64_t n, int64_t multiple) {
     return n & (n + 1) || n < multiple ? round_up(n, multiple) : n / multiple * multiple;
 }
 
+static bool needs_a_key_for_each_query(const draft *d) {
+    return d->at[AC_AXIS_MASK] >= AC_CAUSAL_BOTTOM_RIGHT || d->at[AC_AXIS_APPEND];
+}
+
 /* Where the diagonal lies; and enough keys for every query to keep one. */
 static void choose_corner(draft *d, bool prefill) {
     const int64_t multiple = d->at[AC_AXIS_MULTIPLE], mask = d->at[AC_AXIS_MASK];
@@ -84,7 +88,7 @@ static void choose_corner(draft *d, bool prefill) {
         mask == AC_CAUSAL_BOTTOM_RIGHT ||
         (by_position && !d->square && roll(d, OF_CORNER, 0, prefill || d->slot->attempt ? 3 : 12));
     d->margin = mask == AC_OFF_DIAGONAL ? 2 + roll(d, OF_WINDOW, 0, 8) : 0;
-    if (!d->square && mask >= AC_CAUSAL_BOTTOM_RIGHT && d->skv < d->sq + d->margin)
+    if (!d->square && needs_a_key_for_each_query(d) && d->skv < d->sq + d->margin)
         d->skv = round_up(d->sq + d->margin + d->skv % 100, multiple);
 }
 
@@ -133,7 +137,7 @@ static void choose_heads(draft *d) {
         d->b = AC_MAX_SEQUENCES;
         d->at[AC_AXIS_BATCH] = ac_axis_floor(AC_AXIS_BATCH, d->b);
     }
-    const int64_t ways = mesh == AC_ULYSSES ? d->slot->ranks
+    const int64_t ways = mesh == AC_ULYSSES || mesh == AC_DECODE_CONTEXT ? d->slot->ranks
                          : mesh == AC_RING_AND_ULYSSES || mesh == AC_TENSOR_AND_RING ? 2
                                                                                      : 1;
     while (d->hkv * group % ways)
@@ -203,7 +207,7 @@ static void add_lengths(draft *d) {
         keys = MAX(keys, round_up(d->prefix, multiple));
         if (d->square)
             keys = queries = MAX(queries, round_up(d->prefix, multiple));
-        else if (d->at[AC_AXIS_MASK] >= AC_CAUSAL_BOTTOM_RIGHT)
+        else if (needs_a_key_for_each_query(d))
             keys = MIN(MAX(keys, round_up(queries + d->margin, multiple)), d->skv);
         g_string_append_printf(qlens, "%s%" PRId64, n ? ":" : "", queries);
         g_string_append_printf(kvlens, "%s%" PRId64, n ? ":" : "", keys);
@@ -220,7 +224,8 @@ static void add_storage(draft *d) {
         add_lengths(d);
     if (at[AC_AXIS_PACKED])
         add_one_of(d, OF_STORAGE, 0, "batching", "packed packed gaps");
-    if (at[AC_AXIS_LENGTHS] || at[AC_AXIS_PACKED] || at[AC_AXIS_PAGE] || at[AC_AXIS_MESH])
+    if (at[AC_AXIS_LENGTHS] || at[AC_AXIS_PACKED] || at[AC_AXIS_PAGE] || at[AC_AXIS_MESH] ||
+        at[AC_AXIS_APPEND])
         ADD(d, ",pad=finite");
 }
 
@@ -235,6 +240,7 @@ static void add_mesh(draft *d) {
         [AC_REPLICATED_KV] = ",ring=%d,kv=replicated",
         [AC_DATA_AND_RING] = ",ring=%d,dp=2",
         [AC_TENSOR_AND_RING] = ",ring=%d,tp=2",
+        [AC_DECODE_CONTEXT] = ",dcp=%d",
     };
     const char *mesh = meshes[d->at[AC_AXIS_MESH]];
     ADD(d, mesh, d->slot->ranks / (strchr(mesh, '2') ? 2 : 1));
@@ -323,6 +329,8 @@ static bool parse_serving(const draft *d, ac_keys *keys) {
     if (at[AC_AXIS_FP8_OUTPUT])
         g_string_append_printf(id, ",odtype=%s",
                                ac_dtype_format((ac_dtype)at[AC_AXIS_FP8_OUTPUT])->name);
+    g_string_append_printf(id, ",append=%d,dlse=%d%s", (int)at[AC_AXIS_APPEND],
+                           (int)at[AC_AXIS_DLSE], at[AC_AXIS_REPLAY] ? ",changed=replay" : "");
     add_lists(d, id);
     return ac_keys_parse(keys, id->str, NULL);
 }
@@ -341,37 +349,61 @@ static void observe(const draft *d, const ac_case *c) {
         at[AC_AXIS_MULTIPLE] = AC_NO_VALUE;
 }
 
+static bool draw_attention(draft *d, ac_keys *keys) {
+    int64_t *at = d->at;
+    const bool fp8 = ac_dtype_is_fp8((ac_dtype)at[AC_AXIS_DTYPE]);
+    at[fp8 ? AC_AXIS_GRAD : AC_AXIS_DESCALE] = 0;
+    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_LISTS; axis++)
+        at[AC_AXIS_GRAD] &= !at[axis];
+    at[AC_AXIS_GRAD] &= at[AC_AXIS_MESH] != AC_DECODE_CONTEXT;
+    at[AC_AXIS_DLSE] &= at[AC_AXIS_GRAD];
+    make_way_for_lists(at);
+    choose_lengths(d);
+    choose_heads(d);
+    choose_prefix(d);
+    ADD(d,
+        "b=%" PRId64 ",hq=%" PRId64 ",hkv=%" PRId64 ",sq=%" PRId64 ",skv=%" PRId64 ",d=%" PRId64
+        ",dv=%" PRId64,
+        d->b, d->hq, d->hkv, d->sq, d->skv, AC_HEAD_D(at[AC_AXIS_HEAD]),
+        AC_HEAD_DV(at[AC_AXIS_HEAD]));
+    add_position_mask(d);
+    add_storage(d);
+    add_mesh(d);
+    add_scores(d);
+    add_values(d);
+    return parse_serving(d, keys);
+}
+
+/* A merge has only a dtype and three sizes. Its tokens are as many as a step's queries. */
+static bool draw_merge(draft *d) {
+    int64_t *at = d->at;
+    for (ac_axis axis = 0; axis < AC_AXIS_MERGE; axis++)
+        if (axis == AC_AXIS_PAGE || axis >= AC_AXIS_LAYOUT ||
+            (axis >= AC_AXIS_MASK && axis < AC_AXIS_ODTYPE))
+            at[axis] = axis == AC_AXIS_MULTIPLE ? at[axis] : 0;
+    choose_lengths(d);
+    ADD(d, "merge=1,maskfill=nonempty,pad=zero,b=%" PRId64 ",hq=%" PRId64 ",d=%" PRId64, d->sq,
+        at[AC_AXIS_KV_HEADS] * at[AC_AXIS_GROUP], AC_HEAD_DV(at[AC_AXIS_HEAD]));
+    d->sq = 1;
+    add_values(d);
+    return !d->slot->sq && !d->slot->skv;
+}
+
 bool ac_slot_realise(const ac_slot *slot, ac_case *c, ac_point *actual) {
     g_autoptr(GString) id = g_string_new(NULL);
     *actual = slot->point;
     draft d = {.slot = slot, .at = actual->at, .id = id};
-    const bool fp8 = ac_dtype_is_fp8((ac_dtype)d.at[AC_AXIS_DTYPE]);
-    d.at[fp8 ? AC_AXIS_GRAD : AC_AXIS_DESCALE] = 0;
-    for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_LISTS; axis++)
-        d.at[AC_AXIS_GRAD] &= !d.at[axis];
-    make_way_for_lists(d.at);
-    choose_lengths(&d);
-    choose_heads(&d);
-    choose_prefix(&d);
-    ADD(&d,
-        "b=%" PRId64 ",hq=%" PRId64 ",hkv=%" PRId64 ",sq=%" PRId64 ",skv=%" PRId64 ",d=%" PRId64
-        ",dv=%" PRId64,
-        d.b, d.hq, d.hkv, d.sq, d.skv, AC_HEAD_D(d.at[AC_AXIS_HEAD]),
-        AC_HEAD_DV(d.at[AC_AXIS_HEAD]));
-    add_position_mask(&d);
-    add_storage(&d);
-    add_mesh(&d);
-    add_scores(&d);
-    add_values(&d);
     ac_keys keys = {0}, serving = {0}, drawn = {0};
-    if (!ac_keys_parse(&drawn, id->str, NULL) || !parse_serving(&d, &serving) ||
+    if (!(d.at[AC_AXIS_MERGE] ? draw_merge(&d) : draw_attention(&d, &serving)) ||
+        !ac_keys_parse(&drawn, id->str, NULL) ||
         !ac_keys_parse(&keys, slot->keys ? slot->keys : "", NULL))
         return false;
     ac_keys_supplement(&keys, &serving);
     ac_keys_supplement(&keys, &drawn);
     if (!ac_case_from_keys(c, &keys, NULL))
         return false;
-    observe(&d, c);
+    if (!c->merge)
+        observe(&d, c);
     for (ac_axis axis = 0; axis < AC_AXIS_COUNT; axis++)
         if (ac_slot_pins(slot, axis) && actual->at[axis] != slot->point.at[axis])
             return false;

@@ -203,7 +203,7 @@ static void add_few_serving(builder *b, const GArray *slots) {
         for (guint later = slots->len; later-- > n;) {
             const ac_slot *other = &g_array_index(slots, ac_slot, later);
             const int axis = __builtin_ctzll(other->pinned);
-            if (!(other->pinned & (done | slot.pinned)))
+            if (!(other->pinned & (done | slot.pinned)) && axis != AC_AXIS_MERGE)
                 slot.point.at[axis] = other->point.at[axis];
         }
         ac_fitted fitted;

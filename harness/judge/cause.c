@@ -10,6 +10,7 @@ static const struct {
     [AC_CAUSE_HANG] = {"hang", AC_FAILED, true},
     [AC_CAUSE_OUT_OF_BOUNDS] = {"out-of-bounds", AC_FAILED, true},
     [AC_CAUSE_CHANGED_INPUT] = {"changed-input", AC_FAILED, true},
+    [AC_CAUSE_APPEND] = {"append", AC_FAILED, true},
     [AC_CAUSE_ERROR] = {"error", AC_FAILED, true},
     [AC_CAUSE_DROPOUT] = {"dropout", AC_FAILED, true},
     [AC_CAUSE_NONDETERMINISTIC] = {"nondeterministic", AC_FAILED, true},

@@ -109,8 +109,8 @@ static bool narrow_to_pass(search *s) {
         any |= ac_tensor_pass(tensor) == s->pass && s->verdict->judged[tensor];
     }
     if (s->pass == AC_FORWARD) {
-        s->inputs.c.grad = 0;
-        s->inputs.tensors.at[AC_DO] = NULL;
+        s->inputs.c.grad = s->inputs.c.dlse = 0;
+        s->inputs.tensors.at[AC_DO] = s->inputs.tensors.at[AC_DLSE] = NULL;
     }
     return any;
 }

@@ -7,8 +7,8 @@ static bool has_padding(const ac_case *c) {
     bool short_sequence = false;
     for (int64_t b = 0; b < MAX(c->qlens.count, c->kvlens.count); b++)
         short_sequence |= ac_case_queries(c, b) < c->sq || ac_case_keys(c, b) < c->skv;
-    return c->page || c->batching == AC_PACKED_WITH_GAPS || (short_sequence && !c->batching) ||
-           (ac_mesh_ranks(c) > 1 && ac_mesh_pads(c));
+    return c->page || c->append || c->merge || c->batching == AC_PACKED_WITH_GAPS ||
+           (short_sequence && !c->batching) || (ac_mesh_ranks(c) > 1 && ac_mesh_pads(c));
 }
 
 static bool row_is_empty(const ac_inputs *inputs, int64_t b, int64_t h, int64_t i, double *mask) {
@@ -42,7 +42,7 @@ static bool has_empty_row(const ac_inputs *inputs) {
 
 uint32_t ac_corners_of(const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
-    return (c->scale <= 0 ? AC_CORNER_NONPOSITIVE_SCALE : 0) |
+    return (c->scale <= 0 && !c->merge ? AC_CORNER_NONPOSITIVE_SCALE : 0) |
            (has_empty_row(inputs) ? AC_CORNER_EMPTY_ROWS : 0) |
            ((c->pad == AC_PAD_NAN || c->pad == AC_PAD_HUGE) && has_padding(c)
                 ? AC_CORNER_NAN_PADDING
@@ -53,7 +53,8 @@ uint32_t ac_corners_of_case(const ac_case *c) {
     g_auto(ac_inputs) inputs = {.c = *c};
     AC_FOR_LISTED (tensor, AC_MASK, AC_Q_SEGMENTS, AC_KV_SEGMENTS, AC_BIAS, AC_INDICES,
                    AC_BLOCK_INDICES, AC_PARENTS, AC_SPANS)
-        if (ac_tensor_present(c, tensor) && (tensor != AC_BIAS || c->biasfill || c->leftpad.count))
+        if (ac_tensor_present(c, tensor) &&
+            (tensor != AC_BIAS || c->biasfill || c->leftpad.count || c->merge))
             ac_inputs_generate_tensor(&inputs, tensor);
     return ac_corners_of(&inputs);
 }

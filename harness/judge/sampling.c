@@ -1,6 +1,5 @@
 #include "harness/judge/sampling.h"
 
-#include "base/vector.h"
 #include "cases/rows.h"
 
 enum { ROWS_OF_A_PART = 32 };
@@ -18,12 +17,12 @@ static void take(bool *taken, const ac_case *c, int64_t length, int64_t count,
 /* A loss may be on only a few tokens. If all of those are taken, dK and dV can be judged too. */
 static void take_rows_with_do(bool *taken, const ac_inputs *inputs) {
     const ac_case *c = &inputs->c;
-    const float *dout = inputs->tensors.at[AC_DO];
     g_autofree int64_t *live = g_new(int64_t, (size_t)c->sq);
     int64_t count = 0;
-    for (int64_t i = 0; dout && i < c->sq; i++) {
+    for (int64_t i = 0; c->grad && i < c->sq; i++) {
         int64_t head = 0;
-        while (head < c->b * c->hq && ac_all_within(dout + (head * c->sq + i) * c->dv, c->dv, 0))
+        while (head < c->b * c->hq &&
+               ac_inputs_gradient_at(inputs, head * c->sq + i) == AC_NO_TENSOR)
             head++;
         if (head < c->b * c->hq)
             live[count++] = i;
@@ -60,7 +59,7 @@ bool ac_sampling_init(ac_sampling *s, const ac_inputs *inputs, const ac_tensors 
         return ac_fail(error, AC_EXIT_USAGE, "a case with leftpad or nan cannot be sampled");
     s->inputs.c.rows = count;
     s->inputs.chosen = s->rows;
-    if (ac_inputs_stray_do(&s->inputs) >= 0)
+    if (ac_inputs_stray_gradient(&s->inputs) >= 0)
         s->outputs.at[AC_DK] = s->outputs.at[AC_DV] = s->outputs.at[AC_DSINK] = NULL;
     s->outputs.at[AC_DBIAS] = s->outputs.at[AC_DPREBIAS] = NULL;
     return true;

@@ -43,10 +43,10 @@ void ac_scan_other_rows(ac_measure *m, const ac_inputs *inputs, ac_tensor_id ten
                         float empty_lse) {
     const ac_case *c = &inputs->c;
     const int64_t width = ac_tensor_shape(c, tensor).n[3];
-    const float *dout = inputs->tensors.at[AC_DO], usual = largest_of(inputs, tensor);
+    const float usual = largest_of(inputs, tensor);
     g_autofree int64_t *rows = ac_inputs_rows(inputs);
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++) {
-        const bool zero = tensor == AC_DQ && (!dout || ac_all_within(dout + row * c->dv, c->dv, 0));
+        const bool zero = tensor == AC_DQ && ac_inputs_gradient_at(inputs, row) == AC_NO_TENSOR;
         const float largest = zero ? 0 : usual;
         if (ac_all_within(x + row * width, width, largest) ||
             ac_rows_hold(rows, c->rows, row % c->sq))

@@ -25,8 +25,9 @@ static ac_candidate *add_candidate(GPtrArray *candidates, char *name) {
 bool ac_candidate_concerns(const ac_candidate *candidate, const ac_case *c) {
     if (candidate->of_serving && !ac_case_is_served(c))
         return false;
-    return !candidate->hint || (g_str_has_prefix(candidate->name, AC_SHARDING_FAULT) != FALSE) ==
-                                   (ac_mesh_ranks(c) > 1);
+    if (g_str_has_prefix(candidate->name, AC_SHARDING_FAULT))
+        return ac_mesh_ranks(c) > 1 && candidate->of_serving == (c->dcp > 1);
+    return !candidate->hint || ac_mesh_ranks(c) == 1;
 }
 
 static bool concerns_any(const ac_candidate *candidate, const GArray *cases) {

@@ -164,7 +164,7 @@ static bool try_case(const ac_likeness *like, survey *s, ac_case c, bool catches
     if (!due->len)
         return true;
     /* The faults are those of a local kernel. */
-    c.dp = c.tp = c.ring = c.ulysses = 1;
+    c.dp = c.tp = c.ring = c.ulysses = c.dcp = 1;
     ac_inputs_generate(&inputs, &c);
     /* The kernel that they are planted in is itself of class flash. */
     for (ac_pass pass = 0; pass < AC_PASS_COUNT; pass++)

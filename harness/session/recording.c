@@ -76,6 +76,9 @@ static json_t *owners(const ac_case *c, ac_tensor_id tensor, const ac_measure *m
     for (int other = 0; other < ac_mesh_ranks(c); other++)
         if (m->bad_ranks[other / 8] >> other % 8 & 1)
             json_array_append_new(bad, json_integer(other));
+    if (c->dcp > 1)
+        return json_pack("{si sI so so}", "rank", rank, "dcp", (json_int_t)(rank % c->dcp), "index",
+                         index_of(local, tensor), "failing_ranks", bad);
     return json_pack("{si sI sI so so}", "rank", rank, "ring",
                      (json_int_t)(rank / c->ulysses % c->ring), "ulysses",
                      (json_int_t)(rank % c->ulysses), "index", index_of(local, tensor),

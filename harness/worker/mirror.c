@@ -162,6 +162,22 @@ static const char *send_to_device(ac_mirror *mirror, reflection *r) {
     return trouble;
 }
 
+/* The captured graph is run in place of the call, in both problems. */
+static const char *run_as_graph(ac_mirror *mirror, const ac_problem *problem) {
+    const ac_kernel *kernel = &mirror->device;
+    const char *trouble = NULL;
+    if (problem->replay == AC_CAPTURE) {
+        mirror->captured_bytes = mirror->workspace_bytes;
+        if ((trouble = kernel->runtime->begin_capture()))
+            return trouble;
+        trouble = kernel->forward(kernel->state, problem);
+        trouble = trouble ? trouble : kernel->runtime->end_capture();
+    } else if (mirror->captured_bytes != mirror->workspace_bytes) {
+        trouble = "it asks for another size of workspace than its graph was captured with";
+    }
+    return trouble ? trouble : kernel->runtime->replay();
+}
+
 static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backward) {
     const ac_kernel *kernel = &mirror->device;
     const ac_runtime *runtime = kernel->runtime;
@@ -169,8 +185,11 @@ static const char *run(ac_mirror *mirror, const ac_problem *problem, bool backwa
     reflect_problem(&r, problem, mirror->workspace_bytes);
     const char *trouble = send_to_device(mirror, &r);
     trouble = trouble ? trouble : runtime->begin();
+    const bool captures = runtime->size > offsetof(ac_runtime, replay) && runtime->replay;
     if (!trouble)
-        trouble = (backward ? kernel->backward : kernel->forward)(kernel->state, &r.problem);
+        trouble = problem->replay && captures
+                      ? run_as_graph(mirror, &r.problem)
+                      : (backward ? kernel->backward : kernel->forward)(kernel->state, &r.problem);
     trouble = trouble ? trouble : runtime->finish(&mirror->seconds);
     for (int i = 0; !trouble && i < r.region_count; i++)
         trouble = copy_region(runtime, &r.regions[i], false);

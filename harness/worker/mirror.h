@@ -17,6 +17,7 @@ typedef struct {
     int32_t holds, held_last; /* of this problem, and of the one before */
     ac_device_buffer held[AC_WIRE_TENSORS];
     size_t workspace_bytes; /* of the last plan */
+    size_t captured_bytes;  /* of the plan whose graph was captured */
     double seconds;         /* that the device spent on the last pass */
     char message[512];
 } ac_mirror;

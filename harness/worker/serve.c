@@ -177,8 +177,7 @@ static bool load_inputs(worker *w, task *t, bool tables) {
 }
 
 static bool is_output(const task *t, int index, int pass) {
-    return index < t->wire.tensor_count && t->wire.tensors[index].written &&
-           t->wire.tensors[index].pass == pass;
+    return index < t->wire.tensor_count && ac_wire_returns(&t->wire.tensors[index], pass);
 }
 
 /* The judge's copy of the outputs grows as they are sent. So after the last pass, each buffer goes

@@ -116,8 +116,10 @@ static size_t visit_elements(const ac_buffer *buffer, const ac_wire_tensor *spec
 
 static size_t visit_tensors(const ac_watch *watches, const ac_buffer *buffer, bool erase) {
     size_t count = 0;
+    /* Another tensor that begins where the owner does is a part of it. */
     for (int i = 0; i < buffer->spec_count; i++)
-        if (buffer->specs[i].owner == buffer->owner && watches[i].filled)
+        if (buffer->specs[i].owner == buffer->owner && watches[i].filled &&
+            (i == buffer->owner || buffer->specs[i].offset))
             count += visit_elements(buffer, &buffer->specs[i], erase);
     return count;
 }

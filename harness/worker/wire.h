@@ -13,7 +13,7 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E05)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E06)
 
 /* A report has room for a traceback. */
 enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
@@ -62,8 +62,9 @@ typedef struct {
     int64_t offset;
     int32_t element_bytes;
     uint32_t poison;
-    int32_t pass;    /* the first that sees it: 0 is forward, 1 backward */
-    int32_t written; /* by that pass; otherwise it is an input */
+    int32_t pass;     /* the first that sees it: 0 is forward, 1 backward */
+    int32_t written;  /* by that pass; otherwise it is an input */
+    int32_t appended; /* it is an input that the pass adds to, and so is sent back */
 } ac_wire_tensor;
 
 typedef struct {
@@ -97,6 +98,11 @@ typedef struct {
     double seconds;
     char message[AC_WIRE_REPORT];
 } ac_wire_pass;
+
+/* Whether the worker sends the tensor after this pass. */
+static inline int ac_wire_returns(const ac_wire_tensor *t, int pass) {
+    return (t->written || t->appended) && t->pass == pass;
+}
 
 static inline size_t ac_wire_tensor_bytes(const ac_wire_tensor *t) {
     const int64_t *n = t->tensor.shape;

@@ -158,7 +158,8 @@ inline const char *ac_device_open(ac_kernel *self) {
         if (failure("opening the device", step))
             return the.message;
     describe();
-    static const ac_runtime runtime = {sizeof runtime, allocate, release, copy, begin, finish};
+    static const ac_runtime runtime = {sizeof runtime, allocate, release, copy, begin,
+                                       finish,         NULL,     NULL,    NULL};
     self->runtime = &runtime;
     self->device = the.description;
 #ifdef AC_EMULATOR

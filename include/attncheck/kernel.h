@@ -109,6 +109,14 @@ typedef struct {
 #define AC_FEATURE_BLOCKS (UINT64_C(1) << 37)
 #define AC_FEATURE_TREE (UINT64_C(1) << 38)
 #define AC_FEATURE_SPANS (UINT64_C(1) << 39)
+#define AC_FEATURE_DLSE (UINT64_C(1) << 40)
+#define AC_FEATURE_APPEND (UINT64_C(1) << 41)
+#define AC_FEATURE_REPLAY (UINT64_C(1) << 42)
+#define AC_FEATURE_MERGE (UINT64_C(1) << 43)
+/* With PER_RANK or SELF_SHARDING: the mesh may have a `dcp` above 1. */
+#define AC_FEATURE_DCP (UINT64_C(1) << 44)
+
+enum { AC_CAPTURE = 1, AC_REPLAY = 2 };
 
 typedef enum { AC_ORDER_CONTIGUOUS, AC_ORDER_ZIGZAG, AC_ORDER_STRIPED } ac_order;
 
@@ -122,6 +130,10 @@ typedef struct {
     int32_t stripe;        /* its width */
     int32_t replicated_kv; /* every rank has all of the keys */
     int64_t sq, skv;       /* of the whole problem */
+    /* Decode context parallelism, forward only. If it is above 1, it takes the place of ring *
+     * ulysses, and only the keys are dealt out, in stripes. Each rank has every query, and rank r
+     * of the dcp must write the O and LSE of heads r * hq / dcp up to (r + 1) * hq / dcp. */
+    int64_t dcp;
 } ac_mesh;
 
 typedef struct {
@@ -219,6 +231,23 @@ typedef struct {
     /* SPANS, with a causal mask: int32 [b, 1, n, 2], the first and last position of each span. If
      * p and j are in one span, the key passes the causal mask and the window. */
     const ac_tensor *spans;
+    /* DLSE: fp32 [b, hq, sq, 1], laid out as lse is. `backward` reads it beside dout. It is the
+     * gradient of the natural LSE, whatever the kernel's base, so delta = dO . O - dLSE. */
+    const ac_tensor *dlse;
+    /* APPEND, with LENGTHS: [b, hkv, sq, dim] in q's dtype, and packed as q is. They are the last
+     * q_lengths[n] of the kv_lengths[n] keys and values of sequence n, whose rows in k and v hold
+     * padding. `forward` writes them there, and attends to all. For a cache of another dtype, it
+     * divides by any descale, adds any zero point, and rounds to nearest. Forward only. */
+    const ac_tensor *k_new, *v_new;
+    /* MERGE: the problem is not attention, and q, k and v are to be ignored. `forward` merges two
+     * states of b tokens into o and lse. Each has an O, [b, hq, 1, dv] in q's dtype, and an LSE,
+     * fp32 [b, hq, 1, 1] in the kernel's own base. Where a state is empty its O is padding, and its
+     * LSE is `empty_lse` if that is infinite, and otherwise -inf. Forward only. */
+    const ac_tensor *o_a, *lse_a, *o_b, *lse_b;
+    /* REPLAY: AC_CAPTURE in one problem, and AC_REPLAY in the next. That has the same sizes and
+     * addresses, but longer sequences and other contents in every tensor. If the kernel's runtime
+     * can capture a graph, `forward` is called only for the first. Forward only. */
+    int64_t replay;
 } ac_problem;
 
 /* What a pass may round to the input dtype. Each class includes those above it in this list. */
@@ -286,6 +315,11 @@ typedef struct {
     /* Before and after each pass. `finish` waits for its work, and gives the time that it took. */
     const char *(*begin)(void);
     const char *(*finish)(double *seconds);
+    /* Optional. The work that is queued between the first two is recorded and not run; the third
+     * queues it again. */
+    const char *(*begin_capture)(void);
+    const char *(*end_capture)(void);
+    const char *(*replay)(void);
 } ac_runtime;
 
 /* Corners of attention that many kernels leave undefined. */

@@ -9,6 +9,14 @@ void cpu_delta(const cpu_head *head) {
     }
 }
 
+void cpu_dlse(const cpu_head *head) {
+    const ac_tensor *dlse = head->problem->dlse;
+    for (int64_t i = 0; dlse && i < head->sq; i++) {
+        const cpu_place at = head->cpu->stages.place(head, dlse, i);
+        head->delta[i] -= ac_load(dlse, at.b, head->h, at.s, 0);
+    }
+}
+
 void cpu_differentiate(const cpu_head *head, cpu_tile *tile) {
     const int64_t dv = head->problem->dv;
     cpu_multiply(head, CPU_TRANSPOSE_B, tile->rows, tile->cols, dv, head->dout + tile->i * dv,
@@ -69,6 +77,7 @@ static void differentiate_head(const cpu_head *head, cpu_tile *tile) {
     stages->load(head, p->dout, head->h, head->sq, head->dout);
     stages->load(head, p->lse, head->h, head->sq, head->lse);
     stages->delta(head);
+    stages->dlse(head);
     cpu_narrow(head, head->dout, head->sq * p->dv);
     for (int64_t i = 0; p->sink && i < head->sq; i++)
         head->dsink[head->h] -= expf(cpu_sink_logit(head) - head->lse[i]) * head->delta[i];

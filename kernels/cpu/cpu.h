@@ -67,6 +67,8 @@ typedef struct {
     void (*load)(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
     void (*store)(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                   const ac_tensor *to);
+    /* Writes the head's new tokens of K or V to the cache. */
+    void (*append)(const cpu_head *head, const cpu_cache *cache, const ac_tensor *tokens);
     /* Turns the head's K or V, as it was loaded, into real values, but for any descale. */
     void (*decode)(const cpu_head *head, const cpu_cache *cache);
     /* The keys that query i may keep. */
@@ -90,10 +92,16 @@ typedef struct {
     /* Folds one split of the keys into the rows' O and LSE. */
     void (*merge)(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
 
+    /* For a problem that is a merge: weighs two states by their LSEs, and returns the LSE of both.
+     */
+    float (*weigh)(const float lse[2], float weights[2]);
+
     /* Folds the sink into the head's O and LSE. */
     void (*sink)(const cpu_head *head);
 
     void (*delta)(const cpu_head *head);
+    /* Takes any dLSE out of delta. */
+    void (*dlse)(const cpu_head *head);
     /* Rebuilds P from LSE, and forms dS. */
     void (*differentiate)(const cpu_head *head, cpu_tile *tile);
     /* Takes dS back through the biases and the cap, to the gradient of the scaled products. */
@@ -121,6 +129,7 @@ cpu_place cpu_find(const cpu_head *head, const ac_tensor *tensor, int64_t s);
 void cpu_load(const cpu_head *head, const ac_tensor *from, int64_t h, int64_t rows, float *to);
 void cpu_store(const cpu_head *head, const float *from, int64_t h, int64_t rows,
                const ac_tensor *to);
+void cpu_append(const cpu_head *head, const cpu_cache *cache, const ac_tensor *tokens);
 void cpu_decode(const cpu_head *head, const cpu_cache *cache);
 cpu_span cpu_keys(const cpu_head *head, int64_t i);
 void cpu_score(const cpu_head *head, cpu_tile *tile);
@@ -134,8 +143,10 @@ void cpu_rescale(const cpu_head *head, const cpu_tile *tile, cpu_running *runnin
 void cpu_exponentiate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
 void cpu_accumulate(const cpu_head *head, cpu_tile *tile, cpu_running *running);
 void cpu_merge(const cpu_head *head, const cpu_tile *tile, cpu_running *running);
+float cpu_weigh(const float lse[2], float weights[2]);
 void cpu_sink(const cpu_head *head);
 void cpu_delta(const cpu_head *head);
+void cpu_dlse(const cpu_head *head);
 void cpu_differentiate(const cpu_head *head, cpu_tile *tile);
 void cpu_unwind(const cpu_head *head, cpu_tile *tile);
 void cpu_distribute(const cpu_head *head, cpu_tile *tile);
@@ -156,6 +167,16 @@ void cpu_begin_head(cpu_head *head, int64_t b, int64_t h);
 
 /* Loads and decodes the head's K and V. */
 void cpu_load_cache(const cpu_head *head);
+
+/* Appends every head's new tokens, if the problem has any. */
+void cpu_append_all(cpu_head head);
+
+/* Encodes new token i of the head, and stores it at a place in the cache. */
+void cpu_write_token(const cpu_head *head, const cpu_cache *cache, const ac_tensor *tokens,
+                     int64_t i, cpu_place to);
+
+/* The forward pass of a problem that is a merge. */
+void cpu_merge_states(const cpu_kernel *cpu, const ac_problem *problem);
 
 /* Whether the descales are applied as the cache is decoded, and not to the scores and O. */
 static inline bool cpu_decodes_descales(const cpu_head *head) {

@@ -5,14 +5,15 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-#define FEATURES                                                                               \
-    (cpu_score_features | AC_FEATURE_GQA | AC_FEATURE_DV | AC_FEATURE_STRIDES |                \
-     AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS | \
-     AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |              \
-     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED |                           \
-     AC_FEATURE_SINGLETON_STRIDES | AC_FEATURE_KV_DTYPE | AC_FEATURE_KV_SCALE |                \
-     AC_FEATURE_KV_ZERO | AC_FEATURE_FP8_OUTPUT | AC_FEATURE_PREFIX | AC_FEATURE_V_FROM_K |    \
-     AC_FEATURE_TOPK | AC_FEATURE_BLOCKS | AC_FEATURE_TREE | AC_FEATURE_SPANS)
+#define FEATURES                                                                                  \
+    (cpu_score_features | AC_FEATURE_GQA | AC_FEATURE_DV | AC_FEATURE_STRIDES |                   \
+     AC_FEATURE_INNER_STRIDE | AC_FEATURE_FP8 | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_LENGTHS |    \
+     AC_FEATURE_PACKED | AC_FEATURE_PAGED | AC_FEATURE_DBIAS | AC_FEATURE_SINKS |                 \
+     AC_FEATURE_DROPOUT | AC_FEATURE_DESCALE | AC_FEATURE_SUPPLIED |                              \
+     AC_FEATURE_SINGLETON_STRIDES | AC_FEATURE_KV_DTYPE | AC_FEATURE_KV_SCALE |                   \
+     AC_FEATURE_KV_ZERO | AC_FEATURE_FP8_OUTPUT | AC_FEATURE_PREFIX | AC_FEATURE_V_FROM_K |       \
+     AC_FEATURE_TOPK | AC_FEATURE_BLOCKS | AC_FEATURE_TREE | AC_FEATURE_SPANS | AC_FEATURE_DLSE | \
+     AC_FEATURE_APPEND | AC_FEATURE_REPLAY | AC_FEATURE_MERGE)
 
 const char *cpu_configure(ac_kernel *table, const ac_option *option) {
     cpu_options *o = &((cpu_kernel *)table->state)->options;
@@ -67,6 +68,11 @@ static const char *cpu_open(ac_kernel *table) {
 }
 
 const char *cpu_query(void *state, const ac_problem *problem, ac_plan *plan) {
+    if (problem->o_a) {
+        plan->forward_class = AC_CLASS_EXACT;
+        plan->path = "merge";
+        return NULL;
+    }
     cpu_head head = {.cpu = state, .problem = problem};
     const cpu_options *options = &head.cpu->options;
     plan->workspace_bytes = cpu_lay_out(&head, &(cpu_tile){0}, &(cpu_running){0});
@@ -92,6 +98,7 @@ void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
                    .place = cpu_find,
                    .load = cpu_load,
                    .store = cpu_store,
+                   .append = cpu_append,
                    .decode = cpu_decode,
                    .keys = cpu_keys,
                    .score = cpu_score,
@@ -105,8 +112,10 @@ void cpu_describe(ac_kernel *table, cpu_kernel *cpu) {
                    .exponentiate = cpu_exponentiate,
                    .accumulate = cpu_accumulate,
                    .merge = cpu_merge,
+                   .weigh = cpu_weigh,
                    .sink = cpu_sink,
                    .delta = cpu_delta,
+                   .dlse = cpu_dlse,
                    .differentiate = cpu_differentiate,
                    .unwind = cpu_unwind,
                    .distribute = cpu_distribute},

@@ -108,11 +108,16 @@ static void attend_head(const cpu_head *head, cpu_tile *tile, cpu_running *runni
 }
 
 const char *cpu_forward(void *state, const ac_problem *problem) {
+    if (problem->o_a) {
+        cpu_merge_states(state, problem);
+        return NULL;
+    }
     cpu_view view;
     cpu_head head = {.cpu = state, .problem = cpu_view_of(&view, problem)};
     cpu_tile tile = {0};
     cpu_running running;
     cpu_lay_out(&head, &tile, &running);
+    cpu_append_all(head);
     if (problem->features & AC_FEATURE_OWN_DROPOUT)
         cpu_draw_mask(problem);
     for (int64_t b = 0; b < problem->b; b++) {

@@ -1,9 +1,9 @@
 #include "fault.h"
 
 /* Those of serving come last. */
-static const fault *const tables[] = {mask_faults,    memory_faults,    score_faults,
-                                      softmax_faults, precision_faults, conduct_faults,
-                                      cache_faults,   list_faults};
+static const fault *const tables[] = {
+    mask_faults,    memory_faults, score_faults, softmax_faults, precision_faults,
+    conduct_faults, cache_faults,  list_faults,  call_faults,    state_faults};
 enum { OTHER_TABLES = 6 };
 
 static const fault *among(size_t count, size_t index) {

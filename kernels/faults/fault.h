@@ -22,7 +22,8 @@ typedef struct {
 
 /* Each ends with a NULL name. */
 extern const fault mask_faults[], memory_faults[], score_faults[], softmax_faults[],
-    precision_faults[], conduct_faults[], cache_faults[], list_faults[];
+    precision_faults[], conduct_faults[], cache_faults[], list_faults[], call_faults[],
+    state_faults[];
 
 /* NULL past the last. */
 const fault *fault_at(size_t index);

@@ -200,6 +200,35 @@ static void empty_parts_merged(sh_work *work, int step) {
         lse->x[n] = lse->x[n] == -INFINITY ? NAN : lse->x[n];
 }
 
+static void dcp_unmasked(sh_work *work, const ac_problem *local) {
+    ac_problem p = *local;
+    p.causal = 0;
+    sh_decode(work, &p);
+}
+
+static void dcp_even_shares(sh_work *work, const ac_problem *local) {
+    ac_problem p = *local;
+    ac_tensor lengths = *p.kv_lengths;
+    lengths.data = sh_allocate(p.b, sizeof(int32_t));
+    MPI_Allreduce(p.kv_lengths->data, lengths.data, (int)p.b, MPI_INT32_T, MPI_MIN, work->ring);
+    p.kv_lengths = &lengths;
+    sh_decode(work, &p);
+    free(lengths.data);
+}
+
+static void dcp_empty_rank_counts(sh_work *work, const ac_problem *local) {
+    sh_decode(work, local);
+    const sh_array *lse = &work->at[SH_LSE];
+    for (int64_t n = 0; n < sh_count(lse); n++)
+        lse->x[n] = lse->x[n] == -INFINITY ? 0 : lse->x[n];
+}
+
+static void dcp_sink_on_each_rank(sh_work *work, const ac_problem *local) {
+    sh_decode(work, local);
+    if (work->problem->mesh->rank % work->problem->mesh->dcp)
+        sh_sink(work);
+}
+
 const sharding_fault sharding_faults[] = {
     {"shard-kv-not-rotated", "K and V stay where they are in the backward pass",
      "ring=", .stages.rotate = kv_stays_in_backward},
@@ -247,5 +276,13 @@ const sharding_fault sharding_faults[] = {
      "ring=", .stages.merge = merge_as_equals},
     {"shard-lse-empty", "merging two empty steps gives NaN",
      "window align=br ring=", .stages.attend = empty_parts_merged},
+    {"shard-dcp-unmasked", "a step of several tokens is run without its causal mask",
+     "causal dcp=", .stages.decode = dcp_unmasked},
+    {"shard-dcp-even-shares", "every rank takes the length of the shortest share",
+     "dcp=", .stages.decode = dcp_even_shares},
+    {"shard-dcp-empty-rank", "a rank with no keys has an LSE of 0",
+     "dcp=", .stages.decode = dcp_empty_rank_counts},
+    {"shard-dcp-sinks", "every rank counts the sink",
+     "sinks dcp=", .stages.decode = dcp_sink_on_each_rank},
     {0},
 };

@@ -5,6 +5,7 @@
 
 int main(void) {
     for (const sharding_fault *f = sharding_faults; f->name; f++)
-        printf("%s\tsharding\t%s\t%s\t\n", f->name, f->description, f->hint);
+        printf("%s\tsharding\t%s\t%s\t%s\n", f->name, f->description, f->hint,
+               f->stages.decode ? "serving" : "");
     return 0;
 }

@@ -12,7 +12,8 @@ static const char *configure(ac_kernel *table, const ac_option *option) {
         *stages = (sh_stages){
             own->load ? own->load : stages->load,       own->head ? own->head : stages->head,
             own->rotate ? own->rotate : stages->rotate, own->attend ? own->attend : stages->attend,
-            own->merge ? own->merge : stages->merge,    own->sink ? own->sink : stages->sink};
+            own->merge ? own->merge : stages->merge,    own->sink ? own->sink : stages->sink,
+            own->decode ? own->decode : stages->decode};
         return NULL;
     }
     return "there is no such fault";

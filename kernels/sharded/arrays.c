@@ -11,6 +11,7 @@ static const size_t fields[SH_ROLE_COUNT] = {
     [SH_O] = FIELD(o),
     [SH_LSE] = FIELD(lse),
     [SH_DO] = FIELD(dout),
+    [SH_DLSE] = FIELD(dlse),
     [SH_DQ] = FIELD(dq),
     [SH_Q_POSITIONS] = FIELD(q_positions),
     [SH_Q_SEGMENTS] = FIELD(q_segments),
@@ -90,26 +91,33 @@ static void transfer(const ac_problem *p, sh_role role, const sh_array *a, bool 
     }
 }
 
-void sh_load(sh_work *work) {
+static void load(sh_work *work, sh_role role, bool reads) {
     const ac_problem *p = work->problem;
-    for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
-        const ac_tensor *t = sh_tensor(p, role);
-        sh_array *a = &work->at[role];
-        if (!t)
-            continue;
-        memcpy(a->n, t->shape, sizeof a->n);
-        const int64_t tokens = sh_of_keys(role) ? p->skv : p->sq;
-        if (has_lengths(role)) {
-            a->n[0] = p->b;
-            a->n[2] = tokens;
-        }
-        a->per_token = a->n[2] == tokens && (role < SH_SLOPES || role > SH_DSINK);
-        if (work->pass == SH_QUERY ? !is_positions(role) : !t->data)
-            continue;
-        a->x = sh_allocate(sh_count(a), sizeof(float));
-        if (!sh_is_output(role, work->pass))
-            transfer(p, role, a, false);
+    const ac_tensor *t = sh_tensor(p, role);
+    sh_array *a = &work->at[role];
+    if (!t)
+        return;
+    memcpy(a->n, t->shape, sizeof a->n);
+    const int64_t tokens = sh_of_keys(role) ? p->skv : p->sq;
+    if (has_lengths(role)) {
+        a->n[0] = p->b;
+        a->n[2] = tokens;
     }
+    a->per_token = a->n[2] == tokens && (role < SH_SLOPES || role > SH_DSINK);
+    if (work->pass == SH_QUERY ? !is_positions(role) : !t->data)
+        return;
+    a->x = sh_allocate(sh_count(a), sizeof(float));
+    if (reads)
+        transfer(p, role, a, false);
+}
+
+void sh_load_one(sh_work *work, sh_role role) {
+    load(work, role, true);
+}
+
+void sh_load(sh_work *work) {
+    for (sh_role role = 0; role < SH_ROLE_COUNT; role++)
+        load(work, role, !sh_is_output(role, work->pass));
 }
 
 void sh_store(const sh_work *work) {

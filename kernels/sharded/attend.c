@@ -85,7 +85,7 @@ static void sink_row(sh_work *work, int64_t b, int64_t h, int64_t s) {
         return;
     }
     const float *dout = sh_row(&work->at[SH_DO], b, h, s);
-    float delta = 0;
+    float delta = work->at[SH_DLSE].x ? -*sh_row(&work->at[SH_DLSE], b, h, s) : 0;
     for (int64_t e = 0; e < work->problem->dv; e++)
         delta += dout[e] * o[e];
     *sh_row(&work->at[SH_DSINK], 0, h, 0) -= expf(sink - *lse) * delta;

@@ -225,7 +225,7 @@ static const char *recompute(const local *l) {
     for (sh_role role = 0; role < SH_ROLE_COUNT; role++) {
         if (sh_tensor(&l->problem, role))
             *sh_field(&forward.problem, role) = &forward.tensors[role];
-        if (role == SH_DO || sh_is_output(role, SH_BACKWARD))
+        if (role == SH_DO || role == SH_DLSE || sh_is_output(role, SH_BACKWARD))
             forward.tensors[role].data = NULL;
     }
     return kernel->forward(kernel->state, &forward.problem);

@@ -4,6 +4,8 @@
  *   2. The ring, or an all-gather: the queries meet each rank's keys, in calls to the local kernel.
  *   3. The all-to-all again, the other way.
  *
+ * Under decode context parallelism nothing moves but the results, as decode.c describes.
+ *
  * Tokens' positions travel with them, so nothing here knows how they were dealt. The steps are
  * called through a table, so that one can be swapped for another. */
 #pragma once
@@ -16,13 +18,19 @@
 #define SH_FORWARDED                                                                    \
     (AC_FEATURE_DV | AC_FEATURE_OUTPUT_DTYPE | AC_FEATURE_SEGMENTS | AC_FEATURE_CHUNK | \
      AC_FEATURE_MASK | AC_FEATURE_BIAS | AC_FEATURE_PREBIAS | AC_FEATURE_DBIAS |        \
-     AC_FEATURE_ALIBI | AC_FEATURE_SOFTCAP | AC_FEATURE_DROPOUT)
+     AC_FEATURE_ALIBI | AC_FEATURE_SOFTCAP | AC_FEATURE_DROPOUT | AC_FEATURE_DLSE)
+
+/* Those that go to it only under decode context parallelism. */
+#define SH_OF_CACHES                                                                \
+    (AC_FEATURE_PAGED | AC_FEATURE_FP8 | AC_FEATURE_KV_DTYPE | AC_FEATURE_DESCALE | \
+     AC_FEATURE_KV_SCALE | AC_FEATURE_KV_ZERO | AC_FEATURE_V_FROM_K)
 
 typedef enum {
     SH_Q,
     SH_O,
     SH_LSE,
     SH_DO,
+    SH_DLSE,
     SH_DQ,
     SH_Q_POSITIONS,
     SH_Q_SEGMENTS,
@@ -90,6 +98,9 @@ typedef struct {
     void (*merge)(const sh_work *work, float *o, float *lse, const float *part, float part_lse);
     /* Counts the sinks: in O and LSE, or in dSink. */
     void (*sink)(sh_work *work);
+    /* Under dcp: runs the local kernel on this rank's pages, and loads its O and its natural LSE.
+     */
+    void (*decode)(sh_work *work, const ac_problem *local);
 } sh_stages;
 
 typedef struct sh_strategy {
@@ -114,6 +125,14 @@ void sh_attend(sh_work *work, int step);
 void sh_merge(const sh_work *work, float *o, float *lse, const float *part, float part_lse);
 void sh_sink(sh_work *work);
 
+void sh_decode(sh_work *work, const ac_problem *local);
+
+/* The query and the forward pass of a problem whose mesh has a dcp. */
+const char *sh_dcp_query(const sh_strategy *strategy, const ac_problem *problem, ac_plan *plan);
+const char *sh_dcp_forward(const sh_strategy *strategy, const ac_problem *problem);
+
+/* Unpacks one of the problem's tensors as it is now, be it an output. */
+void sh_load_one(sh_work *work, sh_role role);
 void sh_store(const sh_work *work);
 
 /* The all-to-all, and the way back. */

@@ -31,6 +31,8 @@ static void run(sh_work *work) {
 }
 
 static const char *forward(void *state, const ac_problem *problem) {
+    if (problem->features & AC_FEATURE_DCP)
+        return sh_dcp_forward(state, problem);
     sh_work work = {.strategy = state, .problem = problem, .pass = SH_FORWARD};
     run(&work);
     return work.error;
@@ -66,7 +68,11 @@ static const char *query(void *state, const ac_problem *problem, ac_plan *plan) 
     sh_strategy *strategy = state;
     sh_work work = {.strategy = strategy, .problem = problem, .pass = SH_QUERY};
     const ac_mesh *mesh = problem->mesh;
+    if (problem->features & AC_FEATURE_DCP)
+        return sh_dcp_query(strategy, problem, plan);
     /* Every rank declines these alike, so none is left waiting. */
+    if (problem->features & SH_OF_CACHES)
+        return "the strategy takes fp8, a quantized cache and vfromk only under dcp";
     if (sh_merges(&work) && !strategy->local.lse_base)
         return "a ring or a sink needs a local kernel that returns LSE";
     const int64_t widest = problem->bias || problem->prebias || problem->mask || problem->keep
@@ -129,15 +135,17 @@ static void finish(void *state) {
 
 void sh_wrap(ac_kernel *table, sh_strategy *strategy) {
     *strategy = (sh_strategy){
-        .local = *table, .stages = {sh_load, sh_head, sh_rotate, sh_attend, sh_merge, sh_sink}};
+        .local = *table,
+        .stages = {sh_load, sh_head, sh_rotate, sh_attend, sh_merge, sh_sink, sh_decode}};
     /* The strategy has a feature of its local kernel's only if it knows how to shard it. */
     const bool own_dropout = table->features & AC_FEATURE_OWN_DROPOUT;
-    table->features &= SH_FORWARDED | AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_GQA;
+    table->features &=
+        SH_FORWARDED | SH_OF_CACHES | AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_GQA;
     table->features &= ~(own_dropout ? AC_FEATURE_DROPOUT : 0);
     /* The local kernel gets one sequence at a time, contiguous and with no sink. */
     table->features |= AC_FEATURE_PER_RANK | AC_FEATURE_DIAGONAL | AC_FEATURE_STRIDES |
                        AC_FEATURE_INNER_STRIDE | AC_FEATURE_LENGTHS | AC_FEATURE_PACKED |
-                       AC_FEATURE_SINKS;
+                       AC_FEATURE_SINKS | AC_FEATURE_DCP;
     table->lse_base = table->lse_base ? AC_LSE_NATURAL : AC_LSE_NONE;
     table->empty_lse = -INFINITY;
     table->state = strategy;

@@ -12,6 +12,7 @@ from ._calls import (
     reference,
 )
 from ._kernel import Decline, Kernel, Plan, kernel
+from ._merge import assert_merge, merge_kernel
 from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
@@ -29,8 +30,10 @@ __all__ = [
     "Reference",
     "__version__",
     "assert_attention",
+    "assert_merge",
     "capture",
     "kernel",
+    "merge_kernel",
     "record_sdpa",
     "reference",
     "suite",

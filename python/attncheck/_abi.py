@@ -41,7 +41,7 @@ class TensorInfo(NamedTuple):
     name: str
     field: str  # in ac_problem, at this offset
     offset: int
-    role: str  # input, output or index
+    role: str  # input or output, of a case; or call, if only a kernel sees it
     backward: bool
     padded: bool
     axes: list[int]  # those of [batch, head, sequence, dim] that it has
@@ -86,7 +86,7 @@ class Mesh(Structure):
         *_each(c_int32, "rank dp tp ring ulysses"),
         ("order", c_int),
         *_each(c_int32, "stripe replicated_kv"),
-        *_each(c_int64, "sq skv"),
+        *_each(c_int64, "sq skv dcp"),
     ]
 
 
@@ -113,7 +113,7 @@ class Problem(Structure):
         *_each(c_double, "softcap dropout"),
         ("seed", c_uint64),
         ("mesh", POINTER(Mesh)),
-        *_each(c_int64, "prefix block_queries block_keys"),
+        *_each(c_int64, "prefix block_queries block_keys replay"),
     )
 
 

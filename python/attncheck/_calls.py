@@ -174,6 +174,28 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
     return request, list(tensors.values())
 
 
+def check_appended(name: str, cache: Array, new: Array, axes: Axes, keys: dict[str, Any]) -> None:
+    """That each sequence of a cache ends in its new tokens."""
+    __tracebackhide__ = True
+    if dtype_name(getattr(new, "dtype", None)) != dtype_name(getattr(cache, "dtype", None)):
+        raise ValueError(f"{name}_new must have the dtype of {name}; judge a writer that quantizes with quantized=")
+    held, given = (tensors_of({name: x}, axes)[name] for x in (cache, new))
+    if (*given.shape[:2], given.shape[3]) != (*held.shape[:2], held.shape[3]):
+        raise ValueError(f"{name}_new must have the shape of {name}, with a row for each query")
+    counts, ends = (
+        [int(n) for n in keys[key].split(":")] if key in keys else [x.shape[2]] * len(x)
+        for key, x in (("qlens", given), ("kvlens", held))
+    )
+    for b, (count, end) in enumerate(zip(counts, ends, strict=True)):
+        if count > min(end, given.shape[2]):
+            raise ValueError(f"{name}_new must have a row for each query, and no more than the keys")
+        if len(wrong := np.argwhere(held[b, :, end - count : end] != given[b, :, :count])):
+            h, i, _ = wrong[0]
+            raise AssertionError(
+                f"new token {i} was not appended: {name} of sequence {b}, head {h}, differs from {name}_new at position {end - count + i}"
+            )
+
+
 def assert_attention(
     q: Array,
     k: Array,
@@ -182,6 +204,8 @@ def assert_attention(
     *,
     axes: Axes = "bhsd",
     sample: bool = False,
+    k_new: Array = None,
+    v_new: Array = None,
     **arguments: Any,
 ) -> dict[str, Any]:
     """Raises AssertionError unless rounding explains how `out` differs from attention of q, k, v.
@@ -189,13 +213,15 @@ def assert_attention(
     Tensors may be PyTorch's, JAX's or NumPy's, on any device. The other arguments are:
 
     - keys of a case: causal, align, window, scale, softcap, chunk, qlens, kvlens, dropout, ...
-    - more inputs: do, mask, bias, prebias, slopes, sink, keep, q_segments, k_scale, k_zero, ...
+    - more inputs: do, dlse, mask, bias, prebias, slopes, sink, keep, k_scale, indices, ...
     - more outputs to judge: lse, dq, dk, dv, dbias, dprebias, dsink
     - how the kernel rounds: accuracy, partials, habits, quantized
     - how it writes LSE: lse_base, empty_lse
 
     With `sample`, some 256 query rows of each head are judged, against every key. That cannot judge
     the gradients that sum over the queries, such as dk and dv, and a warning says so.
+
+    If the call appended `k_new` and `v_new`, give k and v as it left them. They must end in those.
 
     Returns the case's record, which has each tensor's figures.
     """
@@ -210,12 +236,15 @@ def assert_attention(
     with bridge_for(tensors) as bridge:
         request |= {"action": "judge", "sample": bool(sample)}
         record: dict[str, Any] = bridge.ask(request, tensors)
+    keys = dict(pair.split("=") for pair in record["case"].split(","))
+    for name, cache, new in (("k", k, k_new), ("v", v, v_new)):
+        if new is not None:
+            check_appended(name, cache, new, axes, keys)
     if record["status"] == "failed":
         text = f"{record['text']}case: {record['case']}"
-        keys = dict(pair.split("=") for pair in record["case"].split(","))
         if "skv" in keys and keys.keys() & {"causal", "window"} and "align" not in arguments:
             text += "\nthe mask starts at the top left; for FlashAttention's, give align='br'"
-        if int(keys.get("hq", 1)) > int(keys["sq"]) and axes == "bhsd":
+        if "sq" in keys and int(keys.get("hq", 1)) > int(keys["sq"]) and axes == "bhsd":
             text += "\nif the tensors are [batch, sequence, head, dim], give axes='bshd'"
         if keys["dtype"] == "fp32" and "odtype" in keys:
             text += "\nunder autocast, give q, k and v as it rounded them"

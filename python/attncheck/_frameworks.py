@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -16,8 +17,10 @@ from ._kernel import Decline
 from ._problem import Array
 
 Arrays = dict[str, Array]
-# From dO to the gradient of each leaf.
-Pullback = Callable[[Array], Arrays]
+# From the gradients of some outputs, by the outputs' names, to the gradient of each leaf.
+Pullback = Callable[[Arrays], Arrays]
+# From the inputs to the outputs.
+Graph = Callable[[Arrays], Arrays]
 Result = TypeVar("Result")
 
 
@@ -86,9 +89,13 @@ class Framework(ABC):
         """Comes after each problem."""
 
     def linearize(
-        self, function: Callable[[Arrays], Arrays], leaves: Arrays
+        self, function: Callable[[Arrays], Arrays], leaves: Arrays, roots: list[str]
     ) -> tuple[Arrays, Pullback]:
         raise NotImplementedError
+
+    def capture(self, function: Graph, inputs: Arrays) -> Graph | None:
+        """Records the function's work, to be run again with none of its Python; or gives None."""
+        return None
 
 
 class Strided(Framework):
@@ -244,22 +251,49 @@ class Torch(Strided):
         return x.to(getattr(self.torch, _abi.DTYPES[dtype].array_name))
 
     def linearize(
-        self, function: Callable[[Arrays], Arrays], leaves: Arrays
+        self, function: Callable[[Arrays], Arrays], leaves: Arrays, roots: list[str]
     ) -> tuple[Arrays, Pullback]:
         with self.torch.enable_grad():
             outputs = function({name: x.requires_grad_() for name, x in leaves.items()})
 
-        def pullback(do: Array) -> Arrays:
+        def pullback(given: Arrays) -> Arrays:
             if not outputs["o"].requires_grad:
                 raise RuntimeError(
                     "autograd cannot differentiate O; give the kernel a backward function, or "
                     "declare grad=False"
                 )
+            if "lse" in roots and not outputs["lse"].requires_grad:
+                raise RuntimeError("autograd cannot differentiate LSE, though it declares dlse")
+            ends, seeds = ([x[name] for name in roots] for x in (outputs, given))
             grad = self.torch.autograd.grad
-            gradients = grad(outputs["o"], list(leaves.values()), do, allow_unused=True)
+            gradients = grad(ends, list(leaves.values()), seeds, allow_unused=True)
             return dict(zip(leaves, gradients, strict=True))
 
         return outputs, pullback
+
+    def capture(self, function: Graph, inputs: Arrays) -> Graph | None:
+        torch = self.torch
+        # Compiling and tuning cannot be captured, so an engine makes one plain call first.
+        outputs = function(inputs)
+        if self.device.type != "cuda":
+
+            def flat(*tensors: Array) -> tuple[Array, ...]:
+                results = function(dict(zip(inputs, tensors, strict=True)))
+                return tuple(results[name] for name in outputs)
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                traced = torch.jit.trace(flat, tuple(inputs.values()), check_trace=False)
+            return lambda x: dict(zip(outputs, traced(*(x[name] for name in inputs)), strict=True))
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            outputs = function(inputs)
+
+        def replay(_: Arrays) -> Arrays:
+            graph.replay()
+            return outputs
+
+        return replay
 
 
 class Jax(Framework):
@@ -315,15 +349,19 @@ class Jax(Framework):
             self.jax.clear_caches()
 
     def linearize(
-        self, function: Callable[[Arrays], Arrays], leaves: Arrays
+        self, function: Callable[[Arrays], Arrays], leaves: Arrays, roots: list[str]
     ) -> tuple[Arrays, Pullback]:
-        def split(leaves: Arrays) -> tuple[Array, Arrays]:
+        def split(leaves: Arrays) -> tuple[Arrays, Arrays]:
             outputs = function(leaves)
-            return outputs["o"], outputs
+            return {name: outputs[name] for name in roots}, outputs
 
         _, pullback, outputs = self.jax.vjp(split, leaves, has_aux=True)
         # As a Partial it shows the arrays that it keeps, so that `wait` waits for those too.
-        return outputs, self.jax.tree_util.Partial(lambda f, do: f(do)[0], pullback)
+        return outputs, self.jax.tree_util.Partial(lambda f, given: f(given)[0], pullback)
+
+    def capture(self, function: Graph, inputs: Arrays) -> Graph | None:
+        compiled: Graph = self.jax.jit(function)
+        return compiled
 
 
 FRAMEWORKS: dict[str, Callable[[str], Framework]] = {"numpy": NumPy, "torch": Torch, "jax": Jax}

@@ -11,7 +11,7 @@ import numpy as np
 from . import _abi
 from ._buffers import Buffer, buffers_of
 from ._dynamo import Compilations
-from ._frameworks import Arrays, Framework, Pullback, Result
+from ._frameworks import Arrays, Framework, Graph, Pullback, Result
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
 
@@ -60,6 +60,7 @@ class Passes:
     def __init__(self, kernel: Kernel, framework: Framework, compilations: Compilations) -> None:
         self.kernel, self.framework, self.compilations = kernel, framework, compilations
         self.pullback: Pullback | None = None
+        self.graph: Graph | None = None  # from one problem's capture to the next one's replay
         self.obstacle = framework.obstacle()
         self.seconds = ctypes.c_double()  # of the last pass
 
@@ -72,6 +73,7 @@ class Passes:
             odtype=buffers["o"].layout.dtype,
             causal=bool(raw.causal),
             grad=bool(raw.grad),
+            replay=(None, "capture", "replay")[raw.replay],
             window=(raw.window_left, raw.window_right),
             features=frozenset(name for name, bit in _abi.FEATURES.items() if raw.features & bit),
             device=self.kernel.device,
@@ -132,20 +134,30 @@ class Passes:
     def forward(self, raw: _abi.Problem) -> None:
         kernel, buffers = self.kernel, buffers_of(raw, self.kernel.axes)
         drawn = ["keep"] if "keep" in buffers and "own-dropout" in kernel.features else []
-        wanted = ["o", *(["lse"] if kernel.lse else []), *drawn]
+        # JAX's arrays cannot be changed, so the function returns the cache.
+        cache = ["k", "v"] if "k_new" in buffers and kernel.framework == "jax" else []
+        wanted = ["o", *(["lse"] if kernel.lse else []), *drawn, *cache]
         arrays, problem = self.load(raw, buffers, ["o", "lse", *drawn])
 
         def call(leaves: Arrays) -> Arrays:
             extras = {name: x for name, x in leaves.items() if name not in ("q", "k", "v")}
             q, k, v = (leaves[name] for name in "qkv")
             result = kernel.function(q, k, v, replace(problem, **extras))
-            return self.arrays_of(named(result, wanted), wanted)
+            outputs = self.arrays_of(named(result, wanted), wanted)
+            if "dlse" in buffers:
+                outputs["lse"] = self.framework.cast(outputs["lse"], "fp32")
+            return outputs
 
         written = {name: buffers[name] for name in wanted}
         if problem.grad and "backward" not in kernel.hooks:
             leaves = {name[1:]: arrays[name[1:]] for name in _abi.GRADIENTS if name in buffers}
-            linearize = self.framework.linearize
-            outputs, self.pullback = self.run(lambda: linearize(call, leaves), written)
+            linearize, roots = self.framework.linearize, ["o", *(["lse"] * ("dlse" in buffers))]
+            outputs, self.pullback = self.run(lambda: linearize(call, leaves, roots), written)
+        elif problem.replay:
+            if problem.replay == "capture":
+                self.graph = self.framework.capture(call, arrays)
+            graph = self.graph or call
+            outputs = self.run(lambda: graph(arrays), written)
         else:
             outputs = self.run(lambda: call({name: arrays[name] for name in "qkv"}), written)
         self.store(outputs, written)
@@ -155,10 +167,13 @@ class Passes:
         wanted = [name for name in _abi.GRADIENTS if name in buffers]
         written = {name: buffers[name] for name in wanted}
         if pullback := self.pullback:
-            do = self.framework.load({"do": buffers["do"]})["do"]
+            x = self.framework.load({n: buffers[n] for n in ("do", "dlse") if n in buffers})
+            given = {"o": x["do"]}
             if buffers["o"].layout.dtype != buffers["do"].layout.dtype:
-                do = self.framework.cast(do, buffers["o"].layout.dtype)
-            by_leaf = self.run(lambda: pullback(do), written)
+                given["o"] = self.framework.cast(x["do"], buffers["o"].layout.dtype)
+            if "dlse" in x:
+                given["lse"] = x["dlse"] * (math.log(2) if self.kernel.lse == "2" else 1)
+            by_leaf = self.run(lambda: pullback(given), written)
             gradients = {f"d{name}": x for name, x in by_leaf.items()}
         else:
             self.framework.release()

@@ -35,6 +35,7 @@ class Mesh:
     replicated_kv: bool
     sq: int  # of the whole problem
     skv: int
+    dcp: int = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +73,7 @@ class Problem:
     prefix: int = 0
     block_queries: int = 0
     block_keys: int = 0
+    replay: str | None = None  # "capture", and in the next call "replay"
     mesh: Mesh | None = None  # for a per-rank or self-sharding kernel
 
     mask: Array = None  # these three are [b, hq, sq, skv], where any axis may have size 1
@@ -104,6 +106,13 @@ class Problem:
     block_indices: Array = None  # [b, hkv, blocks of queries, n]
     parents: Array = None  # [b, sq]
     spans: Array = None  # [b, n, 2]
+    dlse: Array = None  # as LSE; only a backward function is given it
+    k_new: Array = None  # as K and V, with a row for each query, and packed if Q is
+    v_new: Array = None
+    o_a: Array = None  # [b, hq, dv]
+    lse_a: Array = None  # [b, hq]
+    o_b: Array = None
+    lse_b: Array = None
 
     _tables: Mapping[str, Any] = field(default_factory=dict, repr=False)  # those of masks, in NumPy
     _send: Callable[[Any], Array] = field(default=np.asarray, repr=False)

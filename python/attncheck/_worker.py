@@ -126,6 +126,8 @@ class Table:
         self.passes = Passes(kernel, framework, self.compilations)
         if "supplied" in kernel.features and not (kernel.lse and "backward" in kernel.hooks):
             raise Decline("to declare supplied, it must return LSE and have a backward function")
+        if "dlse" in kernel.features and not kernel.lse:
+            raise Decline("to declare dlse, it must return LSE")
         table.name = self.text("name", kernel.name)
         versions = filter(None, (kernel.version, framework.version))
         table.version = self.text("version", ", ".join(versions))

@@ -58,7 +58,7 @@ static json_t *classes(void) {
 
 static json_t *tensors(void) {
     json_t *list = json_array();
-    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS | AC_INDEX_TABLES) {
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS | AC_DERIVED | AC_INDEX_TABLES) {
         const ac_tensor_info *info = ac_tensor_info_of(tensor);
         json_t *axes = json_array();
         for (int axis = 0; axis < 4; axis++)
@@ -66,7 +66,7 @@ static json_t *tensors(void) {
                 json_array_append_new(axes, json_integer(axis));
         const char *role = ac_tensor_is(tensor, AC_INPUTS)    ? "input"
                            : ac_tensor_is(tensor, AC_OUTPUTS) ? "output"
-                                                              : "index";
+                                                              : "call";
         json_array_append_new(list, json_pack("{ss ss si ss sb sb so}", "name", info->name, "field",
                                               info->field, "offset", (int)info->offset, "role",
                                               role, "backward", info->pass == AC_BACKWARD, "padded",

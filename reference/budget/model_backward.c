@@ -16,6 +16,7 @@ typedef struct {
     double squared_norm, delta, var_delta, rebuilt;
     ac_rounding rounding;
     double of_terms, of_dp; /* relative variances of dP */
+    double of_dlse;         /* the variance that dLSE adds to dP - delta at each key */
     double unscale;         /* dS may be scaled first, and then rounded to a subnormal */
 } row_view;
 
@@ -27,6 +28,7 @@ static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const do
     const double dotting = AC_R32 * (double)c->dv / 2;
     const double truncation = ac_square(ac_dot_truncation(m, (double)c->dv));
     const int64_t at = r * t->cols;
+    const double dlse = ac_f64_dlse(m->f, t->query + r);
     return (row_view){
         .s = t->s + at,
         .p = t->p + at,
@@ -34,13 +36,15 @@ static row_view view_of(const ac_model *m, const ac_tile *t, int64_t r, const do
         .drop = ac_tile_factors(t, t->drop, r),
         .terms = dp_terms ? dp_terms + at : m->squared_norm[AC_V] + t->key,
         .squared_norm = dp_terms ? 1 : m->squared_norm[AC_DO][t->query + r],
-        .delta = m->f->softmax[t->query + r].delta,
+        .delta = m->f->softmax[t->query + r].delta - dlse,
         .var_delta = query->var_delta,
         .rebuilt = ac_model_rebuilt(m, query),
         .rounding = *rounding,
         .of_terms =
             dotting + rounding->narrow + (m->precision.habits & AC_HABIT_3XTF32 ? truncation : 0),
         .of_dp = dotting + rounding->eager + truncation,
+        /* Autograd forms P dLSE apart from the rest of dS, and the two may cancel. */
+        .of_dlse = (4 * AC_R32 + 4 * rounding->eager) * dlse * dlse,
         .unscale = (c->scale ? MAX(1, 1 / ac_square(c->scale)) : 1) / ac_square(1 - c->dropout),
     };
 }
@@ -58,7 +62,7 @@ static inline entry entry_of(const row_view *y, const ac_score_noise *noise, int
     e.p2 = p * p + vp;
     e.rounded = vp + ac_rounding_of_p(&y->rounding, e.p2);
     e.var_dp = y->of_terms * y->squared_norm * ac_square(y->drop[x]) * y->terms[x] +
-               y->of_dp * ac_square(y->dp[x]);
+               y->of_dp * ac_square(y->dp[x]) + y->of_dlse;
     e.ds2 = e.p2 * (g2 + e.var_dp + y->var_delta);
     e.var_ds = e.rounded * g2 + e.p2 * e.var_dp + y->rounding.rp * e.ds2;
     return e;

@@ -103,7 +103,7 @@ static void finish_bias(ac_model *m, ac_tensor_id tensor) {
     finish_sums(m, tensor, terms_of(m, tensor));
 }
 
-/* dSink = -sum over queries of P_sink delta */
+/* dSink = -sum over queries of P_sink (delta - dLSE) */
 static void add_to_dsink(ac_model *m, int64_t row) {
     const ac_case *c = m->c;
     const ac_model_query *query = &m->queries[row];
@@ -119,9 +119,10 @@ static void add_to_dsink(ac_model *m, int64_t row) {
                             ac_sum_variance(m, AC_BACKWARD, terms);
     const double copies =
         1 + ac_cluster_others(clusters->size[row], (double)c->sq) * clusters->correlation[row];
+    const double delta2 = ac_square(softmax->delta) + ac_square(ac_f64_dlse(m->f, row));
     m->variance[AC_DSINK][h] +=
-        AC_T32 * (1 + ac_square(softmax->delta)) +
-        copies * p * p * (query->var_delta * (1 + relative) + relative * ac_square(softmax->delta));
+        AC_T32 * (1 + delta2) +
+        copies * p * p * (query->var_delta * (1 + relative) + relative * delta2);
     m->shift[AC_DSINK][h] += p * query->shift;
     m->shift_sigma[AC_DSINK][h] += p * query->shift_sigma;
 }
@@ -134,7 +135,7 @@ void ac_model_finish(ac_model *m) {
     if (!m->variance[AC_DSINK])
         return;
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
-        if (m->queries[row].kept)
+        if (m->queries[row].kept || (m->f->softmax[row].p_sink && ac_f64_dlse(m->f, row)))
             add_to_dsink(m, row);
     finish_sums(m, AC_DSINK, (double)(c->b * c->sq));
 }

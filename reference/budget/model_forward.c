@@ -237,6 +237,8 @@ AC_VECTORISED static void finish_delta(const ac_model_block *mb, int64_t r, cons
                  lean = scaling - loss;
     const double common = dotting + query->var_norm + ac_square(query->light) + lean * lean;
     query->var_delta = variance + ac_square(sums->underflow) + common * delta * delta;
+    /* P dLSE may have another normaliser than the rest of dS. */
+    query->var_delta += query->var_norm * ac_square(ac_f64_dlse(m->f, mb->block->first + r));
     query->shift = shift - loss * delta;
     /* Scores on a grid give P few values, which round the same way in every row. */
     const double few_values = sqrt(m->rounding[AC_FORWARD].rp * query->same_point);

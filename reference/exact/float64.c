@@ -32,7 +32,8 @@ void ac_f64_finish(ac_f64 *f) {
     const ac_case *c = &f->inputs->c;
     for (int64_t query = 0; f->whole[AC_DSINK] && query < c->b * c->hq * c->sq; query++)
         f->whole[AC_DSINK][query / c->sq % c->hq] -=
-            forward_result(f, query)->p_sink * forward_result(f, query)->delta;
+            forward_result(f, query)->p_sink *
+            (forward_result(f, query)->delta - ac_f64_dlse(f, query));
 }
 
 void ac_f64_clear(ac_f64 *f) {
@@ -192,12 +193,12 @@ static void rebuild_p(const ac_f64 *f, ac_tile *t) {
     t->pd = times(t, t->p, t->drop);
 }
 
-/* dS = P (dP - delta), the gradient of the logits. */
+/* dS = P (dP - delta + dLSE), the gradient of the logits. */
 AC_VECTORISED static void logit_gradient(const ac_f64 *f, ac_tile *t) {
     double *ds = t->ds = ac_doubles(ac_tile_size(t));
     const double *p = t->p, *dp = t->dp;
     for (int64_t r = 0, cols = t->cols; r < t->rows; r++) {
-        const double delta = forward_result(f, t->query + r)->delta;
+        const double delta = forward_result(f, t->query + r)->delta - ac_f64_dlse(f, t->query + r);
         for (int64_t at = r * cols; at < (r + 1) * cols; at++)
             ds[at] = p[at] * (dp[at] - delta);
     }

@@ -32,6 +32,11 @@ typedef struct ac_f64 {
     bool narrow;
 } ac_f64;
 
+static inline double ac_f64_dlse(const ac_f64 *f, int64_t query) {
+    const float *dlse = f->inputs->tensors.at[AC_DLSE];
+    return dlse ? dlse[query] : 0;
+}
+
 void ac_f64_init(ac_f64 *f, const ac_inputs *inputs);
 /* After the last block of queries. */
 void ac_f64_finish(ac_f64 *f);

@@ -434,12 +434,14 @@ static void key_gradients(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* dQ = sum of G_j K_j, and dSink -= P_sink delta. */
+/* dQ = sum of G_j K_j, and dSink -= P_sink delta. The derivative of LSE by a logit is its P, so
+ * dLSE is taken out of delta. */
 static void backward(const query *y, double *dq_out, const totals *sums) {
     const ac_case *c = y->problem->c;
     NUMBER(delta);
     mpfr_set_zero(delta, 1);
     add_delta(y, delta);
+    mpfr_sub_d(delta, delta, optional(y->problem, AC_DLSE, y->b, y->h, y->i, 0, 0), RN);
     const gradients of = {y, sums, delta, zeros(c->skv), zeros(c->skv)};
     spread(y, key_gradients, &of, c->skv);
     for (int64_t j = 0; j < c->skv; j++) {
@@ -513,6 +515,8 @@ static void loss(const problem *pr, mpfr_ptr sum) {
         query y = query_at(pr, row);
         forward(&y);
         add_delta(&y, sum);
+        if (pr->c->dlse && mpfr_number_p(y.lse))
+            add_product(pr, sum, y.lse, entry(&y, AC_DLSE, 0));
         finish(&y, NULL, NULL);
     }
 }
