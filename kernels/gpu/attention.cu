@@ -1,6 +1,7 @@
 /* The cuda and hip kernels as a plugin: their table, options and launches. docs/gpu.md has the line
  * that builds this for each device, and for the emulator. */
 #include "backward.cuh"
+#include "decode.cuh"
 #include "forward.cuh"
 
 #ifndef AC_HIP
@@ -51,11 +52,33 @@ size_t queries_in(const ac_problem *p) {
     return (size_t)(p->b * p->hq * p->sq);
 }
 
+int splits_in(const ac_problem *p) {
+    return tiles_of((int)p->skv, SPLIT_KEYS);
+}
+
+const char *plan_decode(const ac_problem *p, ac_plan *plan) {
+    if (p->grad)
+        return "a paged cache has no backward pass";
+    if (p->q->dtype == AC_FP32)
+        return "a paged cache needs a Q of 16 bits";
+    if (p->sq > MAX_DECODE_QUERIES)
+        return "a paged cache takes at most 16 queries for each sequence";
+    plan->workspace_bytes =
+        queries_in(p) * (size_t)(splits_in(p) * (PARTIAL_O + p->dv)) * sizeof(float);
+    plan->forward_class = AC_CLASS_EXACT;
+    plan->path = "paged decode";
+    return nullptr;
+}
+
 const char *query(void *state, const ac_problem *p, ac_plan *plan) {
     if (p->d > MAX_DIM || p->dv > MAX_DIM)
         return "a head has over 256 channels";
     if (p->b * p->hq * (p->sq + p->skv + ROWS) > INT32_MAX)
         return "there are over 2^31 tokens";
+    if (p->page_table)
+        return plan_decode(p, plan);
+    if (p->features & AC_FEATURE_KV_DTYPE)
+        return "an fp8 cache must be paged";
     const bool atomic = static_cast<const settings *>(state)->atomic;
     plan->workspace_bytes =
         p->grad ? queries_in(p) * (size_t)(1 + atomic * p->d) * sizeof(float) : 0;
@@ -65,9 +88,12 @@ const char *query(void *state, const ac_problem *p, ac_plan *plan) {
     return nullptr;
 }
 
+ac_tensor tensor(const ac_tensor *t) {
+    return t ? *t : ac_tensor{};
+}
+
 problem arguments_of(const ac_problem *p) {
-    const auto tensor = [](const ac_tensor *t) { return t ? *t : ac_tensor{}; };
-    const auto table = [&](const ac_tensor *t) { return static_cast<int32_t *>(tensor(t).data); };
+    const auto table = [](const ac_tensor *t) { return static_cast<int32_t *>(tensor(t).data); };
     const int64_t unbounded = INT64_C(1) << 40;
     return {*p->q,
             *p->k,
@@ -105,7 +131,20 @@ dim3 grid_of(int64_t b, int heads, int length, int size) {
     return dim3((unsigned)(b * heads * tiles_of(length, size)));
 }
 
+const char *decode(const ac_problem *given) {
+    const decoding a = {arguments_of(given),      *given->page_table,
+                        tensor(given->k_descale), tensor(given->v_descale),
+                        splits_in(given),         static_cast<float *>(given->workspace)};
+    const unsigned tiles = (unsigned)(given->b * given->hkv * row_tiles(a.p));
+    ac_device_launch(decode_split, dim3(tiles * (unsigned)a.splits), THREADS, forward_bytes(a.p),
+                     a);
+    ac_device_launch(decode_merge, dim3(tiles), THREADS, 0, a);
+    return nullptr;
+}
+
 const char *forward([[maybe_unused]] void *state, const ac_problem *given) {
+    if (given->page_table)
+        return decode(given);
     const problem p = arguments_of(given);
 #ifndef AC_HIP
     if (on_tensor_cores(state, given)) {
@@ -144,6 +183,7 @@ const char *backward(void *state, const ac_problem *given) {
 
 const ac_kernel *attncheck_kernel(void) {
     static settings chosen;
+    static ac_limits limits;
     static ac_kernel table;
     table.size = sizeof table;
     table.name = AC_GPU_NAME " attention";
@@ -151,7 +191,11 @@ const ac_kernel *attncheck_kernel(void) {
     table.features = AC_FEATURE_CAUSAL | AC_FEATURE_WINDOW | AC_FEATURE_DIAGONAL | AC_FEATURE_GQA |
                      AC_FEATURE_DV | AC_FEATURE_STRIDES | AC_FEATURE_OUTPUT_DTYPE |
                      AC_FEATURE_LENGTHS | AC_FEATURE_PACKED | AC_FEATURE_BIAS | AC_FEATURE_SOFTCAP |
-                     AC_FEATURE_SUPPLIED;
+                     AC_FEATURE_SUPPLIED | AC_FEATURE_PAGED | AC_FEATURE_PREFIX |
+                     AC_FEATURE_KV_DTYPE | AC_FEATURE_DESCALE;
+    limits.size = sizeof limits;
+    limits.kv_dtypes = 1 << AC_E4M3 | 1 << AC_E5M2 | 1 << AC_E4M3FNUZ | 1 << AC_E5M2FNUZ;
+    table.limits = &limits;
     table.deterministic = table.batch_invariant = 1;
     table.lse_base = AC_LSE_NATURAL;
     table.empty_lse = -INFINITY;
