@@ -19,6 +19,16 @@ EVERYTHING = [
     "dtype=fp16,sq=40,d=128,qlens=17:40,kvlens=33:0,bias=b1qk,biasfill=inf,layout=qkv",
 ]
 CASES = [f"--case={case}" for case in EVERYTHING]
+# Unused slots hold NaN. The first has a window that begins inside a split and ends in the next.
+DECODES = [
+    "dtype=bf16,kvdtype=e4m3,descale=head,hq=6,hkv=2,sq=4,skv=600,d=24,causal=1,align=br,"
+    "window=99:0,softcap=2,qlens=4:1:0:3,kvlens=600:257:9:2,batching=packed,page=16",
+    "dtype=fp16,kvdtype=e5m2,descale=tensor,hq=12,hkv=1,sq=1,skv=300,d=40,dv=256,"
+    "kvlens=300:0:17,page=48,odtype=fp32",
+    "dtype=fp16,kvdtype=e4m3fnuz,vdtype=e5m2fnuz,descale=head,b=2,hq=2,sq=2,skv=70,d=16,"
+    "bias=b1qk,page=1",
+    "dtype=bf16,hq=2,hkv=1,sq=16,skv=270,d=16,causal=1,align=br,kvlens=270:64,prefix=64,page=32",
+]
 EMULATED_PROBE = BUILD / "kernels/gpu/probe/probe-cuda-emu.so"
 NO_DEVICE = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
 
@@ -46,6 +56,41 @@ def test_every_feature_passes_with_the_same_bits_in_any_order_of_threads(tool, k
     assert digests(tool.run(kernel, *CASES, "--opt=shuffle=7", "--reruns=0")) == digests(outcome)
     paths = ["tensor cores"] * 2 + ["plain", "tensor cores"] if "cuda" in kernel else ["plain"] * 4
     assert [case["path"] for case in outcome.cases] == paths
+
+
+@pytest.mark.parametrize("kernel", EMULATED)
+def test_paged_decodes_pass_with_the_same_bits_in_any_order_of_threads(tool, kernel):
+    cases = [f"--case={case}" for case in DECODES]
+    outcome = tool.run(kernel, *cases)
+    verdicts = [(case["status"], case["path"]) for case in outcome.cases]
+    assert verdicts == [("passed", "paged decode")] * len(DECODES)
+    assert outcome.results["kernel"]["batch_invariant"]
+    assert digests(tool.run(kernel, *cases, "--opt=shuffle=7", "--reruns=0")) == digests(outcome)
+
+
+def test_each_fp8_format_is_decoded_with_its_subnormals_and_its_nan(tool):
+    # These exponents leave most of V subnormal.
+    formats = {"e4m3": -7, "e4m3fnuz": -8, "e5m2": -15, "e5m2fnuz": -16}
+    cases = [
+        f"--case=dtype=bf16,kvdtype={name},sq=1,skv=9,d=64,page=16,{more}"
+        for name, exponent in formats.items()
+        for more in (f"vexp={exponent}", "nan=k")
+    ]
+    assert tool.run("hip-emu", *cases, "--reruns=0").results["summary"]["passed"] == len(cases)
+
+
+def test_what_the_decoder_does_not_take_is_declined_with_a_reason(tool):
+    reasons = {
+        "dtype=bf16,sq=1,page=16": "no backward pass",
+        "dtype=fp32,sq=1,page=16,grad=0": "a Q of 16 bits",
+        "dtype=bf16,sq=17,page=16,grad=0": "at most 16 queries",
+        "dtype=bf16,sq=1,page=16,grad=0,dv=257": "over 256 channels",
+        "dtype=bf16,sq=1,kvdtype=e4m3": "must be paged",
+        "dtype=bf16,sq=1,kvdtype=fp16,page=16": "fp16 is not among its kv_dtypes",
+    }
+    outcome = tool.run("cuda-emu", *(f"--case={case},skv=20,d=16" for case in reasons), status=3)
+    for case, reason in zip(outcome.cases, reasons.values(), strict=True):
+        assert case["cause"] == "declined" and reason in case["reason"]
 
 
 def test_atomics_pass_and_do_not_claim_determinism(tool):
@@ -140,7 +185,8 @@ def test_a_removed_barrier_and_a_shared_overrun_are_caught(tool, file, old, new,
     [("cuda", [b"-arch sm_80", b"-arch sm_90"]), ("hip", [b"amdgcn-amd-amdhsa--gfx90a"])],
 )
 def test_the_real_plugins_are_built_and_say_that_there_is_no_device(tool, kernel, marks):
-    assert all(mark in (BUILD / f"kernels/gpu/{kernel}.so").read_bytes() for mark in marks)
+    plugin = (BUILD / f"kernels/gpu/{kernel}.so").read_bytes()
+    assert all(mark in plugin for mark in [*marks, b"decode_split"])
     tool.env |= NO_DEVICE
     outcome = tool.run(kernel, "--suite", "smoke", status=3)
     assert f"no {kernel.upper()} driver or device" in outcome.err
