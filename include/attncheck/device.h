@@ -32,6 +32,7 @@ struct state {
     ac_device_properties properties;
     AC_GPU(Stream_t) stream;
     AC_GPU(Event_t) start, stop;
+    AC_GPU(GraphExec_t) graph;    /* the last that was captured */
     AC_GPU(Error_t) launch_error; /* the first of this pass */
     char description[400], message[400];
 };
@@ -85,6 +86,28 @@ inline const char *finish(double *seconds) {
         trouble = failure("timing", AC_GPU(EventElapsedTime)(&milliseconds, the.start, the.stop));
     *seconds = milliseconds * 1e-3;
     return trouble;
+}
+
+inline const char *begin_capture() {
+    return failure("capturing a graph",
+                   AC_GPU(StreamBeginCapture)(the.stream, AC_GPU(StreamCaptureModeGlobal)));
+}
+
+inline const char *end_capture() {
+    if (the.graph)
+        (void)AC_GPU(GraphExecDestroy)(the.graph);
+    the.graph = NULL;
+    AC_GPU(Graph_t) recorded = NULL;
+    AC_GPU(Error_t) error = AC_GPU(StreamEndCapture)(the.stream, &recorded);
+    if (error == AC_GPU(Success)) {
+        error = AC_GPU(GraphInstantiate)(&the.graph, recorded, NULL, NULL, 0);
+        (void)AC_GPU(GraphDestroy)(recorded);
+    }
+    return failure("capturing a graph", error);
+}
+
+inline const char *replay() {
+    return failure("launching a graph", AC_GPU(GraphLaunch)(the.graph, the.stream));
 }
 
 inline long number_in(const char *variable, long fallback) {
@@ -158,8 +181,8 @@ inline const char *ac_device_open(ac_kernel *self) {
         if (failure("opening the device", step))
             return the.message;
     describe();
-    static const ac_runtime runtime = {sizeof runtime, allocate, release, copy, begin,
-                                       finish,         NULL,     NULL,    NULL};
+    static const ac_runtime runtime = {sizeof runtime, allocate,      release,     copy,  begin,
+                                       finish,         begin_capture, end_capture, replay};
     self->runtime = &runtime;
     self->device = the.description;
 #ifdef AC_EMULATOR

@@ -192,7 +192,7 @@ const ac_kernel *attncheck_kernel(void) {
                      AC_FEATURE_DV | AC_FEATURE_STRIDES | AC_FEATURE_OUTPUT_DTYPE |
                      AC_FEATURE_LENGTHS | AC_FEATURE_PACKED | AC_FEATURE_BIAS | AC_FEATURE_SOFTCAP |
                      AC_FEATURE_SUPPLIED | AC_FEATURE_PAGED | AC_FEATURE_PREFIX |
-                     AC_FEATURE_KV_DTYPE | AC_FEATURE_DESCALE;
+                     AC_FEATURE_KV_DTYPE | AC_FEATURE_DESCALE | AC_FEATURE_REPLAY;
     limits.size = sizeof limits;
     limits.kv_dtypes = 1 << AC_E4M3 | 1 << AC_E5M2 | 1 << AC_E4M3FNUZ | 1 << AC_E5M2FNUZ;
     table.limits = &limits;

@@ -48,6 +48,17 @@ const char *misforward(void *state, const ac_problem *p) {
     /* Its own allocation would take the place of a buffer that had been released. */
     if (void *own = nullptr; what == "tell-address" && !cudaMalloc(&own, 1 << 20))
         printf("k is at %p\n", p->k->data);
+    /* It does its work again with a copy of Q that it makes by way of the host. */
+    if (strikes && what == "stage-q") {
+        float q[13 * 16];
+        ac_tensor staged = *p->q;
+        cudaMalloc(&staged.data, sizeof q);
+        cudaMemcpy(q, p->q->data, sizeof q, cudaMemcpyDeviceToHost);
+        cudaMemcpy(staged.data, q, sizeof q, cudaMemcpyHostToDevice);
+        ac_problem own = *p;
+        own.q = &staged;
+        forward(state, &own);
+    }
     if (strikes && what == "host-reads")
         printf("%g\n", *t.k);
     if (strikes)
@@ -60,6 +71,7 @@ const char *misforward(void *state, const ac_problem *p) {
 extern "C" __attribute__((visibility("default"))) const ac_kernel *attncheck_kernel() {
     static ac_kernel table = *example_kernel();
     table.forward = misforward;
+    table.features |= AC_FEATURE_REPLAY;
     table.open = [](ac_kernel *self) {
         const char *trouble = ac_device_open(self);
         static ac_runtime broken = *self->runtime;

@@ -35,8 +35,10 @@ cudaError_t cudaLaunchKernel(void (*kernel)(Arguments), dim3 grid, dim3 block, v
                              size_t shared, cudaStream_t) {
     const Arguments arguments = *static_cast<Arguments *>(*pointers);
     const size_t limit = emulator::opted_in == reinterpret_cast<void (*)()>(kernel) ? 99 : 48;
-    return emulator::launch([&] { kernel(arguments); }, grid, shared > limit << 10 ? 0 : block,
-                            shared, warpSize);
+    return emulator::queue([=] {
+        return emulator::launch([&] { kernel(arguments); }, grid, shared > limit << 10 ? 0 : block,
+                                shared, warpSize);
+    });
 }
 
 #define __shfl_xor_sync(lanes, x, mask)                                                  \

@@ -4,6 +4,7 @@
 #include "emulator.h"
 
 #include <stdio.h>
+#include <vector>
 
 typedef emulator::error EMULATED(Error_t);
 typedef void *EMULATED(Stream_t);
@@ -21,8 +22,58 @@ constexpr auto &EMULATED(Malloc) = emulator::allocate;
 constexpr auto &EMULATED(Free) = emulator::release;
 constexpr auto &EMULATED(Memcpy) = emulator::copy;
 
+namespace emulator {
+
+typedef std::vector<std::function<error()>> graph;
+inline graph *capturing;
+
+/* Work is done at once, unless a graph is being captured. */
+inline error queue(const std::function<error()> &work) {
+    if (!capturing)
+        return work();
+    capturing->push_back(work);
+    return success;
+}
+
+} // namespace emulator
+
+typedef emulator::graph *EMULATED(Graph_t), *EMULATED(GraphExec_t);
+constexpr int EMULATED(StreamCaptureModeGlobal) = 0;
+
+inline emulator::error EMULATED(StreamBeginCapture)(void *, int) {
+    emulator::capturing = new emulator::graph();
+    return emulator::success;
+}
+
+inline emulator::error EMULATED(StreamEndCapture)(void *, emulator::graph **graph) {
+    *graph = emulator::capturing;
+    emulator::capturing = nullptr;
+    return emulator::success;
+}
+
+inline emulator::error EMULATED(GraphInstantiate)(emulator::graph **copy,
+                                                  const emulator::graph *graph, void *, char *,
+                                                  size_t) {
+    *copy = new emulator::graph(*graph);
+    return emulator::success;
+}
+
+inline emulator::error EMULATED(GraphDestroy)(emulator::graph *graph) {
+    delete graph;
+    return emulator::success;
+}
+
+constexpr auto &EMULATED(GraphExecDestroy) = EMULATED(GraphDestroy);
+
+inline emulator::error EMULATED(GraphLaunch)(const emulator::graph *graph, void *) {
+    for (const auto &work : *graph)
+        if (const emulator::error trouble = work())
+            return trouble;
+    return emulator::success;
+}
+
 inline emulator::error EMULATED(MemsetAsync)(void *memory, int byte, size_t bytes, void *) {
-    return emulator::fill(memory, byte, bytes);
+    return emulator::queue([=] { return emulator::fill(memory, byte, bytes); });
 }
 
 inline emulator::error EMULATED(GetDeviceCount)(int *count) {

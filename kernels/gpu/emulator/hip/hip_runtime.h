@@ -16,8 +16,10 @@ inline hipError_t hipFuncGetAttributes(hipFuncAttributes *, const void *) {
 template <typename Arguments>
 void hipLaunchKernelGGL(void (*kernel)(Arguments), dim3 grid, dim3 block, size_t shared,
                         hipStream_t, Arguments arguments) {
-    emulator::launch([&] { kernel(arguments); }, grid, shared > 64 << 10 ? 0 : block, shared,
-                     warpSize);
+    emulator::queue([=] {
+        return emulator::launch([&] { kernel(arguments); }, grid, shared > 64 << 10 ? 0 : block,
+                                shared, warpSize);
+    });
 }
 
 #define __shfl_xor(x, mask) emulator::shuffle_xor(x, mask, __LINE__)
