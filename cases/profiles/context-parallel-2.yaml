@@ -178,3 +178,9 @@ claims:
       - hq=8,sq=131,pad=nan
       - hq=8,sq=96,qlens=70:1:96,kvlens=70:1:96,pad=nan
       - hq=8,sq=96,qlens=70:1:96,kvlens=70:1:96,pad=huge
+  - name: dlse
+    description: a gradient through LSE
+    tensors: o dq dk dv lse
+    cases:
+      - b=2,hq=8,sq=96,dlse=1
+      - hq=8,sq=192,dlse=1,fill=offset

@@ -33,28 +33,28 @@ choices:
       - {name: non-causal}
   - name: head
     options:
-      - {name: d64, keys: "d=64"}
-      - {name: d128, keys: "d=128"}
-      - {name: d32, keys: "d=32"}
-      - {name: d72, keys: "d=72"}
-      - {name: d80, keys: "d=80"}
-      - {name: d96, keys: "d=96"}
-      - {name: d112, keys: "d=112"}
-      - {name: d160, keys: "d=160"}
-      - {name: d192, keys: "d=192"}
-      - {name: d256, keys: "d=256"}
-      - {name: d512, keys: "d=512"}
-      - {name: d192-v128, keys: "d=192,dv=128"}
-      - {name: d576-v512, keys: "d=576,dv=512"}
+      - {name: d64, keys: "d=64", kinds: blocks-of-32 equal-dims}
+      - {name: d128, keys: "d=128", kinds: blocks-of-32 equal-dims}
+      - {name: d32, keys: "d=32", kinds: blocks-of-32 equal-dims}
+      - {name: d72, keys: "d=72", kinds: equal-dims}
+      - {name: d80, keys: "d=80", kinds: equal-dims}
+      - {name: d96, keys: "d=96", kinds: blocks-of-32 equal-dims}
+      - {name: d112, keys: "d=112", kinds: equal-dims}
+      - {name: d160, keys: "d=160", kinds: blocks-of-32 equal-dims}
+      - {name: d192, keys: "d=192", kinds: blocks-of-32 equal-dims}
+      - {name: d256, keys: "d=256", kinds: blocks-of-32 equal-dims}
+      - {name: d512, keys: "d=512", kinds: blocks-of-32 equal-dims}
+      - {name: d192-v128, keys: "d=192,dv=128", kinds: blocks-of-32}
+      - {name: d576-v512, keys: "d=576,dv=512", kinds: blocks-of-32}
   - name: storage
     options:
       - {name: dense}
-      - {name: page-16, keys: "page=16,pad=zero", kinds: ragged padding, by_files: unseen}
-      - {name: page-32, keys: "page=32,pad=zero", kinds: ragged padding, by_files: unseen}
-      - {name: page-64, keys: "page=64,pad=zero", kinds: ragged padding, by_files: unseen}
-      - {name: page-128, keys: "page=128,pad=zero", kinds: ragged padding, by_files: unseen}
-      - {name: page-256, keys: "page=256,pad=zero", kinds: ragged padding, by_files: unseen}
-      - {name: page-1, keys: "page=1,pad=zero", kinds: ragged padding, by_files: unseen}
+      - {name: page-16, keys: "page=16,pad=zero", kinds: paged ragged padding, by_files: unseen}
+      - {name: page-32, keys: "page=32,pad=zero", kinds: paged ragged padding, by_files: unseen}
+      - {name: page-64, keys: "page=64,pad=zero", kinds: paged ragged padding, by_files: unseen}
+      - {name: page-128, keys: "page=128,pad=zero", kinds: paged ragged padding, by_files: unseen}
+      - {name: page-256, keys: "page=256,pad=zero", kinds: paged ragged padding, by_files: unseen}
+      - {name: page-1, keys: "page=1,pad=zero", kinds: paged ragged padding, by_files: unseen}
   - name: batching
     options:
       - {name: padded, kinds: padding}
@@ -407,3 +407,179 @@ claims:
       - decode 8-bit-exponent skv=75776
       - decode 8-bit-exponent skv=75776,fill=uniform
       - decode wide skv=75776,fill=outliers
+  - name: kv-e4m3
+    description: an e4m3 cache with a scale for each tensor
+    tensors: o
+    cases:
+      - prefill wide kvdtype=e4m3,descale=tensor,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=e4m3,descale=tensor,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=e4m3,descale=tensor,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=e4m3,descale=tensor,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=e4m3,descale=tensor,b=3,hq=2,skv=67
+  - name: kv-e5m2
+    description: an e5m2 cache with a scale for each tensor
+    tensors: o
+    cases:
+      - prefill wide kvdtype=e5m2,descale=tensor,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=e5m2,descale=tensor,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=e5m2,descale=tensor,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=e5m2,descale=tensor,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=e5m2,descale=tensor,b=3,hq=2,skv=67
+  - name: kv-e4m3fnuz
+    description: an e4m3fnuz cache with a scale for each tensor
+    tensors: o
+    cases:
+      - prefill wide kvdtype=e4m3fnuz,descale=tensor,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=e4m3fnuz,descale=tensor,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=e4m3fnuz,descale=tensor,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=e4m3fnuz,descale=tensor,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=e4m3fnuz,descale=tensor,b=3,hq=2,skv=67
+  - name: kv-int8
+    description: an int8 cache with a scale for each tensor
+    tensors: o
+    cases:
+      - prefill wide kvdtype=int8,descale=tensor,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=int8,descale=tensor,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=int8,descale=tensor,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=int8,descale=tensor,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=int8,descale=tensor,b=3,hq=2,skv=67
+  - name: kv-int8-token
+    description: an int8 cache with a scale for each token and head
+    tensors: o
+    cases:
+      - prefill wide kvdtype=int8,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=int8,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=int8,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=int8,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=int8,b=3,hq=2,skv=67
+  - name: kv-uint4-token
+    description: a uint4 cache with a scale and a zero point for each token and head
+    tensors: o
+    cases:
+      - prefill wide kvdtype=uint4,b=2,hq=2,sq=128
+      - prefill wide any-length kvdtype=uint4,hq=2,sq=131,fill=offset
+      - decode wide kvdtype=uint4,b=2,hq=4,skv=384,fill=outliers
+      - decode wide kvdtype=uint4,hq=2,skv=8320,fill=uniform
+      - decode wide any-length kvdtype=uint4,b=3,hq=2,skv=67
+  - name: kv-int8-block
+    description: an int8 cache with an fp16 scale for every 32 channels
+    tensors: o
+    cases:
+      - prefill wide blocks-of-32 kvdtype=int8,kvscale=block,scaledtype=fp16,b=2,hq=2,sq=128
+      - prefill wide blocks-of-32 any-length kvdtype=int8,kvscale=block,scaledtype=fp16,hq=2,sq=131,fill=offset
+      - decode wide blocks-of-32 kvdtype=int8,kvscale=block,scaledtype=fp16,b=2,hq=4,skv=384,fill=outliers
+      - decode wide blocks-of-32 kvdtype=int8,kvscale=block,scaledtype=fp16,hq=2,skv=8320,fill=uniform
+      - decode wide blocks-of-32 any-length kvdtype=int8,kvscale=block,scaledtype=fp16,b=3,hq=2,skv=67
+  - name: kv-int4-block
+    description: an int4 cache with an fp16 scale for every 32 channels
+    tensors: o
+    cases:
+      - prefill wide blocks-of-32 kvdtype=int4,kvscale=block,scaledtype=fp16,b=2,hq=2,sq=128
+      - prefill wide blocks-of-32 any-length kvdtype=int4,kvscale=block,scaledtype=fp16,hq=2,sq=131,fill=offset
+      - decode wide blocks-of-32 kvdtype=int4,kvscale=block,scaledtype=fp16,b=2,hq=4,skv=384,fill=outliers
+      - decode wide blocks-of-32 kvdtype=int4,kvscale=block,scaledtype=fp16,hq=2,skv=8320,fill=uniform
+      - decode wide blocks-of-32 any-length kvdtype=int4,kvscale=block,scaledtype=fp16,b=3,hq=2,skv=67
+  - name: kv-mxfp8
+    description: an MXFP8 cache
+    tensors: o
+    cases:
+      - prefill wide blocks-of-32 kvdtype=e4m3,kvscale=block,scaledtype=e8m0,b=2,hq=2,sq=128
+      - prefill wide blocks-of-32 any-length kvdtype=e4m3,kvscale=block,scaledtype=e8m0,hq=2,sq=131,fill=offset
+      - decode wide blocks-of-32 kvdtype=e4m3,kvscale=block,scaledtype=e8m0,b=2,hq=4,skv=384,fill=outliers
+      - decode wide blocks-of-32 kvdtype=e4m3,kvscale=block,scaledtype=e8m0,hq=2,skv=8320,fill=uniform
+      - decode wide blocks-of-32 any-length kvdtype=e4m3,kvscale=block,scaledtype=e8m0,b=3,hq=2,skv=67
+  - name: kv-nvfp4
+    description: an NVFP4 cache
+    tensors: o
+    cases:
+      - prefill wide blocks-of-32 kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,b=2,hq=2,sq=128
+      - prefill wide blocks-of-32 any-length kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,hq=2,sq=131,fill=offset
+      - decode wide blocks-of-32 kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,b=2,hq=4,skv=384,fill=outliers
+      - decode wide blocks-of-32 kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,hq=2,skv=8320,fill=uniform
+      - decode wide blocks-of-32 any-length kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16,scaledtype=e4m3,b=3,hq=2,skv=67
+  - name: fp8-output
+    description: O in e4m3, with a scale
+    tensors: o
+    cases:
+      - prefill odtype=e4m3,b=2,hq=2,sq=128
+      - prefill any-length odtype=e4m3,hq=2,sq=67,fill=offset
+      - decode odtype=e4m3,b=2,hq=4,skv=256
+      - decode any-length odtype=e4m3,b=2,hq=4,skv=67,fill=offset
+  - name: absorbed-mla
+    description: V is the first channels of K, for one KV head
+    tensors: o
+    cases:
+      - prefill vfromk=1,b=2,hq=4,hkv=1,sq=128
+      - prefill any-length vfromk=1,hq=16,hkv=1,sq=67,fill=outliers
+      - decode vfromk=1,b=2,hq=16,hkv=1,skv=384
+      - decode vfromk=1,hq=16,hkv=1,skv=8320,fill=outliers
+      - decode any-length vfromk=1,b=3,hq=128,hkv=1,skv=67
+  - name: shared-pages
+    description: sequences that share the pages of their first keys
+    tensors: o
+    by_files: unseen
+    cases:
+      - prefill paged b=3,hq=2,sq=128,skv=512,align=br,prefix=256
+      - decode paged hq=4,skv=640,kvlens=640:384:256,prefix=256
+      - decode paged any-length hq=4,skv=515,kvlens=515:301:300,prefix=300,fill=outliers
+  - name: topk
+    description: a list of keys for each query
+    tensors: o
+    cases:
+      - prefill b=2,hq=2,sq=256,topk=128,maskfill=nonempty
+      - prefill any-length hq=2,sq=131,topk=128,maskfill=nonempty,fill=outliers
+      - decode b=2,hq=4,skv=8320,topk=2048,maskfill=nonempty
+      - decode any-length b=3,hq=4,skv=67,topk=128,maskfill=nonempty
+  - name: block-lists
+    description: lists of blocks of 64 keys
+    tensors: o
+    cases:
+      - prefill b=2,hq=2,sq=512,blocks=4,maskfill=nonempty
+      - prefill any-length hq=2,sq=333,blocks=8,maskfill=nonempty,fill=outliers
+      - decode b=2,hq=4,skv=8320,blocks=16,maskfill=nonempty
+      - decode any-length b=3,hq=4,skv=259,blocks=4,maskfill=nonempty
+  - name: tree
+    description: trees of draft tokens
+    tensors: o
+    cases:
+      - decode causal b=2,hq=4,sq=8,skv=128,tree=1
+      - decode causal b=2,hq=2,sq=64,skv=384,tree=1,fill=outliers
+      - decode causal any-length b=3,hq=4,sq=7,skv=9,tree=1
+  - name: spans
+    description: bidirectional spans in a causal mask
+    tensors: o
+    cases:
+      - prefill causal b=2,hq=2,sq=384,spans=2
+      - prefill causal any-length hq=2,sq=203,spans=1,fill=outliers
+  - name: merge
+    description: merging two states, of which one may be empty
+    tensors: o lse
+    cases:
+      - wide equal-dims merge=1,causal=0,align=tl,page=none,batching=padded,pad=zero,maskfill=nonempty,b=128,hq=8
+      - wide equal-dims merge=1,causal=0,align=tl,page=none,batching=padded,pad=zero,maskfill=nonempty,b=1,hq=32
+      - wide equal-dims merge=1,causal=0,align=tl,page=none,batching=padded,pad=zero,maskfill=nonempty,b=67,hq=3,fill=offset
+  - name: append
+    description: appending new keys and values to the cache
+    tensors: o
+    by_files: unseen
+    cases:
+      - prefill padded b=2,hq=2,sq=128,skv=384,align=br,append=1,pad=zero
+      - prefill paged any-length hq=2,sq=70,skv=259,align=br,qlens=70:1:33,kvlens=70:259:49,append=1
+      - decode padded hq=4,skv=384,kvlens=128:256,append=1,pad=zero
+      - decode paged any-length hq=4,skv=259,kvlens=257:1:16:259,append=1
+  - name: replay
+    description: a captured graph, replayed with longer sequences and other tensors
+    tensors: o
+    by_files: unseen
+    cases:
+      - prefill b=2,hq=2,sq=128,changed=replay
+      - decode hq=4,skv=8320,kvlens=8320:128:384,pad=zero,changed=replay
+      - decode any-length hq=4,skv=259,kvlens=70:1:259,pad=zero,changed=replay
+  - name: dcp
+    description: decode context parallelism on 2 and 4 ranks
+    tensors: o
+    by_files: unseen
+    cases:
+      - decode paged b=2,hq=4,skv=512,dcp=2
+      - decode paged hq=4,skv=8704,dcp=4,stripe=16,fill=outliers
+      - decode paged any-length hq=8,skv=259,kvlens=259:1:70,dcp=4

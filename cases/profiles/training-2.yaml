@@ -268,3 +268,22 @@ claims:
       - sq=128,skv=75776,align=br,rows=64
       - 8-bit-exponent sq=128,skv=75776,align=br,fill=uniform,rows=64
       - 8-bit-exponent sq=128,skv=75776,align=br,fill=probe,rows=64
+  - name: dlse
+    description: a gradient through LSE
+    tensors: o dq dk dv lse
+    cases:
+      - b=2,hq=2,sq=128,dlse=1
+      - hq=2,sq=256,dlse=1,fill=offset
+      - any-length hq=2,sq=67,dlse=1,fill=outliers
+  - name: block-lists
+    description: lists of blocks of 64 keys
+    tensors: o dq dk dv
+    cases:
+      - b=2,hq=2,sq=512,blocks=4,maskfill=nonempty
+      - any-length hq=2,sq=333,blocks=8,maskfill=nonempty,fill=outliers
+  - name: spans
+    description: bidirectional spans in a causal mask
+    tensors: o dq dk dv
+    cases:
+      - causal b=2,hq=2,sq=384,spans=2
+      - causal any-length hq=2,sq=203,spans=1,fill=outliers

@@ -24,6 +24,12 @@ groups:
     rotate:
       dtype: [bf16, fp16]
 
+  - name: draft-steps
+    catches: a causal mask that is wrong for a few queries on a paged fp8 cache
+    matrix:
+      cache: ["kvdtype=e4m3,descale=head", "kvdtype=e5m2", "kvdtype=e5m2fnuz,descale=tensor"]
+      rest: "dtype=bf16,hq=8,hkv=2,sq=4,skv=600,d=128,causal=1,align=br,kvlens=600:5,page=16,pad=finite"
+
   - name: integer-cache
     catches: a scale or a zero point of the wrong token, as in vLLM, ONNX Runtime and OpenVINO
     matrix:

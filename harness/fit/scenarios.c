@@ -114,6 +114,9 @@ const ac_scenario ac_scenarios[] = {
     {"strides", "mask=b11k", .needs = {IS(LAYOUT, AC_LAYOUT_FRAMEWORK), ON(EXPLICIT_MASK)}},
     {"strides", "-", .needs = {IS(LAYOUT, AC_LAYOUT_FRAMEWORK), DECODE}},
 
+    /* A split over the keys is other code for an fp8 cache. */
+    {"serving", "-", 0, AC_LONG_KEYS, .needs = {IS(CACHE, 1)},
+     .prefers = {DECODE, IS(PAGE, 16), IS(GROUP, 4)}},
     {"serving", "stripe=1 stripe=16", .needs = {IS(MESH, AC_DECODE_CONTEXT)},
      .prefers = {DECODE, CAUSAL, IS(PAGE, 16), ON(LENGTHS)}},
     {"serving", "-", .needs = {IS(MESH, AC_DECODE_CONTEXT), IS(QUERIES, 4), CAUSAL},
@@ -146,6 +149,8 @@ const ac_scenario ac_scenarios[] = {
      .corners = AC_CORNER_NAN_PADDING, .essential = true},
     {"nan-padding", "pad=nan", .needs = {ON(LENGTHS)}, .prefers = {IS(PAGE, 16), DECODE},
      .corners = AC_CORNER_NAN_PADDING},
+    {"nan-padding", "pad=nan", .needs = {ON(LENGTHS), IS(CACHE, 1)},
+     .prefers = {IS(PAGE, 16), DECODE, IS(BATCH, 3)}, .corners = AC_CORNER_NAN_PADDING},
     {"nan-padding", "pad=nan,batching=gaps", .needs = {ON(PACKED)},
      .corners = AC_CORNER_NAN_PADDING},
     {0},

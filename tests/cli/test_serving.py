@@ -41,7 +41,9 @@ def test_cpu_passes_serving(tool):
 @pytest.mark.parametrize("selection", ["--suite=serving", "--suite=auto --group=serving"])
 def test_each_fault_of_serving_is_caught(tool, selection):
     faults = serving_faults()
-    assert len(faults) >= 28
+    assert len(faults) >= 48
+    # A local kernel gets no sharded case in auto.
+    faults = [fault for fault in faults if "auto" not in selection or "shard-" not in fault]
     assert f"{len(faults)} passed, 0 failed" in tool("selftest", *selection.split(), *faults).out
 
 

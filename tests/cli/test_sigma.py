@@ -55,6 +55,7 @@ SHOWN_BY = {
     "dtype=bf16,sq=33,d=16,sinks=1 --habits sinks16": "sinks16",
     "dtype=bf16,sq=33,d=16,dropout=0.1 --habits dropout16": "dropout16",
     "dtype=bf16,hq=4,hkv=1,sq=33,d=16 --habits gqa16": "gqa16",
+    "dtype=fp32,sq=33,d=16,dlse=1,sinks=1,bias=111k --accuracy eager": "dlse",
     "dtype=bf16,kvdtype=int8,sq=33,d=16": "decode operand-scores operand-v emulate-operands",
     "dtype=fp16,sq=33,d=48,grad=0,fill=lowrank --quantized q:int8/16": "operand-q",
     "dtype=bf16,sq=33,d=16,grad=0 --quantized v:e4m3,p:e4m3/token": "quantize-p gain-operands",

@@ -52,7 +52,7 @@ def test_a_python_kernel_is_shown_every_input():
 def test_cpu_declares_every_feature_of_a_local_kernel(tool):
     listing = tool("kernels", "--kernel", "cpu", "--opt", "own_dropout=1").out
     declared = listing.partition("features:")[2].split()
-    assert _abi.FEATURES.keys() - declared == {"per-rank", "self-sharding"}
+    assert _abi.FEATURES.keys() - declared == {"per-rank", "self-sharding", "dcp"}
 
 
 def test_the_manual_names_every_row():
@@ -84,12 +84,11 @@ def test_visible_applies_every_input_that_is_a_mask(tool):
     """Those are the bool and integer inputs, but for dropout's."""
     rows = re.findall(r"^EXTRA\(.*?(?=^\S)", (ROOT / "cases/tensors.def").read_text(), re.M | re.S)
     masks = [row for row in rows if re.search("AC_(BOOL|INT32)", row) and "AC_KEEP" not in row]
-    keys = {re.search(r'implies = \{"(\w+)', row)[1] for row in masks}
-    names = {re.search(r"AC_FEATURE_(\w+)", row)[1] for row in masks}
-    smoke = tool("list", "--suite", "smoke").out
-    pairs = [re.search(rf",({key}=[^,\n]*)", smoke)[1] for key in keys]
-    (tool.folder / "k.py").write_text(MASKED.format(features=sorted(names)))
-    cases = [f"--case=dtype=fp32,b=2,sq=33,d=4,{pair}" for pair in pairs]
+    names = {re.search(r"AC_FEATURE_(\w+)", row)[1].lower() for row in masks}
+    ids = tool("list", "--suite", "smoke", "--suite", "serving").out
+    pairs = [re.search(rf",({name}=[^,\n]*)", ids)[1] for name in names]
+    (tool.folder / "k.py").write_text(MASKED.format(features=["causal", *names]))
+    cases = [f"--case=dtype=fp32,b=2,sq=333,d=4,causal=1,{pair}" for pair in pairs]
     assert len(cases) >= 2
     assert tool.run("k.py:masked", *cases).out.endswith(
         f"{len(cases)} passed, 0 failed, 0 skipped\n"

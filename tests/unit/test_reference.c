@@ -49,11 +49,13 @@ Test(reference, float64_is_held_to_mpfr_on_each_case_of_serving_cut_down) {
     g_autoptr(GArray) cases = ac_suite_load(SUITES_FOLDER "/serving.yaml", &(GError *){NULL});
     cr_assert(cases && cases->len);
     for (guint n = 0; n < cases->len; n++) {
-        ac_case c = g_array_index(cases, ac_suite_entry, n).c;
+        ac_case c = ac_case_unstored(&g_array_index(cases, ac_suite_entry, n).c);
+        c.page = c.prefix ? 1 : 0;
         c.hq = c.hkv = MIN(c.hkv, 2);
         c.kvblock = MIN(c.kvblock, 2);
         c.d = c.vfromk ? 6 : 4;
         c.dv = 4;
+        c.scale = c.merge ? 0 : c.scale;
         g_autofree char *id = ac_case_id(&c);
         hold_to_mpfr(id);
     }
@@ -84,8 +86,10 @@ Test(reference, mpfr_gradients_are_held_to_its_finite_differences) {
     g_autoptr(GRand) random = g_rand_new_with_seed(3);
     for (int n = 0; n < 150; n++) {
         g_autofree char *id = random_id(random, 5, 3);
+        ac_case c = parsed(id);
+        c.dlse = c.grad && n % 3 == 0;
         g_auto(ac_inputs) inputs;
-        generate(&inputs, id);
+        ac_inputs_generate(&inputs, &c);
         /* Beside the lowest float, 128 bits have no room for the step. */
         if (inputs.c.biasfill == AC_BIAS_LOWEST)
             continue;

@@ -52,7 +52,7 @@ Test(tables, a_kernel_that_lacks_an_extras_feature_is_not_given_its_case) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
         const ac_case c = case_with(tensor);
         g_autofree ac_problem_spec *spec = g_new(ac_problem_spec, 1);
-        ac_problem_spec_init(spec, &c, AC_WHOLE, &(ac_wire_hello){0});
+        ac_problem_spec_init(spec, &c, AC_WHOLE, &(ac_wire_hello){.has_backward = true});
         cr_expect(spec->wire.problem.features & ac_tensor_info_of(tensor)->feature, "%s",
                   ac_tensor_name(tensor));
     }
@@ -60,8 +60,8 @@ Test(tables, a_kernel_that_lacks_an_extras_feature_is_not_given_its_case) {
 
 static size_t count_apart(const ac_case *c, const ac_truth *truth, double *const *values) {
     size_t apart = 0;
-    AC_FOR_LISTED (tensor, AC_O, AC_LSE) {
-        for (size_t at = 0; at < ac_tensor_elements(c, tensor); at++) {
+    AC_FOR_LISTED (tensor, AC_O, AC_LSE, AC_DQ) {
+        for (size_t at = 0; values[tensor] && at < ac_tensor_elements(c, tensor); at++) {
             const double a = truth->value[tensor][at], b = values[tensor][at];
             apart += !(a == b || fabs(a - b) <= 1e-3 * truth->sigma[tensor][at]);
         }
@@ -74,7 +74,7 @@ Test(tables, each_extra_changes_the_output_alike_in_both_references) {
     AC_FOR_TENSORS (tensor, AC_EXTRAS) {
         ac_case c = case_with(tensor);
         c.d = c.dv = 2;
-        c.grad = 0;
+        c.grad = ac_tensor_pass(tensor) == AC_BACKWARD;
         g_auto(ac_inputs) inputs;
         ac_inputs_generate(&inputs, &c);
         g_auto(ac_truth) before, after;

@@ -43,7 +43,7 @@ def attend(c, head, eager=None, given=None):
     forward = given or x
     p = weights(s, forward)
     x.dp = rounded(x.do @ x.v.T) * x.drop
-    x.ds = p * (x.dp - forward.delta)
+    x.ds = p * (x.dp - forward.delta + x.dlse)
     x.dr = x.ds * x.slope
     x.outputs["dq"], x.outputs["dk"] = c.scale * x.dr @ x.k, c.scale * x.dr.T @ x.q
     x.outputs["dv"] = (p * x.drop).T @ x.do
@@ -52,5 +52,5 @@ def attend(c, head, eager=None, given=None):
     if c.prebias:
         x.outputs["dprebias"] = c.scale * x.dr
     if c.sinks:
-        x.outputs["dsink"] = -forward.p_sink * forward.delta
+        x.outputs["dsink"] = forward.p_sink * (x.dlse - forward.delta)
     return x

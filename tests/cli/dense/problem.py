@@ -99,6 +99,7 @@ class Problem:
         x.q = by_query(inputs["q"], self.d) * x.descales["q"]
         x.k, x.v = decoded("k"), decoded("v") / self.o_descale
         x.do = by_query(inputs.get("do", 0.0), self.dv)
+        x.dlse = by_query(np.expand_dims(inputs.get("dlse", 0.0), -1), 1)
         x.golden_o = by_query(self.golden_o, self.dv)
         x.prebias, x.bias = (by_query(inputs.get(name, 0.0)) for name in ("prebias", "bias"))
         x.drop = by_query(inputs.get("keep", 1)) / (1 - self.dropout)

@@ -184,6 +184,7 @@ def delta(c, x, m):
     lost = x.p < sqrt(maximum(3 * tp, flush))
     underflow = c.term("delta-underflow", rowsum(x.p * x.dp * lost))
     var_delta = c.term("delta-from-p", from_p) + c.term("delta-from-o", from_o) + underflow**2
+    var_delta += c.term("dlse", m.var_norm * x.dlse**2)
     m.var_delta = where(x.n > 0, var_delta, 0)
 
     # Where O lies halfway between two stored values, the last bit of the golden's O picks one.
@@ -209,11 +210,11 @@ def entries(c, x, m):
     B = x.drop**2 * shortcuts.dp_terms(c, x)
     var_dp = R32 * c.dv * (B + x.dp**2) / 2 + hw.narrow * B + b.eager * x.dp**2
     var_dp += hw.dot_bias(c.dv) ** 2 * (x.dp**2 + B * hw.three)
-    var_dp = c.term("dp", var_dp)
+    var_dp = c.term("dp", var_dp) + c.term("dlse", 4 * (R32 + b.eager) * x.dlse**2)
     _, which, copies = np.unique(x.do, axis=0, return_inverse=True, return_counts=True)
     m.ds_drift = m.drift + c.term("equal-do", (copies[which.ravel(), None] > 1) * sqrt(var_dp))
 
-    g2 = (x.dp - x.delta) ** 2
+    g2 = (x.dp - x.delta + x.dlse) ** 2
     ds2 = m.p2 * (g2 + var_dp + m.var_delta)
     var_ds = m.var_p * g2 + m.p2 * var_dp + c.term("round-ds", b.rp * ds2)
     unscale = (max(1, c.scale**-2) if c.scale else 1) / (1 - c.dropout) ** 2

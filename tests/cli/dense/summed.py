@@ -32,15 +32,16 @@ def of_bias(c, x, m, name, terms):
 
 
 def of_sink(c, x, m, _, terms):
-    """The same for each query, of dSink = -sum(P_sink delta)."""
+    """The same for each query, of dSink = -sum(P_sink (delta - dLSE))."""
     b, y, p = c.backward, m.backward, x.p_sink
     raised = (np.expm1(minimum(3 * sqrt(maximum(y.sum_a, y.mean_e)), 100)) / 3) ** 2
     logit = c.term("sink-logit", (8 * R32 + b.eager) * (x.sink**2 + 2))
     relative = m.rebuilt + c.term("sink-weight", raised) + logit + b.summing(terms)
     copies = 1 + c.term("alike-queries", m.queries.others(c.sq)) * m.queries.correlation
-    own = copies * p**2 * (m.var_delta * (1 + relative) + relative * x.delta**2)
-    own += c.hw.t32 * (1 + x.delta**2)
-    return [where(x.n > 0, value, 0) for value in (own, p * m.shift, p * m.drift, 0)]
+    squares = x.delta**2 + x.dlse**2
+    own = copies * p**2 * (m.var_delta * (1 + relative) + relative * squares)
+    own += c.hw.t32 * (1 + squares)
+    return [where((x.n > 0) | (p * x.dlse != 0), value, 0) for value in (own, p * m.shift, p * m.drift, 0)]
 
 
 def variances(c, heads, models, truth):
