@@ -68,7 +68,7 @@ def mask_of(p: Problem) -> Any:
 @attncheck.kernel(
     "numpy",
     features="causal window negative-window diagonal chunk segments mask bias softcap sinks gqa dv "
-    "lengths output-dtype kv-scale v-from-k",
+    "lengths output-dtype kv-scale v-from-k topk blocks tree spans",
     kv_dtypes=[*PLAIN, *BLOCKS],
     # llama.cpp clears its cache.
     undefined="nan-padding",

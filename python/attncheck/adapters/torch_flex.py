@@ -11,17 +11,40 @@ import attncheck
 from attncheck import Decline, Kernel, Plan, Problem
 from attncheck.adapters import cublas
 
-POSITIONAL = {"causal", "window", "chunk", "segments", "mask"}
+POSITIONAL = {"causal", "window", "chunk", "segments", "mask", "topk", "blocks", "tree"}
 
 
 def full(x: Tensor | None, p: Problem) -> Any:
     return None if x is None else x.expand(p.b, p.hq, p.sq, p.skv)
 
 
+def has(lists: Tensor, row: tuple[Tensor, ...], x: Tensor) -> Tensor:
+    """Whether a sorted list has x. It bisects, since a compiled mask_mod may not reduce."""
+    last, at = lists.shape[-1] - 1, torch.zeros_like(x)
+    for bit in reversed(range(last.bit_length())):
+        further = (at + 2**bit).clamp(max=last)
+        at = torch.where(lists[(*row, further)] <= x, further, at)
+    return lists[(*row, at)] == x
+
+
+def ancestors_of(parents: Tensor) -> Tensor:
+    """[b, sq, sq]: whether the second draft token is the first, or one of its ancestors."""
+    b, sq = parents.shape
+    # The last row is empty, and stands for the parent of a root.
+    rows = torch.eye(sq + 1, sq, dtype=torch.bool, device=parents.device).repeat(b, 1, 1)
+    for i in range(sq):
+        rows[:, i] |= rows[range(b), parents[:, i]]
+    return rows[:, :sq]
+
+
 def block_mask_of(p: Problem, device: Any) -> Any:
     mask, (left, right) = full(p.mask, p), p.window
     causal, diagonal, chunk = p.causal, p.diagonal, p.chunk
     q_segments, kv_segments = p.q_segments, p.kv_segments
+    keys, blocks = (None if x is None else x.sort().values for x in (p.indices, p.block_indices))
+    group, block_queries, block_keys = p.hq // p.hkv, p.block_queries, p.block_keys
+    ancestors = None if p.parents is None else ancestors_of(p.parents)
+    spans = [] if p.spans is None else [(x[:, 0], x[:, 1]) for x in p.spans.unbind(1)]
 
     def mask_mod(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         keep = j <= i + diagonal if causal else j >= 0
@@ -29,6 +52,15 @@ def block_mask_of(p: Problem, device: Any) -> Any:
             keep = keep & (j >= i + diagonal - left)
         if right != -1:
             keep = keep & (j <= i + diagonal + right)
+        for first, last in spans:
+            ends = torch.minimum(i + diagonal, j), torch.maximum(i + diagonal, j)
+            keep = keep | (first[b] <= ends[0]) & (ends[1] <= last[b])
+        if keys is not None:
+            keep = keep & has(keys, (b, i), j)
+        if blocks is not None:
+            keep = keep & has(blocks, (b, h // group, i // block_queries), j // block_keys)
+        if ancestors is not None:
+            keep = keep & ((j < diagonal) | ancestors[b, i, (j - diagonal).clamp(min=0)])
         if chunk:
             keep = keep & (j // chunk == (i + diagonal) // chunk)
         if q_segments is not None:
@@ -57,7 +89,7 @@ def score_mod_of(p: Problem) -> Any:
 @attncheck.kernel(
     "torch",
     features="causal window diagonal chunk segments mask bias prebias alibi softcap gqa dv strides "
-    "inner-stride negative-window",
+    "inner-stride negative-window topk blocks tree spans",
     lse="e",
     options={"compile": False},
 )
