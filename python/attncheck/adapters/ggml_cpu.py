@@ -59,8 +59,10 @@ def stored(x: Any, scale: Any, dtype: str) -> tuple[int, Any]:
 
 
 def mask_of(p: Problem) -> Any:
-    """One additive mask in fp16 holds every other, and the bias."""
+    """One additive mask in fp16 holds every other, and the bias. It is optional."""
     visible, bias = p.visible(), 0 if p.bias is None else p.bias
+    if visible is None and p.bias is None:
+        return None
     mask = np.where(True if visible is None else visible, bias, -np.inf).astype(np.float16)
     return np.broadcast_to(mask, (p.b, *(1, 1, 1, *mask.shape)[-3:-2], p.sq, p.skv))
 
@@ -77,7 +79,7 @@ def mask_of(p: Problem) -> Any:
 def attention(q: Any, k: Any, v: Any, p: Problem) -> Any:
     ggml, mask = load(p.options["library"]), mask_of(p)
     out = np.empty((p.b, p.sq, p.hq, p.dv), np.float32)
-    needed = 4 * (q.size + k.size + v.size + mask.size + out.size)
+    needed = 4 * (q.size + k.size + v.size + np.size(mask) + out.size)
     context = ggml.ggml_init(Setup(needed + SPARE_BYTES, None, False))
 
     def tensor(shape: tuple[int, ...], kind: int, x: Any) -> Any:
@@ -90,7 +92,7 @@ def attention(q: Any, k: Any, v: Any, p: Problem) -> Any:
         tensor(q.shape, PLAIN["fp32"], q.astype(np.float32)),
         tensor(k.shape, *stored(k, p.k_scale, p.kvdtype)),
         tensor(v.shape, *stored(v, p.v_scale, p.vdtype)),
-        tensor(mask.shape, PLAIN["fp16"], mask),
+        None if mask is None else tensor(mask.shape, PLAIN["fp16"], mask),
         *(p.scale, 0, p.softcap),
     )
     ggml.ggml_flash_attn_ext_set_prec(o, PRECISION_FP32)

@@ -1,7 +1,7 @@
 """OpenVINO's PagedAttention on a CPU, as OpenVINO GenAI calls it.
 
-The operator writes its own cache, so the earlier keys are appended first, in calls whose outputs are
-dropped. `--opt cache=` gives that cache's precision.
+The operator writes its own cache, so the earlier keys are appended first, in calls whose outputs
+are dropped. `--opt cache=` gives that cache's precision.
 """
 
 import sys
@@ -207,6 +207,8 @@ def query(p: Problem) -> Plan:
         raise Decline("a step cannot append to a shared page")
     if {"prefix", "spans", "window"} <= p.features:
         raise Decline("under a window a span needs one step, which cannot begin in a shared page")
+    if {"alibi", "spans"} <= p.features:
+        raise Decline("its ALiBi takes signed distances, so it needs a wholly causal mask")
     if p.kvdtype != p.vdtype:
         raise Decline("an fp16 cache is for both K and V")
     quantized = None if "kv-dtype" in p.features else CACHES[cache_of(p)]

@@ -44,7 +44,10 @@ def block_mask_of(p: Problem, device: Any) -> Any:
     keys, blocks = (None if x is None else x.sort().values for x in (p.indices, p.block_indices))
     group, block_queries, block_keys = p.hq // p.hkv, p.block_queries, p.block_keys
     ancestors = None if p.parents is None else ancestors_of(p.parents)
-    spans = [] if p.spans is None else [(x[:, 0], x[:, 1]) for x in p.spans.unbind(1)]
+    # Compiled for a CPU, a mask_mod cannot capture these as views.
+    spans = (
+        [] if p.spans is None else [(x[:, 0].clone(), x[:, 1].clone()) for x in p.spans.unbind(1)]
+    )
 
     def mask_mod(b: Tensor, h: Tensor, i: Tensor, j: Tensor) -> Tensor:
         keep = j <= i + diagonal if causal else j >= 0
