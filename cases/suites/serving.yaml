@@ -202,3 +202,17 @@ groups:
         - "hq=8,hkv=2,d=128,sq=4,skv=300,kvlens=300:4,kvdtype=e4m3,descale=tensor,dcp=4"
         - "hq=16,hkv=1,d=576,dv=512,vfromk=1,sq=1,skv=700,kvlens=700:2,dcp=4"
       rest: "dtype=bf16,causal=1,align=br,page=16,pad=finite"
+
+  - name: cpu-engines
+    catches: the same mistakes in engines for CPUs, which take fp32 or fp16, and pages of 32 or none
+    matrix:
+      variant:
+        - "page=32,prefix=64"
+        - "page=32,tree=1"
+        - "page=32,spans=1"
+        - "page=32,kvdtype=fp16"
+        - "append=1"
+        - "append=1,kvdtype=int8,descale=tensor"
+        - "kvdtype=int4,descale=tensor"
+      step: ["sq=1,skv=700,kvlens=700:97", "sq=20,skv=300,qlens=20:3,kvlens=300:90"]
+      rest: "dtype=fp32,hq=8,hkv=2,d=64,causal=1,align=br,pad=finite,grad=0"

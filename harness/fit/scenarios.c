@@ -29,6 +29,8 @@ const ac_scenario ac_scenarios[] = {
     {"fills", FILLS, .prefers = {CAUSAL, IS(DTYPE, AC_BF16), IS(KEYS, 257)}},
     {"fills", "fill=longtail", 0, 2001, .needs = {IS(DTYPE, AC_E4M3)}, .prefers = {UNMASKED}},
     {"fills", "fill=overflow,softcap=2", .needs = {ON(SOFTCAP)}},
+    /* A kernel that hides a tile's padding before the cap lets it back in. */
+    {"fills", "fill=negative,softcap=3", 70, 131, .needs = {ON(SOFTCAP), UNMASKED}},
     /* A decode has only the first of the four levels of `overflow`. */
     {"fills", "fill=overflow,qexp=6 fill=negative,qexp=7", .needs = {DECODE},
      .prefers = {IS(DTYPE, AC_BF16)}},
@@ -131,6 +133,8 @@ const ac_scenario ac_scenarios[] = {
     {"nonpositive-scale", "scale=-3 scale=0",
      .prefers = {IS(MASK, AC_CAUSAL_TOP_LEFT), IS(SCALE, AC_SCALE_DEFAULT)},
      .corners = AC_CORNER_NONPOSITIVE_SCALE, .essential = true},
+    {"nonpositive-scale", "scale=-0.3", .needs = {IS(LISTS, AC_TREE)},
+     .corners = AC_CORNER_NONPOSITIVE_SCALE},
     {"empty-rows", "causal=1,align=br window=9:3", 193, 67, .needs = {UNMASKED},
      .corners = AC_CORNER_EMPTY_ROWS, .essential = true},
     {"empty-rows", "kvlens=100%:0", .needs = {ON(LENGTHS), IS(BATCH, 2)},

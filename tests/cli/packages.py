@@ -50,9 +50,9 @@ def attend_on(rows, case, inputs):
 def answer(tool, folder, cases, **declaration):
     """Adds the truth, rounded, as the outputs of these cases' files, and names the device.
 
-    Each case comes after its claim. LSE is returned only for the claim that needs it.
+    Each case comes after its claim. LSE is returned only for the claims that need it.
     """
-    with_lse = {case for claim, case in cases if claim == "lse"}
+    with_lse = {case for claim, case in cases if claim in ("lse", "merge", "dlse")}
     tool("golden", *(f"--case={case}" for _, case in cases), "--no-cache", "--out", "truth")
     for golden in (tool.folder / "truth").iterdir():
         with (

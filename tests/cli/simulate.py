@@ -15,6 +15,9 @@ def round_to(dtype, x):
     if dtype == "bf16":
         bits = np.ascontiguousarray(x).view(np.uint32)
         return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(F32).reshape(x.shape)
+    if dtype == "e4m3":
+        step = np.exp2(np.maximum(np.frexp(x)[1] - 4, -9), dtype=F32)
+        return np.clip(np.rint(x / step) * step, -448, 448)
     return x
 
 

@@ -31,6 +31,7 @@ PASSES = {
         f"dtype=fp32,hq=2,sq=9,skv=70,d=32,qlens=9:2,kvlens=40:70,{STEP},pad=finite",
         f"dtype=fp32,kvdtype=int8,descale=tensor,hq=4,hkv=2,sq=3,skv=70,d=32,{STEP}",
         f"dtype=fp16,kvdtype=int4,descale=tensor,hq=4,hkv=2,sq=3,skv=70,d=32,{STEP}",
+        f"dtype=fp16,kvdtype=int4,descale=tensor,sq=3,skv=70,d=32,kvlens=70:9,append=1,{STEP},pad=zero",
     ],
     "ggml": [
         f"dtype=fp16,hq=4,hkv=2,sq=70,skv=90,d=32,scale=0.3,softcap=3,bias=1hqk,sinks=1,{STEP}",
@@ -89,7 +90,7 @@ def test_a_missing_library_is_named(tool):
 
 
 LISTS = "dtype=fp32,b=2,hq=4,hkv=2,sq=20,skv=70,d=16,causal=1,align=br"
-EVERY_FORM = [f"{LISTS},topk=37,tree=1", f"{LISTS},blocks=3,blockk=8,blockq=4,spans=2,window=30:0"]
+EVERY_FORM = [f"{LISTS},topk=37,tree=1,dlse=1", f"{LISTS},blocks=3,blockk=8,blockq=4,spans=2,window=30:0"]
 
 
 def test_flex_takes_keys_by_index_with_gradients(tool):

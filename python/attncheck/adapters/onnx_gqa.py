@@ -23,6 +23,12 @@ def pack(x: Any, p: Problem) -> Any:
     return codes[..., ::2] | codes[..., 1::2] << 4
 
 
+def unpack(x: Any, p: Problem) -> Any:
+    if p.kvdtype != "int4":
+        return x
+    return np.stack([x & 15, x >> 4], 4).reshape(*x.shape[:3], -1).astype(np.int8) - 8
+
+
 def feeds_of(q: Any, k: Any, v: Any, p: Problem) -> dict[str, Any]:
     """Each sequence's last keys are new, and the operator appends them to the others."""
     keys = np.full(p.b, p.skv) if p.kv_lengths is None else p.kv_lengths
@@ -33,13 +39,14 @@ def feeds_of(q: Any, k: Any, v: Any, p: Problem) -> dict[str, Any]:
     if (queries < p.sq).any() or (p.b > 1 and p.sq > 1 and (keys > p.sq).any()):
         feeds["queries"] = queries.astype(np.int32)
     room = max(p.skv, (keys - queries).max() + p.sq)
-    for name, x, descale in (("k", k, p.k_descale), ("v", v, p.v_descale)):
+    for name, x, given, descale in (("k", k, p.k_new, p.k_descale), ("v", v, p.v_new, p.v_descale)):
         scale = np.ones(1, np.float32) if descale is None else descale.reshape(1)
-        new = np.zeros((p.b, p.sq, p.hkv, p.d), q.dtype)
+        new = np.zeros((p.b, p.sq, p.hkv, p.d), q.dtype) if given is None else given
         past = np.pad(x, [(0, 0), (0, room - p.skv), (0, 0), (0, 0)])
         for n, (count, end) in enumerate(zip(queries, keys, strict=True)):
-            new[n, :count] = x[n, end - count : end] * scale
-            past[n, end - count : end] = 0
+            if given is None:
+                new[n, :count] = x[n, end - count : end] * scale
+                past[n, end - count : end] = 0
         feeds[name], feeds[f"past_{name}"] = (
             new.reshape(p.b, p.sq, -1),
             pack(past.swapaxes(1, 2), p),
@@ -82,7 +89,7 @@ def session_of(feeds: dict[str, Any], p: Problem) -> Any:
 
 @attncheck.kernel(
     "numpy",
-    features="causal window diagonal gqa lengths bias softcap sinks descale",
+    features="causal window diagonal gqa lengths bias softcap sinks descale append",
     dtypes="fp32 fp16",
     kv_dtypes=BITS,
     axes="bshd",
@@ -91,7 +98,10 @@ def session_of(feeds: dict[str, Any], p: Problem) -> Any:
 )
 def gqa(q: Any, k: Any, v: Any, p: Problem) -> Any:
     feeds = feeds_of(q, k, v, p)
-    return session_of(feeds, p).run(["o"], feeds)[0].reshape(q.shape)
+    o, *present = session_of(feeds, p).run(None, feeds)
+    if p.k_new is not None:
+        k[...], v[...] = (unpack(x, p).swapaxes(1, 2)[:, : p.skv] for x in present)
+    return o.reshape(q.shape)
 
 
 @gqa.query

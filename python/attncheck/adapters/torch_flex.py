@@ -92,7 +92,7 @@ def score_mod_of(p: Problem) -> Any:
 @attncheck.kernel(
     "torch",
     features="causal window diagonal chunk segments mask bias prebias alibi softcap gqa dv strides "
-    "inner-stride negative-window topk blocks tree spans",
+    "inner-stride negative-window topk blocks tree spans dlse",
     lse="e",
     options={"compile": False},
 )
@@ -126,6 +126,7 @@ def settle(kernel: Kernel) -> None:
         return
     if kernel.options["compile"]:
         kernel.grad, kernel.lse = False, None
+        kernel.features = set(kernel.features) - {"dlse"}
     else:
         kernel.grad = differentiates_on_cpu()
 
