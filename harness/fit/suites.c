@@ -216,11 +216,14 @@ static void add_few_serving(builder *b, const GArray *slots) {
 }
 
 static void add_serving(builder *b, suite_kind kind) {
-    /* The full suite gives them most of the room that its combinations have left. */
-    const int room = CLAMP(((int)b->most - (int)b->entries->len) / 16, 6, 60);
-    g_autoptr(GArray) slots = ac_serving_slots(b->domain, kind == FULL   ? room
-                                                          : kind == AUTO ? 6
-                                                                         : 0);
+    /* The full suite gives them most of the room that its combinations have left, and no more. */
+    const int room = (int)b->most - (int)b->entries->len;
+    int each = kind == FULL ? CLAMP(room / 16, 6, 60) : kind == AUTO ? 6 : 0;
+    g_autoptr(GArray) slots = ac_serving_slots(b->domain, each);
+    while (kind == FULL && each > 0 && (int)slots->len > room) {
+        g_array_unref(slots);
+        slots = ac_serving_slots(b->domain, --each);
+    }
     b->group = "serving";
     if (kind == FEW)
         add_few_serving(b, slots);
@@ -307,7 +310,7 @@ GArray *ac_fitted_suite(ac_domain *domain, const char *name, GError **error) {
         guint most; /* before the cases of corners */
         ac_cover_goal *wants;
     } kinds[] = {[AUTO] = {{0.05, 0.25, 0.5, 1.5}, 310, ac_goal_of_auto},
-                 [FULL] = {{0.03, 0.12, 0.4, 3}, 2985, ac_goal_of_full},
+                 [FULL] = {{0.03, 0.12, 0.4, 3}, 2980, ac_goal_of_full},
                  [FEW] = {{0.05, 0.05, 0.5, 1.5}, 40, ac_goal_of_few}};
     suite_kind kind = AUTO;
     while (strcmp(name, ac_fitted_suite_names[kind]) != 0)

@@ -22,11 +22,11 @@ def test_the_profiles_are_frozen():
     }
     assert digests == {
         "context-parallel-1": "74f01d0e555b0809",
-        "context-parallel-2": "e789108161747c5c",
+        "context-parallel-2": "07e966def6c2b332",
         "inference-1": "e4ed7ed164905bf9",
-        "inference-2": "0944a2bd30dcfb6d",
+        "inference-2": "21fdd4f50e7ffe82",
         "training-1": "a19429f6109e146f",
-        "training-2": "fb83f6ac6e0e17d2",
+        "training-2": "80788cf649cd0f0b",
     }
 
 

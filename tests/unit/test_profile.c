@@ -143,9 +143,9 @@ static ac_digest digest_of_inputs(const ac_profile *profile) {
 
 /* `verify` makes the inputs again, so a change here would disown every package. */
 Test(profile, the_inputs_are_frozen) {
-    static const char *const digests[] = {"2e16e0deb0f819d0cf07ea1b686aa320",
-                                          "eef9b11b102658418cd58b14d778c679",
-                                          "f027d4290123b41d4d6a29dfa5031574"};
+    static const char *const digests[] = {"4228202a30497a7ab19c6990a347682a",
+                                          "8bae8b6571a6609bf3c25d10943490fb",
+                                          "4e345a27d52f3e57f6f984903ed33708"};
     for (size_t n = 0; n < G_N_ELEMENTS(profiles); n++) {
         g_auto(ac_profile) profile;
         load(&profile, profiles[n]);
