@@ -35,6 +35,7 @@ typedef struct {
     uint64_t feature; /* without it, a kernel skips the case, or is not asked for this output */
     /* It has padding past each sequence's length, and is packed or paged as Q or K is. */
     bool padded;
+    bool dense; /* it is never broadcast, so an axis of size 1 has its usual stride and not 0 */
     uint8_t random_stream;
     bool scaling; /* a scale or a zero point, which gives another tensor its real values */
     /* The key that a capture with this tensor need not state, and its value; without a value, that

@@ -211,6 +211,7 @@ groups:
         - "page=32,tree=1"
         - "page=32,spans=1"
         - "page=32,kvdtype=fp16"
+        - "page=32,kvdtype=e4m3,descale=tensor"
         - "append=1"
         - "append=1,kvdtype=int8,descale=tensor"
         - "kvdtype=int4,descale=tensor"

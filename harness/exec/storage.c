@@ -147,9 +147,8 @@ ac_placement ac_storage_place(const ac_case *c, ac_tensor_id tensor, bool any_st
         /* The scales of packed or paged tokens are [token, head, block]. */
         const bool by_token = of_scores && (is_packed(c, tensor) || is_paged(c, tensor));
         set_strides(&p, shape, by_token ? "bshd" : "bhsd", 0);
-        const bool zeroed =
-            !ac_tensor_tokens(tensor) &&
-            !(of_scores && tensor != AC_BLOCK_INDICES && c->layout == AC_LAYOUT_FRAMEWORK);
+        const bool zeroed = !ac_tensor_tokens(tensor) && !ac_tensor_info_of(tensor)->dense &&
+                            !(of_scores && c->layout == AC_LAYOUT_FRAMEWORK);
         for (int axis = 0; zeroed && axis < 4; axis++)
             p.strides[axis] *= shape.n[axis] > 1;
         return p;

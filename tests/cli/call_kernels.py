@@ -89,3 +89,11 @@ def gradients(q, k, v, o, lse, do, p):
     ds = p.scale * weights * (do @ v.swapaxes(2, 3) - ((do * o).sum(3) - p.dlse)[..., None])
     results = ds @ k, ds.swapaxes(2, 3) @ q, weights.swapaxes(2, 3) @ do
     return [x.astype(np.float32) for x in results]
+
+
+@attncheck.kernel("numpy", features="causal diagonal topk blocks tree spans merge", dtypes="fp32")
+def printing_strides(q, k, v, p):
+    for name in ("indices", "block_indices", "parents", "spans", "o_a", "lse_a", "o_b", "lse_b"):
+        if (x := getattr(p, name)) is not None:
+            print(f"{name} is", "plain" if x.strides == np.empty(x.shape, x.dtype).strides else "odd")
+    raise NotImplementedError

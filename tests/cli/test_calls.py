@@ -65,6 +65,14 @@ def test_a_merge_kernel_gets_its_own_base_and_its_own_mark_of_an_empty_state(too
     assert summary["passed"] >= 60 and "merge" in summary["coverage"]["features"]
 
 
+def test_an_axis_of_size_1_in_a_list_or_a_state_has_its_usual_stride(tool):
+    """vLLM's merge takes the stride of a token to be the heads times the stride of a head."""
+    step = "b=2,sq=1,skv=70,causal=1,align=br"
+    keys = ["merge=1,b=9", f"{step},topk=9,tree=1", f"{step},blocks=2,spans=1"]
+    cases = [f"--case=dtype=fp32,d=8,{key}" for key in keys]
+    assert tool.run(f"{KERNELS}:printing_strides", *cases, status=1).err.count(" is plain") == 8
+
+
 def states():
     random = np.random.default_rng(1)
     o_a, o_b = random.standard_normal((2, 9, 4, 16)).astype(np.float16)

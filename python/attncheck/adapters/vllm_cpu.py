@@ -24,7 +24,10 @@ def block_of(p: Problem) -> int:
 
 
 def isa_of(p: Problem) -> str:
-    return "vec16" if p.d % 32 or block_of(p) % 32 else "vec"
+    """The kernel that the engine would choose."""
+    if p.d % 32 or block_of(p) % 32:
+        return "vec16"
+    return "amx" if p.dtype == "bf16" and torch.cpu._init_amx() else "vec"
 
 
 def cache_of(p: Problem) -> str:
@@ -100,8 +103,8 @@ def query(p: Problem) -> Plan:
     require_requests(p)
     if block_of(p) % 16:
         raise Decline("a page must be a multiple of 16")
-    if cache_of(p) != "auto" and (p.d % 32 or p.kvdtype != p.vdtype):
-        raise Decline("an fp8 cache has one format, and heads that are multiples of 32")
+    if cache_of(p) != "auto" and (isa_of(p) == "vec16" or p.kvdtype != p.vdtype):
+        raise Decline("an fp8 cache has one format, and heads and pages that are multiples of 32")
     if "k_descale" in p.layouts and max(p.layouts["k_descale"].shape) > 1:
         raise Decline("it has one scale for each tensor")
     if "window" in p.features and (p.window[0] < 0 or not (p.causal or len(set(p.window)) == 1)):
