@@ -178,7 +178,9 @@ def check_appended(name: str, cache: Array, new: Array, axes: Axes, keys: dict[s
     """That each sequence of a cache ends in its new tokens."""
     __tracebackhide__ = True
     if dtype_name(getattr(new, "dtype", None)) != dtype_name(getattr(cache, "dtype", None)):
-        raise ValueError(f"{name}_new must have the dtype of {name}; judge a writer that quantizes with quantized=")
+        raise ValueError(
+            f"{name}_new must have the dtype of {name}; judge a writer that quantizes with quantized="
+        )
     held, given = (tensors_of({name: x}, axes)[name] for x in (cache, new))
     if (*given.shape[:2], given.shape[3]) != (*held.shape[:2], held.shape[3]):
         raise ValueError(f"{name}_new must have the shape of {name}, with a row for each query")
@@ -188,7 +190,9 @@ def check_appended(name: str, cache: Array, new: Array, axes: Axes, keys: dict[s
     )
     for b, (count, end) in enumerate(zip(counts, ends, strict=True)):
         if count > min(end, given.shape[2]):
-            raise ValueError(f"{name}_new must have a row for each query, and no more than the keys")
+            raise ValueError(
+                f"{name}_new must have a row for each query, and no more than the keys"
+            )
         if len(wrong := np.argwhere(held[b, :, end - count : end] != given[b, :, :count])):
             h, i, _ = wrong[0]
             raise AssertionError(

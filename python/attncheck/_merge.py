@@ -28,7 +28,9 @@ def merge_kernel(
     def decorate(function: Callable[..., Any]) -> Kernel:
         def merge(q: Array, k: Array, v: Array, p: Problem) -> Any:
             result = function(p.o_a, p.lse_a, p.o_b, p.lse_b)
-            return [x[:, :, None] for x in (result if isinstance(result, tuple | list) else [result])]
+            return [
+                x[:, :, None] for x in (result if isinstance(result, tuple | list) else [result])
+            ]
 
         def query(p: Problem) -> None:
             if "merge" not in p.features:
@@ -60,7 +62,11 @@ def assert_merge(
     """
     __tracebackhide__ = True
     named = {"o_a": o_a, "o_b": o_b, "out": out, "lse_a": lse_a, "lse_b": lse_b, "lse": lse}
-    x = {name: to_numpy(name, given) for name, given in named.items() if given is not None or name != "lse"}
+    x = {
+        name: to_numpy(name, given)
+        for name, given in named.items()
+        if given is not None or name != "lse"
+    }
     *rows, width = x["o_a"].shape
     for name, given in x.items():
         if list(given.shape) != (shape := rows if "lse" in name else [*rows, width]):
@@ -79,6 +85,14 @@ def assert_merge(
         defaults["lse"] = x["lse"].reshape(tokens, heads, 1)
     unread = np.zeros(v.shape, np.float32)
     return assert_attention(
-        *(unread[:, :, :1], unread, v.astype(np.float32), x["out"].reshape(tokens, heads, 1, width)),
-        merge=True, bias=bias.astype(np.float32), lse_base=lse_base, **defaults | arguments,
+        *(
+            unread[:, :, :1],
+            unread,
+            v.astype(np.float32),
+            x["out"].reshape(tokens, heads, 1, width),
+        ),
+        merge=True,
+        bias=bias.astype(np.float32),
+        lse_base=lse_base,
+        **defaults | arguments,
     )

@@ -95,5 +95,7 @@ def gradients(q, k, v, o, lse, do, p):
 def printing_strides(q, k, v, p):
     for name in ("indices", "block_indices", "parents", "spans", "o_a", "lse_a", "o_b", "lse_b"):
         if (x := getattr(p, name)) is not None:
-            print(f"{name} is", "plain" if x.strides == np.empty(x.shape, x.dtype).strides else "odd")
+            print(
+                f"{name} is", "plain" if x.strides == np.empty(x.shape, x.dtype).strides else "odd"
+            )
     raise NotImplementedError

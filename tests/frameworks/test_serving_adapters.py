@@ -90,7 +90,10 @@ def test_a_missing_library_is_named(tool):
 
 
 LISTS = "dtype=fp32,b=2,hq=4,hkv=2,sq=20,skv=70,d=16,causal=1,align=br"
-EVERY_FORM = [f"{LISTS},topk=37,tree=1,dlse=1", f"{LISTS},blocks=3,blockk=8,blockq=4,spans=2,window=30:0"]
+EVERY_FORM = [
+    f"{LISTS},topk=37,tree=1,dlse=1",
+    f"{LISTS},blocks=3,blockk=8,blockq=4,spans=2,window=30:0",
+]
 
 
 def test_flex_takes_keys_by_index_with_gradients(tool):
@@ -103,9 +106,10 @@ def test_flex_takes_keys_by_index_with_gradients(tool):
 @pytest.mark.parametrize(
     ("kernel", "passes", "selection"),
     [
-        ("torch:flex", 5, ["--suite=serving"]),
-        ("ggml", 16, ["--suite=serving", "--opt=sums=1"]),
-        ("onnxruntime:gqa", 250, []),
+        ("torch:flex", 6, ["--suite=serving"]),
+        ("ggml", 18, ["--suite=serving", "--opt=sums=1"]),
+        # Whether it hides a NaN query depends on the processor; docs/findings.md has that finding.
+        ("onnxruntime:gqa", 250, ["--exclude=nan=q"]),
         ("openvino", 40, ["--group=serving", "--opt=cache=f32", "--exclude=alibi=1"]),
     ],
 )

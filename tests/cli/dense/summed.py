@@ -41,7 +41,10 @@ def of_sink(c, x, m, _, terms):
     squares = x.delta**2 + x.dlse**2
     own = copies * p**2 * (m.var_delta * (1 + relative) + relative * squares)
     own += c.hw.t32 * (1 + squares)
-    return [where((x.n > 0) | (p * x.dlse != 0), value, 0) for value in (own, p * m.shift, p * m.drift, 0)]
+    return [
+        where((x.n > 0) | (p * x.dlse != 0), value, 0)
+        for value in (own, p * m.shift, p * m.drift, 0)
+    ]
 
 
 def variances(c, heads, models, truth):
