@@ -179,7 +179,8 @@ def check_appended(name: str, cache: Array, new: Array, axes: Axes, keys: dict[s
     __tracebackhide__ = True
     if dtype_name(getattr(new, "dtype", None)) != dtype_name(getattr(cache, "dtype", None)):
         raise ValueError(
-            f"{name}_new must have the dtype of {name}; judge a writer that quantizes with quantized="
+            f"{name}_new must have the dtype of {name}. To judge a writer that quantizes, "
+            "give the keys and values that it was given, and declare quantized="
         )
     held, given = (tensors_of({name: x}, axes)[name] for x in (cache, new))
     if (*given.shape[:2], given.shape[3]) != (*held.shape[:2], held.shape[3]):
@@ -196,7 +197,8 @@ def check_appended(name: str, cache: Array, new: Array, axes: Axes, keys: dict[s
         if len(wrong := np.argwhere(held[b, :, end - count : end] != given[b, :, :count])):
             h, i, _ = wrong[0]
             raise AssertionError(
-                f"new token {i} was not appended: {name} of sequence {b}, head {h}, differs from {name}_new at position {end - count + i}"
+                f"new token {i} was not appended: {name} of sequence {b}, head {h}, "
+                f"differs from {name}_new at position {end - count + i}"
             )
 
 

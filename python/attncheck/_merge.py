@@ -20,7 +20,8 @@ def merge_kernel(
     `kernel`, except that `lse` is "e" and `accuracy` is "exact" by default. With `lse=None`, the
     function is given natural LSEs and returns only O.
     """
-    declarations = {"lse": "e", "accuracy": "exact", "grad": False} | declarations
+    defaults: dict[str, Any] = {"lse": "e", "accuracy": "exact", "grad": False}
+    declarations = defaults | declarations
     declarations["features"] = ["merge", *words_of(declarations.get("features", ()))]
     if declarations.get("axes", "bhsd") != "bhsd":
         raise ValueError("a merge has no choice of axes: O is [tokens, heads, dim]")
@@ -78,19 +79,15 @@ def assert_merge(
     bias = np.stack([x["lse_a"], x["lse_b"]], -1).reshape(tokens, heads, 1, 2).astype(float)
     bias = np.where(np.isinf(bias), -np.inf, bias * (math.log(2) if str(lse_base) == "2" else 1))
     v[np.isinf(bias[:, :, 0])] = 0
-    defaults = {"dtype": dtype_name(o_a.dtype), "accuracy": "exact"}
+    defaults: dict[str, Any] = {"dtype": dtype_name(o_a.dtype), "accuracy": "exact"}
     if dtype_name(out.dtype) in ("fp16", "bf16"):
         defaults["odtype"] = dtype_name(out.dtype)
     if lse is not None:
         defaults["lse"] = x["lse"].reshape(tokens, heads, 1)
     unread = np.zeros(v.shape, np.float32)
+    call = unread[:, :, :1], unread, v.astype(np.float32), x["out"].reshape(tokens, heads, 1, width)
     return assert_attention(
-        *(
-            unread[:, :, :1],
-            unread,
-            v.astype(np.float32),
-            x["out"].reshape(tokens, heads, 1, width),
-        ),
+        *call,
         merge=True,
         bias=bias.astype(np.float32),
         lse_base=lse_base,
