@@ -61,6 +61,9 @@ static bool survey(reader *r, GStrv names, bool outputs, GError **error) {
 /* `c` may be NULL while the case is not known. */
 static bool wrong_shape(const reader *r, ac_tensor_id tensor, const ac_case *c, GError **error) {
     g_autofree char *found = ac_shape_text(r->info[tensor].shape, r->info[tensor].rank);
+    /* A list's size is read from its own shape, so one of the wrong rank has misled the case. */
+    if (ac_tensor_info_of(tensor)->dense && r->info[tensor].rank != ac_tensor_rank(tensor))
+        c = NULL;
     g_autofree char *sizes =
         c ? ac_shape_text(ac_tensor_file_shape(c, tensor), ac_tensor_rank(tensor)) : NULL;
     const int64_t *n = r->info[tensor].shape.n;

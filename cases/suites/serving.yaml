@@ -166,6 +166,7 @@ groups:
       - dtype=bf16,merge=1,b=67,hq=8,d=128,maskfill=nonempty,pad=zero
       - dtype=fp16,merge=1,b=1,hq=32,d=512,maskfill=nonempty,pad=zero
       - dtype=fp32,odtype=bf16,merge=1,b=300,hq=3,d=96,maskfill=nonempty,pad=zero,fill=offset
+      - dtype=fp16,merge=1,b=9,hq=2,d=59,maskfill=nonempty,pad=zero
       - dtype=fp32,merge=1,b=33,hq=4,d=64,pad=zero
       - dtype=bf16,merge=1,b=33,hq=4,d=64,maskfill=nonempty
 
@@ -192,6 +193,34 @@ groups:
       step: ["sq=1,skv=3000,kvlens=3000:200:17", "sq=3,skv=600,kvlens=600:40,append=1"]
       cache: [kvdtype=bf16, "kvdtype=e4m3,descale=tensor"]
       rest: "dtype=bf16,hq=8,hkv=2,d=128,causal=1,align=br,page=16,pad=finite,changed=replay"
+
+  - name: with-features
+    catches: a variant's own code path, which leaves out the softcap, the sinks, ALiBi or the window
+    matrix:
+      variant:
+        - "sq=2,page=16,prefix=192"
+        - "sq=2,page=16,topk=128"
+        - "sq=130,blocks=3,maskfill=nonempty"
+        - "sq=130,spans=2"
+        - "sq=2,page=16,append=1"
+        - "sq=2,page=16,changed=replay"
+        - "sq=130,dlse=1"
+      feature: [softcap=2, sinks=1, alibi=1, "window=127:0"]
+      rest: "dtype=bf16,hq=4,hkv=2,skv=333,d=64,causal=1,align=br,kvlens=333:200,pad=finite"
+
+  - name: limits
+    catches: a conversion that does not saturate, an index or a tree in too few bits, and a ragged last tile
+    matrix:
+      variant:
+        - "sq=40,skv=300,append=1,kvdtype=e4m3,vexp=8"
+        - "sq=40,skv=300,append=1,kvdtype=e4m3,descale=tensor,fill=rising"
+        - "sq=40,skv=300,append=1,kvdtype=int8,descale=tensor,fill=rising"
+        - "sq=40,skv=300,append=1,qlens=40:0"
+        - "sq=300,odtype=e4m3,window=0:0,fill=outliers"
+        - "sq=1,skv=500,topk=100"
+        - "sq=1,skv=66000,topk=2048,hkv=1"
+        - "sq=100,skv=300,tree=1"
+      rest: "dtype=bf16,hq=8,d=64,causal=1,align=br,page=16,pad=finite,grad=0"
 
   - name: decode-context
     catches: a rank with no keys, shares that are uneven, or a mask or a sink that each rank applies alone

@@ -12,11 +12,13 @@ float ac_derived_padding(const ac_case *c, ac_dtype dtype) {
 }
 
 /* Each sequence's last rows of K or V. A cache of another dtype holds them once they are encoded.
+ * An element at either end of its range is given from beyond it, so that the writer must saturate.
  */
 static void take_new_tokens(const ac_inputs *inputs, ac_tensor_id cache, float *out) {
     const ac_case *c = &inputs->c;
     const int64_t width = ac_tensor_shape(c, cache).n[3];
     const bool copied = ac_tensor_dtype(c, cache) == (ac_dtype)c->dtype;
+    const ac_format *format = ac_dtype_format(ac_tensor_dtype(c, cache));
     g_autofree float *stored = ac_inputs_copy(inputs, cache);
     for (int64_t head = 0; head < c->b * c->hkv; head++) {
         const int64_t count = ac_case_queries(c, head / c->hkv);
@@ -24,10 +26,12 @@ static void take_new_tokens(const ac_inputs *inputs, ac_tensor_id cache, float *
         const ac_row_scaling s = copied
                                      ? (ac_row_scaling){.descale = 1}
                                      : ac_scaling_of_row(c, &inputs->tensors, cache, head * c->skv);
-        for (int64_t at = 0; at < count * width; at++)
-            out[head * c->sq * width + at] =
-                (float)ac_format_saturate(ac_dtype_format((ac_dtype)c->dtype),
-                                          (stored[first * width + at] - s.head_zero) * s.descale);
+        for (int64_t at = 0; at < count * width; at++) {
+            const double x = stored[first * width + at];
+            const double beyond = !copied && (x == format->min || x == format->max) ? 1.25 : 1;
+            out[head * c->sq * width + at] = (float)ac_format_saturate(
+                ac_dtype_format((ac_dtype)c->dtype), (x - s.head_zero) * s.descale * beyond);
+        }
     }
 }
 

@@ -257,8 +257,13 @@ typedef struct {
 
 static void pack_row(void *context, int64_t logical, int64_t stored) {
     const transfer *t = context;
-    ac_dtype_encode(t->dtype, t->values + logical * t->width, (size_t)t->width,
-                    t->elements + stored * t->row_bytes);
+    char *row = t->elements + stored * t->row_bytes;
+    ac_dtype_encode(t->dtype, t->values + logical * t->width, (size_t)t->width, row);
+    /* One of e2m1's 16 codes is -0, and a real cache has it as often as +0. */
+    enum { E2M1_MINUS_ZERO = 8 };
+    for (int64_t e = 1; t->dtype == AC_E2M1 && e < t->width; e += 2)
+        if (row[e] == 0)
+            row[e] = E2M1_MINUS_ZERO;
 }
 
 static void unpack_row(void *context, int64_t logical, int64_t stored) {

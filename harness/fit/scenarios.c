@@ -128,6 +128,20 @@ const ac_scenario ac_scenarios[] = {
     /* Some ranks have no keys. */
     {"serving", "kvlens=100%:1:3", .needs = {IS(MESH, AC_DECODE_CONTEXT), IS(BATCH, 3), DECODE},
      .prefers = {UNMASKED, IS(PAGE, 16), ON(LENGTHS)}},
+    /* The newest tokens are past the range of the cache. */
+    {"serving",
+     "kvdtype=e4m3,vexp=8 kvdtype=e4m3,descale=tensor,fill=rising "
+     "kvdtype=int8,descale=tensor,fill=rising",
+     40, 300, .needs = {ON(APPEND)}, .prefers = {CAUSAL, IS(PAGE, 16), IS(DTYPE, AC_BF16)}},
+    {"serving", "qlens=100%:0", .needs = {ON(APPEND), ON(LENGTHS), IS(BATCH, 2)},
+     .prefers = {CAUSAL, IS(PAGE, 16)}},
+    /* Some queries are within the prefix; a span begins at the first token. */
+    {"serving", "-", 130, 130, .needs = {ON(PREFIX), CAUSAL}, .prefers = {IS(PAGE, 16)}},
+    {"serving", "spans=2", 6, 6, .needs = {IS(LISTS, AC_OPEN_SPANS)}},
+    /* A list ends within a tile; an index needs 17 bits. */
+    {"serving", "topk=100", 1, 500, .needs = {IS(LISTS, AC_LISTS_OF_KEYS)}, .prefers = {UNMASKED}},
+    {"serving", "topk=2048", 1, 66000, .needs = {IS(LISTS, AC_LISTS_OF_KEYS)},
+     .prefers = {UNMASKED, IS(KV_HEADS, 1), IS(BATCH, 1)}},
 
     /* A kernel that takes the max before scaling overflows only if the scores are far apart. */
     {"nonpositive-scale", "scale=-3 scale=0",

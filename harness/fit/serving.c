@@ -63,6 +63,18 @@ static ac_slot slot_for(const ac_domain *domain, ac_axis axis, int64_t value, in
     return slot;
 }
 
+/* A variant often has its own code path, which may leave out what is done to the scores. */
+static ac_slot with_scores(ac_slot slot) {
+    slot.name++;
+    slot.point.at[AC_AXIS_SOFTCAP] = slot.point.at[AC_AXIS_SINKS] = slot.point.at[AC_AXIS_ALIBI] =
+        1;
+    slot.stressed |= UINT64_C(1) << AC_AXIS_SOFTCAP;
+    /* Several queries, so that the causal mask matters. */
+    if (slot.point.at[AC_AXIS_QUERIES] != AC_PREFILL)
+        slot.point.at[AC_AXIS_QUERIES] = 4;
+    return slot;
+}
+
 GArray *ac_serving_slots(const ac_domain *domain, int each) {
     GArray *slots = g_array_new(FALSE, FALSE, sizeof(ac_slot));
     for (ac_axis axis = AC_SERVING_AXES; axis < AC_AXIS_COUNT; axis++) {
@@ -73,11 +85,16 @@ GArray *ac_serving_slots(const ac_domain *domain, int each) {
                            : axis <= AC_AXIS_PREFIX ? 3
                                                     : 2;
         const int count = MAX(thirds * each / 3 / MAX(values, 1), 1);
+        bool scores = each >= AC_SERVING_USUAL && axis != AC_AXIS_MERGE;
         AC_FOR_VALUES(v, domain, axis) {
-            for (int n = 0; v->of.value && n < count; n++) {
-                const ac_slot slot = slot_for(domain, axis, v->of.value, n);
+            for (int n = 0; v->of.value && n < count + scores; n++) {
+                const ac_slot slot = n < count
+                                         ? slot_for(domain, axis, v->of.value, n)
+                                         : with_scores(slot_for(domain, axis, v->of.value, 0));
                 g_array_append_val(slots, slot);
             }
+            /* One format stands for the others. */
+            scores &= !v->of.value || axis == AC_AXIS_LISTS;
         }
     }
     return slots;

@@ -3,6 +3,9 @@
 
 #include "harness/fit/domain.h"
 
+/* The `each` of the suite auto. */
+enum { AC_SERVING_USUAL = 6 };
+
 /* A new array of ac_slot, with about `each` for each serving axis on which the kernel takes
  * anything, and at least one for each value there. */
 GArray *ac_serving_slots(const ac_domain *domain, int each);

@@ -272,7 +272,8 @@ static void add_scores(draft *d) {
     if (at[AC_AXIS_BIAS] || at[AC_AXIS_PREBIAS])
         add_one_of(d, OF_BIAS, 4, "biasdtype", "none none fp32");
     if (at[AC_AXIS_SOFTCAP])
-        add_one_of(d, OF_SCORES, 0, "softcap", "1.5 3 3 30 50");
+        add_one_of(d, OF_SCORES, 0, "softcap",
+                   d->slot->stressed >> AC_AXIS_SOFTCAP & 1 ? "1.5 3" : "1.5 3 3 30 50");
     if (at[AC_AXIS_DROPOUT])
         add_one_of(d, OF_SCORES, 1, "dropout", "0.1 0.25");
     ADD(d, ",alibi=%d,sinks=%d", (int)at[AC_AXIS_ALIBI], (int)at[AC_AXIS_SINKS]);

@@ -218,7 +218,9 @@ static void add_few_serving(builder *b, const GArray *slots) {
 static void add_serving(builder *b, suite_kind kind) {
     /* The full suite gives them most of the room that its combinations have left, and no more. */
     const int room = (int)b->most - (int)b->entries->len;
-    int each = kind == FULL ? CLAMP(room / 16, 6, 60) : kind == AUTO ? 6 : 0;
+    int each = kind == FULL   ? CLAMP(room / 16, AC_SERVING_USUAL, 60)
+               : kind == AUTO ? AC_SERVING_USUAL
+                              : 0;
     g_autoptr(GArray) slots = ac_serving_slots(b->domain, each);
     while (kind == FULL && each > 0 && (int)slots->len > room) {
         g_array_unref(slots);

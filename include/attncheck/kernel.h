@@ -237,7 +237,8 @@ typedef struct {
     /* APPEND, with LENGTHS: [b, hkv, sq, dim] in q's dtype, and packed as q is. They are the last
      * q_lengths[n] of the kv_lengths[n] keys and values of sequence n, whose rows in k and v hold
      * padding. `forward` writes them there, and attends to all. For a cache of another dtype, it
-     * divides by any descale, adds any zero point, and rounds to nearest. Forward only. */
+     * divides by any descale, adds any zero point, saturates, and rounds to nearest. Forward only.
+     */
     const ac_tensor *k_new, *v_new;
     /* MERGE: the problem is not attention, and q, k and v are to be ignored. `forward` merges two
      * states of b tokens into o and lse. Each has an O, [b, hq, 1, dv] in q's dtype, and an LSE,

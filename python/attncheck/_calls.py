@@ -12,6 +12,7 @@ from ._abi import DTYPES, INPUTS, OUTPUTS, TENSORS, TOKENS
 from ._bridge import bridge_for
 from ._kernel import dtype_name, per_pass, words_of
 from ._problem import Array
+from ._scales import SCALES, laid_out
 
 # Their leading axes may be left out. The other two are never broadcast.
 SCORE_SHAPED = {name for name, t in TENSORS.items() if len(t.axes) == 4} - {
@@ -101,19 +102,6 @@ def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
     return tensors
 
 
-def name_scales(given: dict[str, Any]) -> None:
-    """Engines call a scale k_scale whatever it is for. One for a tensor or a head is a descale."""
-    for side in "kv":
-        for name, coarse in (("scale", "descale"), ("zero", "head_zero")):
-            if (key := f"{side}_{name}") not in given:
-                continue
-            x = to_numpy(key, given.pop(key))
-            if x.ndim <= 2 and f"{side}_{coarse}" in given:
-                raise ValueError(f"{key} and {side}_{coarse} are both for whole heads; give one")
-            key = f"{side}_{coarse}" if x.ndim <= 2 else key
-            given[key] = x[..., None] if x.ndim == 3 else x
-
-
 def cache_dtypes(given: dict[str, Any], dtypes: dict[str, str]) -> dict[str, str]:
     """The keys kvdtype and vdtype, as the arrays show them. One in float32 may have been widened,
     as may any beside an fp8 Q, and a backward pass has only one dtype."""
@@ -137,14 +125,15 @@ def request_of(arguments: dict[str, Any], axes: Axes) -> tuple[dict[str, Any], l
     dtypes = {name: dtype_name(getattr(x, "dtype", None)) for name, x in given.items()}
     given["dtype"] = dtype_name(given.get("dtype", dtypes["q"]))
     given |= cache_dtypes(given, dtypes)
-    name_scales(given)
     # A float32 output may be a 16-bit one that was widened for a comparison.
     odtype = dtypes.get("o")
     if "odtype" in given or odtype in ("fp16", "bf16", *FP8):
         given["odtype"] = dtype_name(given.get("odtype", odtype))
     if given.get("odtype") in FP8:
         given.setdefault("o_descale", 1.0)
+    scales = {name: to_numpy(name, given.pop(name)) for name in SCALES if name in given}
     tensors = tensors_of(given, axes)
+    tensors |= laid_out(scales, tensors, given, axes)
     for name in ("bias", "prebias"):
         biasdtype = dtypes.get(name)
         if biasdtype == "bool":

@@ -122,6 +122,7 @@ class Kernel:
     undefined: Names = ()
     kv_dtypes: Names = ()
     quantized: str = ""
+    merges_only: bool = False
     hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def settle(self) -> None:

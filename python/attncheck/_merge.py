@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ._calls import assert_attention, to_numpy
-from ._kernel import Decline, Kernel, dtype_name, kernel, words_of
+from ._kernel import Kernel, dtype_name, kernel, words_of
 from ._problem import Array, Problem
 
 
@@ -33,13 +33,9 @@ def merge_kernel(
                 x[:, :, None] for x in (result if isinstance(result, tuple | list) else [result])
             ]
 
-        def query(p: Problem) -> None:
-            if "merge" not in p.features:
-                raise Decline("it only merges")
-
         made = kernel(framework, **declarations)(merge)
         made.name = getattr(function, "__name__", "merge")
-        made.query(query)
+        made.merges_only = True
         return made
 
     return decorate

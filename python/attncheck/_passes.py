@@ -88,6 +88,8 @@ class Passes:
             raise Decline(self.obstacle)
         buffers = buffers_of(raw, self.kernel.axes)
         problem = self.describe(raw, buffers)
+        if self.kernel.merges_only and "merge" not in problem.features:
+            raise Decline("it only merges")
         if not self.framework.on_host and any(buffer.sparse for buffer in buffers.values()):
             raise Decline("a tensor that spans 2^32 elements is not copied to a device")
         tables = tables_of({name: buffer for name, buffer in buffers.items() if buffer.address})

@@ -23,6 +23,11 @@ def merge_in_base_2(o_a, lse_a, o_b, lse_b):
     return o, np.where(np.isinf(lse), np.inf, lse)
 
 
+@merge_in_base_2.query
+def only_merges(p):
+    assert "merge" in p.features
+
+
 @attncheck.kernel(
     "numpy",
     features="causal diagonal gqa dv lengths paged append descale v-from-k",
@@ -32,6 +37,7 @@ def merge_in_base_2(o_a, lse_a, o_b, lse_b):
 )
 def appending(q, k, v, p):
     fault, real = p.options["fault"], []
+    room = 256 if fault == "wrap" else 128
     for cache, new, descale in ((k, p.k_new, p.k_descale), (v, p.v_new, p.v_descale)):
         scale = 1 if descale is None else descale.item()
         for b, (count, end) in enumerate(zip(p.q_lengths, p.kv_lengths, strict=True)):
@@ -41,7 +47,7 @@ def appending(q, k, v, p):
                 page, slot = (b, j) if p.page_table is None else divmod(j, cache.shape[2])
                 page = page if p.page_table is None else p.page_table[b, page]
                 whole = np.trunc if fault == "truncate" else np.rint
-                cache[page, :, slot] = x if descale is None else whole(x)
+                cache[page, :, slot] = x if descale is None else whole(x).clip(-room, room - 1)
         real.append(np.nan_to_num(gathered(cache, p).astype(float) * scale))
     if fault == "stray":
         k[min(set(range(len(k))) - set(p.page_table.flat))] = 1

@@ -139,6 +139,13 @@ def test_the_cache_is_checked_after_an_append(tool, fault, words):
     assert record["cause"] == "append" and words in record["reason"]
 
 
+def test_a_writer_must_saturate(tool):
+    case = f"--case=dtype=fp16,sq=40,skv=300,d=16,kvlens=300,append=1,fill=rising,{APPENDS[2]}"
+    tool.run(f"{KERNELS}:appending", case)
+    outcome = tool.run(f"{KERNELS}:appending", "--opt=fault=wrap", case, status=1)
+    assert outcome.cases[0]["cause"] == "append"
+
+
 def test_assert_attention_checks_the_cache_that_a_call_left():
     q, k, v = np.random.default_rng(4).standard_normal((3, 2, 9, 2, 8)).astype(np.float16)
     q, visible = q[:, :2], np.arange(9) < np.reshape([9, 5], (2, 1, 1, 1))

@@ -69,7 +69,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
     ids = fitted(tool, "cpu")
     cases = [parse(case) for case in ids]
     serving = len(fitted(tool, "cpu", "--group", "serving"))
-    assert len(set(ids)) == len(ids) and 250 < len(ids) - serving <= 330 and 30 < serving <= 80
+    assert len(set(ids)) == len(ids) and 250 < len(ids) - serving <= 330 and 30 < serving <= 100
     for axis, values in AXES.items():
         assert {case[axis] for case in cases} >= set(values), axis
     for axis, least in (("skv", 8193), ("sq", 4097), ("tiles", 600), ("b", 65536)):
@@ -92,7 +92,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
 def test_the_ids_are_the_same_on_every_machine(tool):
     """A change that is meant to move them changes this digest."""
     digest = hashlib.sha256(" ".join(fitted(tool, "cpu")).encode()).hexdigest()
-    assert digest[:16] == "e165aa5b4f5f7d98"
+    assert digest[:16] == "e4038088d6cd741f"
 
 
 def missing(cases, size):

@@ -38,7 +38,10 @@ def test_cpu_passes_serving(tool):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("selection", ["--suite=serving", "--suite=auto --group=serving"])
+@pytest.mark.parametrize(
+    "selection",
+    ["--suite=serving", "--suite=auto --group=serving --group=empty-rows --group=nan-padding"],
+)
 def test_each_fault_of_serving_is_caught(tool, selection):
     faults = serving_faults()
     assert len(faults) >= 48
@@ -172,6 +175,52 @@ def test_assert_attention_takes_a_cache_in_another_dtype():
     assert "descale=tensor,kvzero=1" in record["case"]
     with pytest.raises(AssertionError, match="outside the error budget"):
         attncheck.assert_attention(q, k, v8, 0 * out, v_scale=0.04, v_zero=3)
+
+
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        {"k_scale": (2, 2, 9), "v_scale": (2, 2, 9), "k_zero": (), "v_zero": ()},
+        {"k_scale": (2, 2, 9), "v_scale": ()},
+        {"k_scale": (2, 2, 1, 16), "v_scale": (2, 2, 9), "k_zero": (2, 2, 1, 16)},
+        {"k_scale": (2, 2, 9, 2), "v_scale": (2, 2)},
+        {"k_scale": (2,), "v_scale": (), "v_zero": (2, 2)},
+    ],
+)
+def test_assert_attention_takes_scales_of_different_forms_together(shapes):
+    random = np.random.default_rng(5)
+    q = random.standard_normal((2, 2, 3, 16)).astype(np.float16)
+    k, v = (random.integers(-99, 99, (2, 2, 9, width), np.int8) for width in (16, 8))
+    given = {
+        name: random.integers(1, 9, shape) / (256 if "scale" in name else 1)
+        for name, shape in shapes.items()
+    }
+
+    def whole(name, x):
+        scale = np.atleast_2d(given.get(name, 0))
+        scale = scale.reshape(*scale.shape, *[1] * (4 - scale.ndim))
+        return scale.repeat(x.shape[3] // scale.shape[3], 3)
+
+    real = [(x - whole(f"{s}_zero", x)) * whole(f"{s}_scale", x) for s, x in (("k", k), ("v", v))]
+    out = attend(q, *real, None, 0.25).astype(np.float16)
+    attncheck.assert_attention(q, k, v, out, **given)
+    with pytest.raises(ValueError, match="v is int8, so give v_scale too"):
+        attncheck.assert_attention(q, k, v, out, k_scale=given["k_scale"])
+    with pytest.raises(ValueError, match=r"k_scale has shape \[5\]"):
+        attncheck.assert_attention(q, k, v, out, **given | {"k_scale": np.ones(5)})
+
+
+def test_an_e2m1_cache_has_every_code(tool):
+    source = """
+import attncheck
+
+@attncheck.kernel("numpy", features="kv-scale", kv_dtypes="e2m1")
+def codes(q, k, v, p):
+    raise ValueError(f"{len(set(k.flat))} codes")
+"""
+    (tool.folder / "codes.py").write_text(source)
+    outcome = tool.run("codes.py:codes", "--case=dtype=fp16,kvdtype=e2m1,sq=9,d=64", status=1)
+    assert "16 codes" in outcome.out
 
 
 def test_assert_attention_takes_an_fp8_output_that_saturates():
