@@ -107,7 +107,7 @@ def test_flex_takes_keys_by_index_with_gradients(tool):
     ("kernel", "passes", "selection"),
     [
         ("torch:flex", 6, ["--suite=serving"]),
-        ("ggml", 18, ["--suite=serving", "--opt=sums=1"]),
+        ("ggml", 27, ["--suite=serving", "--opt=sums=1"]),
         # Whether it hides a NaN query depends on the processor; docs/findings.md has that finding.
         ("onnxruntime:gqa", 250, ["--exclude=nan=q"]),
         ("openvino", 40, ["--group=serving", "--opt=cache=f32", "--exclude=alibi=1"]),
