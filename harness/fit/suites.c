@@ -194,6 +194,20 @@ static void add_long_decodes(builder *b) {
     }
 }
 
+/* Gives dLSE to the last case that trains and can take it, so that it needs no shape of its own. */
+static bool add_dlse_in_place(builder *b) {
+    for (guint n = b->entries->len; n-- > 0;) {
+        ac_case *old = &g_array_index(b->entries, ac_suite_entry, n).c, c = *old;
+        c.dlse = 1;
+        g_autofree char *id = ac_case_id(&c);
+        if (c.grad && ac_case_parse(&c, id, NULL) && !ac_domain_refusal(b->domain, &c)) {
+            *old = c;
+            return true;
+        }
+    }
+    return false;
+}
+
 /* With few shapes to spare, one value of each axis stands for the others, and a case has as many
  * of those as the kernel takes together. */
 static void add_few_serving(builder *b, const GArray *slots) {
@@ -206,6 +220,8 @@ static void add_few_serving(builder *b, const GArray *slots) {
             if (!(other->pinned & (done | slot.pinned)) && axis != AC_AXIS_MERGE)
                 slot.point.at[axis] = other->point.at[axis];
         }
+        if (ac_slot_pins(&slot, AC_AXIS_DLSE) && !(done & slot.pinned) && add_dlse_in_place(b))
+            done |= slot.pinned;
         ac_fitted fitted;
         if (done & slot.pinned || !ac_fit(b->domain, slot, b->allowance, 0, &fitted))
             continue;

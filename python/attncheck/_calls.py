@@ -231,6 +231,8 @@ def assert_attention(
     with bridge_for(tensors) as bridge:
         request |= {"action": "judge", "sample": bool(sample)}
         record: dict[str, Any] = bridge.ask(request, tensors)
+    if record["status"] not in ("passed", "failed"):
+        raise Inconclusive(f"nothing was tested: {record['reason']}. Change the inputs")
     keys = dict(pair.split("=") for pair in record["case"].split(","))
     for name, cache, new in (("k", k, k_new), ("v", v, v_new)):
         if new is not None:
@@ -244,8 +246,6 @@ def assert_attention(
         if keys["dtype"] == "fp32" and "odtype" in keys:
             text += "\nunder autocast, give q, k and v as it rounded them"
         raise AssertionError(text)
-    if record["status"] != "passed":
-        raise Inconclusive(f"nothing was tested: {record['reason']}. Change the inputs")
     report_inconclusive(record["tensors"])
     if sums := record.get("sample", {}).get("not_judged"):
         warnings.warn(

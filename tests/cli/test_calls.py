@@ -60,6 +60,7 @@ def test_a_golden_replays_as_its_case_does(tool, keys):
     ]
 
 
+@pytest.mark.large
 def test_a_merge_kernel_gets_its_own_base_and_its_own_mark_of_an_empty_state(tool):
     summary = tool.run(f"{KERNELS}:merge_in_base_2").results["summary"]
     assert summary["passed"] >= 60 and "merge" in summary["coverage"]["features"]

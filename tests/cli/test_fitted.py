@@ -79,7 +79,7 @@ def test_auto_has_every_value_and_reaches_every_threshold(tool):
         assert {case[axis] for case in cases} >= sides
     fills = {parse(case).get("fill") for case in tool("list", "--suite", "core").out.split()}
     assert {case.get("fill") for case in cases} == fills
-    for key, count in (("nan", 3), ("changed", 10), ("layout", 10)):
+    for key, count in (("nan", 3), ("changed", 11), ("layout", 10)):
         assert len({case[key] for case in cases if key in case}) == count
     for name in ("q", "k", "v", "do"):
         assert {case.get(f"{name}exp") for case in cases} >= {"20", "-20"}
@@ -172,6 +172,7 @@ def test_auto_few_has_few_shapes(tool):
     cases = [parse(case) for case in ids]
     assert {case["dtype"] for case in cases} == set(DTYPES)
     assert len({case.get("fill") for case in cases}) == 17
+    assert {key for case in cases for key in case} >= {"kvdtype", "topk", "dlse", "merge"}
 
 
 LIMITS = {

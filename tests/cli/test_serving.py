@@ -50,6 +50,27 @@ def test_each_fault_of_serving_is_caught(tool, selection):
     assert f"{len(faults)} passed, 0 failed" in tool("selftest", *selection.split(), *faults).out
 
 
+SMALL_STEP = "dtype=bf16,b=2,hq=4,hkv=2,sq=40,skv=150,d=32,causal=1,align=br,kvlens=150:70,grad=0"
+FAMILIES = {
+    "cache-": [
+        "kvdtype=uint8",
+        "kvdtype=e4m3,descale=tensor",
+        "kvdtype=int4,kvscale=block,kvblock=16,vdtype=int8",
+        "kvdtype=e2m1,descale=tensor,kvscale=block,kvblock=16",
+    ],
+    "topk- blocks- tree- spans-": ["topk=32", "blocks=2,blockq=1", "tree=1", "spans=2"],
+    "append- replay-": ["kvdtype=e4m3,descale=tensor,page=16,append=1", "page=16,changed=replay"],
+}
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_one_small_step_shows_each_fault_of_its_variant(tool, family):
+    starts = tuple(f"--fault={start}" for start in family.split())
+    faults = [fault for fault in serving_faults() if fault.startswith(starts)]
+    cases = [f"--case={SMALL_STEP},{keys}" for keys in FAMILIES[family]]
+    assert f"{len(faults)} passed, 0 failed" in tool("selftest", *cases, *faults).out
+
+
 def test_a_kernel_that_follows_the_header_is_exact_on_each_kind_of_cache(tool):
     cases = tool.run(f"{KERNELS}:decoding", *CASES).cases
     assert [case["status"] for case in cases] == ["passed"] * len(CACHES)
