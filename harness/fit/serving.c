@@ -87,14 +87,18 @@ GArray *ac_serving_slots(const ac_domain *domain, int each) {
         const int count = MAX(thirds * each / 3 / MAX(values, 1), 1);
         bool scores = each >= AC_SERVING_USUAL && axis != AC_AXIS_MERGE;
         AC_FOR_VALUES(v, domain, axis) {
-            for (int n = 0; v->of.value && n < count + scores; n++) {
-                const ac_slot slot = n < count
-                                         ? slot_for(domain, axis, v->of.value, n)
-                                         : with_scores(slot_for(domain, axis, v->of.value, 0));
+            if (!v->of.value)
+                continue;
+            for (int n = 0; n < count; n++) {
+                const ac_slot slot = slot_for(domain, axis, v->of.value, n);
+                g_array_append_val(slots, slot);
+            }
+            if (scores) {
+                const ac_slot slot = with_scores(slot_for(domain, axis, v->of.value, 0));
                 g_array_append_val(slots, slot);
             }
             /* One format stands for the others. */
-            scores &= !v->of.value || axis == AC_AXIS_LISTS;
+            scores &= axis == AC_AXIS_LISTS;
         }
     }
     return slots;

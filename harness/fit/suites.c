@@ -37,6 +37,13 @@ static bool add_case(builder *b, const ac_case *c) {
     return fresh;
 }
 
+/* Whether a case that was edited after fitting is valid, and the kernel takes it. Reading it back
+ * from its id also puts it in its canonical form. */
+static bool takes_edited(ac_domain *domain, ac_case *c) {
+    g_autofree char *id = ac_case_id(c);
+    return ac_case_parse(c, id, NULL) && !ac_domain_refusal(domain, c);
+}
+
 static bool add_slot(void *context, const ac_slot *slot) {
     builder *b = context;
     ac_fitted fitted;
@@ -199,8 +206,7 @@ static bool add_dlse_in_place(builder *b) {
     for (guint n = b->entries->len; n-- > 0;) {
         ac_case *old = &g_array_index(b->entries, ac_suite_entry, n).c, c = *old;
         c.dlse = 1;
-        g_autofree char *id = ac_case_id(&c);
-        if (c.grad && ac_case_parse(&c, id, NULL) && !ac_domain_refusal(b->domain, &c)) {
+        if (c.grad && takes_edited(b->domain, &c)) {
             *old = c;
             return true;
         }
@@ -270,11 +276,9 @@ static void add_dense(builder *b) {
     c.b = (INT64_C(1) << 31) / (c.hkv * head_bytes) + 2;
     c.rows = c.sq > 16 ? 16 : 0;
     for (int narrow = 1; narrow >= 0; narrow--) {
-        c.dv = narrow ? 16 : small.c.dv;
-        g_autofree char *id = ac_case_id(&c);
-        ac_case valid;
-        if (ac_case_parse(&valid, id, NULL) && !ac_domain_refusal(b->domain, &valid) &&
-            add_case(b, &valid))
+        ac_case dense = c;
+        dense.dv = narrow ? 16 : c.dv;
+        if (takes_edited(b->domain, &dense) && add_case(b, &dense))
             return;
     }
 }
@@ -314,9 +318,7 @@ static void add_variants(builder *b, guint total) {
             (ac_fit_cost(&c) > 4 * b->allowance.usual && n < 8 * total))
             continue;
         vary_values(&c, (int)made);
-        g_autofree char *id = ac_case_id(&c);
-        made += ac_case_parse(&c, id, NULL) && !ac_domain_refusal(b->domain, &c) &&
-                !ac_corners_of_case(&c) && add_case(b, &c);
+        made += takes_edited(b->domain, &c) && !ac_corners_of_case(&c) && add_case(b, &c);
         /* Some variants suit none of the cases. */
         made += n % bases == bases - 1;
     }
@@ -380,6 +382,5 @@ bool ac_fitted_draw(ac_domain *domain, uint32_t seed, int64_t index, ac_case *c)
     *c = fitted.c;
     if (ac_fit_roll(name, SCENARIO, 2, 2))
         vary_values(c, (int)ac_fit_roll(name, SCENARIO, 3, 1 << 16));
-    g_autofree char *id = ac_case_id(c);
-    return ac_case_parse(c, id, NULL) && !ac_domain_refusal(domain, c) && !ac_corners_of_case(c);
+    return takes_edited(domain, c) && !ac_corners_of_case(c);
 }

@@ -2,6 +2,7 @@
 
 import attncheck
 import numpy as np
+from simulate import to_e4m3
 
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -49,11 +50,6 @@ def decoding(q, k, v, p):
         assert len(set(p.page_table[:, shared])) == p.b
     k, v = real("k", k, p.kvdtype, p), real("v", v, p.vdtype, p)
     return attend(np.nan_to_num(q.astype(float)), k, v, p.visible(), p.scale).astype(q.dtype)
-
-
-def to_e4m3(x, whole):
-    step = 2.0 ** (np.maximum(np.frexp(x)[1], -5) - 4)
-    return np.clip(whole(x / step) * step, -448, 448)
 
 
 def to_int8(x, whole, room):

@@ -8,6 +8,11 @@ F32 = np.float32
 LOG2E = 1.4426950408889634
 
 
+def to_e4m3(x, whole):
+    step = 2.0 ** (np.maximum(np.frexp(x)[1], -5) - 4)
+    return np.clip(whole(x / step) * step, -448, 448)
+
+
 def round_to(dtype, x):
     x = np.asarray(x, F32)
     if dtype == "fp16":
@@ -16,8 +21,7 @@ def round_to(dtype, x):
         bits = np.ascontiguousarray(x).view(np.uint32)
         return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(F32).reshape(x.shape)
     if dtype == "e4m3":
-        step = np.exp2(np.maximum(np.frexp(x)[1] - 4, -9), dtype=F32)
-        return np.clip(np.rint(x / step) * step, -448, 448)
+        return to_e4m3(x, np.rint).astype(F32)
     return x
 
 

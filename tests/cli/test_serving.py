@@ -5,7 +5,8 @@ import h5py
 import numpy as np
 import pytest
 from conftest import BUILD, ROOT
-from serving_kernels import attend, to_e4m3
+from serving_kernels import attend
+from simulate import to_e4m3
 
 KERNELS = ROOT / "tests/cli/serving_kernels.py"
 SHAPE = "hq=4,hkv=2,sq=3,skv=70,d=32,causal=1,align=br"
