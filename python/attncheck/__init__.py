@@ -3,6 +3,7 @@
 Each verdict is made by the attncheck command, in a process of its own. See docs/python.md.
 """
 
+from ._batch import Batch, Sequence
 from ._calls import (
     Inconclusive,
     InconclusiveWarning,
@@ -19,6 +20,7 @@ from ._recorder import record_sdpa
 from ._suite import suite
 
 __all__ = [
+    "Batch",
     "Decline",
     "Inconclusive",
     "InconclusiveWarning",
@@ -28,6 +30,7 @@ __all__ = [
     "Plan",
     "Problem",
     "Reference",
+    "Sequence",
     "__version__",
     "assert_attention",
     "assert_merge",

@@ -76,6 +76,7 @@ class Passes:
             replay=(None, "capture", "replay")[raw.replay],
             window=(raw.window_left, raw.window_right),
             features=frozenset(name for name, bit in _abi.FEATURES.items() if raw.features & bit),
+            axes=self.kernel.axes,
             device=self.kernel.device,
             options=self.kernel.options,
             mesh=mesh_of(raw.mesh.contents) if raw.mesh else None,
@@ -97,7 +98,8 @@ class Passes:
         if "query" not in self.kernel.hooks:
             return Plan()
         arrays = {name: self.framework.send(x) for name, x in tables.items()}
-        plan = self.kernel.hooks["query"](replace(problem, **arrays, _tables=tables))
+        problem = replace(problem, **arrays, _tables=tables, _send=self.framework.send)
+        plan = self.kernel.hooks["query"](problem)
         if plan is not None and not isinstance(plan, Plan):
             raise BadResult(f"query returned {plan!r}; return a Plan or None, or raise Decline")
         return plan or Plan()

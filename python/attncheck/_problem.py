@@ -1,7 +1,7 @@
 """What a kernel function is told about a case."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +70,7 @@ class Problem:
     device: str
     options: Mapping[str, Any]
     layouts: Mapping[str, Layout] = field(repr=False)  # of each input and output, by name
+    axes: str = "bhsd"  # of Q, K, V, O and their gradients, as the kernel declares them
     prefix: int = 0
     block_queries: int = 0
     block_keys: int = 0
@@ -125,6 +126,19 @@ class Problem:
             int(tables[f"{side}_starts"][-1]) != int(tables[f"{side}_lengths"].sum())
             for side in ("q", "kv")
             if f"{side}_starts" in tables
+        )
+
+    def without(self, *masks: str) -> "Problem":
+        """A copy whose `visible` leaves out those of causal, window, lengths and segments that
+        are named, for a backend that has arguments of its own for them."""
+        if unknown := set(masks) - {"causal", "window", "lengths", "segments"}:
+            raise ValueError(f"'{min(unknown)}' is not causal, window, lengths or segments")
+        return replace(
+            self,
+            causal=self.causal and "causal" not in masks,
+            window=(-1, -1) if "window" in masks else self.window,
+            features=self.features - set(masks),
+            _tables={n: x for n, x in self._tables.items() if n.split("_")[-1] not in masks},
         )
 
     def visible(self) -> Array:

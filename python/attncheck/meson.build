@@ -1,7 +1,7 @@
 in_package = {'install': true, 'install_dir': package_folder}
 configure_file(input: '_native.py', output: '_native.py', kwargs: in_package,
   configuration: {'VERSION': meson.project_version(), 'BUNDLE': wheel ? 'native' : '../..'})
-foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_boot.py', '_bridge.py',
+foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_batch.py', '_boot.py', '_bridge.py',
     '_buffers.py', '_calls.py', '_devices.py', '_dynamo.py', '_frameworks.py', '_kernel.py',
     '_loader.py', '_merge.py', '_passes.py', '_problem.py', '_scales.py', '_recorder.py', '_suite.py',
     '_torch_recorder.py', '_worker.py']

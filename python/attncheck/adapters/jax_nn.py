@@ -1,37 +1,46 @@
 """jax.nn.dot_product_attention, with its XLA implementation."""
 
+from typing import Any
+
 import jax
 from jax import Array
 
 import attncheck
-from attncheck import Plan, Problem
+from attncheck import Batch, Plan, Problem
 
-# Its own causal mask and window start at the top left.
-EXPLICIT = {"diagonal", "chunk", "segments", "mask"}
+
+def masks_of(p: Problem) -> tuple[dict[str, Any], Array | None]:
+    """Its arguments for a causal mask and a window, and an explicit mask for the rest."""
+    own: dict[str, Any] = {}
+    rest = p.without("lengths")
+    # Those two start at the top left.
+    if Batch(p).top_left:
+        own["is_causal"], rest = p.causal, rest.without("causal", "window")
+        if "window" in p.features:
+            own["local_window_size"] = tuple(p.sq + p.skv if n < 0 else n for n in p.window)
+    return own, rest.visible()
 
 
 @attncheck.kernel(
     "jax",
-    features="causal window diagonal chunk segments mask bias dbias gqa",
+    features="causal window diagonal chunk segments mask bias dbias gqa lengths",
     axes="bshd",
     accuracy="flash:eager",
+    # It is defined with a mask, and a weight of zero does not hide a NaN.
+    undefined="nan-padding",
 )
 def nn(q: Array, k: Array, v: Array, p: Problem) -> Array:
-    explicit = bool(p.features & EXPLICIT)
-    window = tuple(p.sq + p.skv if side < 0 else side for side in p.window)
+    own, mask = masks_of(p)
 
-    def call(q: Array, k: Array, v: Array, bias: Array | None, mask: Array | None) -> Array:
+    def call(*arrays: Array | None, **lengths: Array | None) -> Array:
         return jax.nn.dot_product_attention(
-            *(q, k, v, bias, mask),
-            scale=p.scale,
-            is_causal=p.causal and not explicit,
-            local_window_size=window if "window" in p.features and not explicit else None,
-            implementation="xla",
+            *arrays, scale=p.scale, implementation="xla", **own, **lengths
         )
 
     # Under jit, the CPU backend raises on the precision that this function asks for in fp16.
     compiled = call if p.dtype == "fp16" and p.device.startswith("cpu") else jax.jit(call)
-    return compiled(q, k, v, p.bias, p.visible() if explicit else None)
+    lengths = {"query_seq_lengths": p.q_lengths, "key_value_seq_lengths": p.kv_lengths}
+    return compiled(q, k, v, p.bias, mask, **lengths)
 
 
 @nn.query

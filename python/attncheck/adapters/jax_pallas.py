@@ -1,6 +1,7 @@
 """JAX's Pallas attention for GPUs. On a CPU it runs in Pallas's interpreter."""
 
 import jax
+import numpy as np
 from jax import Array
 from jax.experimental.pallas.ops.gpu.attention import BlockSizes, mha
 
@@ -8,6 +9,7 @@ import attncheck
 from attncheck import Decline, Plan, Problem
 
 DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16"}
+ONE_ARRAY = "it has one array of segments, for both the queries and the keys"
 # From JAX's messages for shapes that the kernel cannot take. Only some releases have the last.
 REFUSALS = {
     "must be a multiple of": "each length must be a multiple of its block",
@@ -27,14 +29,17 @@ def blocks_of(p: Problem) -> BlockSizes:
     return BlockSizes.get_default()
 
 
-@attncheck.kernel("jax", features="causal", axes="bshd")
+@attncheck.kernel("jax", features="causal segments", axes="bshd")
 def pallas(q: Array, k: Array, v: Array, p: Problem) -> Array:
     interpret = p.device.startswith("cpu")
 
-    def call(q: Array, k: Array, v: Array) -> Array:
-        return mha(q, k, v, None, p.scale, p.causal, blocks_of(p), interpret=interpret)
+    if p.q_segments is not None and not np.array_equal(p.q_segments, p.kv_segments):
+        raise ValueError(ONE_ARRAY)
 
-    return jax.jit(call)(q, k, v)
+    def call(q: Array, k: Array, v: Array, segments: Array | None) -> Array:
+        return mha(q, k, v, segments, p.scale, p.causal, blocks_of(p), interpret=interpret)
+
+    return jax.jit(call)(q, k, v, p.q_segments)
 
 
 def lower(p: Problem) -> None:
@@ -54,6 +59,8 @@ def lower(p: Problem) -> None:
 
 @pallas.query
 def query(p: Problem) -> Plan:
+    if "segments" in p.features and p.sq != p.skv:
+        raise Decline(ONE_ARRAY)
     if p.device.startswith("cpu"):
         return Plan(path="interpreted")
     try:

@@ -1,4 +1,4 @@
-"""ONNX Runtime's Attention operator, of opset 23. It has no backward pass."""
+"""ONNX Runtime's Attention operator, of opsets 23 and 24. It has no backward pass."""
 
 import os
 from typing import Any
@@ -8,32 +8,50 @@ import onnxruntime
 from onnx import helper
 
 import attncheck
-from attncheck import Decline, Kernel, Plan, Problem
+from attncheck import Batch, Decline, Kernel, Plan, Problem
 
-EXPLICIT = {"window", "diagonal", "chunk", "segments", "mask", "bias"}
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider"}
+# The operator's inputs, in order.
+INPUTS = ("q", "k", "v", "mask", "past_k", "past_v", "keys")
 
 
-def mask_of(p: Problem) -> Any:
-    """One tensor holds the bias and every mask but the top-left causal one."""
-    mask = p.visible()
+def operands_of(q: Any, k: Any, v: Any, p: Problem) -> tuple[dict[str, Any], bool]:
+    """Its inputs, and whether `is_causal` is set. The mask holds only what they cannot say."""
+    batch, feeds = Batch(p), {"q": q, "k": k, "v": v}
+    rest = p.without("lengths")
+    # The diagonal that the operator gives each sequence.
+    offsets = [0] * p.b
+    if "lengths" in p.features:
+        feeds["keys"] = np.array(batch.kv.lengths, np.int64)
+        offsets = [keys - p.sq for keys in batch.kv.lengths]
+    elif p.causal and 0 < p.diagonal < p.skv:
+        offsets = [p.diagonal] * p.b
+        for name in "kv":
+            feeds[f"past_{name}"], feeds[name] = np.split(feeds[name], [p.diagonal], axis=2)
+    causal = p.causal and offsets == [sequence.diagonal for sequence in batch.sequences]
+    mask = (rest.without("causal") if causal else rest).visible()
     if p.bias is not None:
         mask = p.bias if mask is None else np.where(mask, p.bias, p.bias.dtype.type(-np.inf))
-    # Only its first two axes broadcast.
-    return np.ascontiguousarray(np.broadcast_to(mask, (*mask.shape[:2], p.sq, p.skv)))
+    if mask is not None:
+        # A last axis that is short is padded, and not broadcast.
+        feeds["mask"] = np.broadcast_to(mask, (*mask.shape[:2], p.sq, p.skv))
+    return {name: np.ascontiguousarray(x) for name, x in feeds.items()}, causal
 
 
-def session_of(feeds: dict[str, Any], p: Problem) -> Any:
+def session_of(feeds: dict[str, Any], causal: bool, p: Problem) -> Any:
     def value(name: str, x: Any, shape: Any) -> Any:
         return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
-    causal = p.causal and "mask" not in feeds
+    names = [name if name in feeds else "" for name in INPUTS[: max(map(INPUTS.index, feeds)) + 1]]
+    results = ["o", "present_k", "present_v"] if "past_k" in feeds else ["o"]
     node = helper.make_node(
-        "Attention", list(feeds), ["o"], is_causal=int(causal), scale=p.scale, softcap=p.softcap
+        "Attention", names, results, is_causal=int(causal), scale=p.scale, softcap=p.softcap
     )
     inputs = [value(name, x, x.shape) for name, x in feeds.items()]
-    graph = helper.make_graph([node], "attention", inputs, [value("o", feeds["q"], None)])
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)], ir_version=11)
+    outputs = [value(name, feeds["q"], None) for name in results]
+    graph = helper.make_graph([node], "attention", inputs, outputs)
+    opset = helper.make_opsetid("", 24 if "keys" in feeds else 23)
+    model = helper.make_model(graph, opset_imports=[opset], ir_version=11)
     options = onnxruntime.SessionOptions()
     if p.options["device"] != "cpu":
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
@@ -43,16 +61,19 @@ def session_of(feeds: dict[str, Any], p: Problem) -> Any:
 
 @attncheck.kernel(
     "numpy",
-    features="causal window negative-window diagonal chunk segments mask bias softcap gqa dv",
+    features="causal window negative-window diagonal chunk segments mask bias softcap gqa dv "
+    "lengths",
     dtypes="fp32 fp16",
     accuracy="eager",
+    # ONNX defines its lengths as a mask, and a weight of zero does not hide a NaN.
+    undefined="nan-padding",
     # ONNX Runtime moves the arrays itself.
     options={"device": "cpu"},
     version=f"ONNX Runtime {onnxruntime.__version__}",
 )
 def attention(q: Any, k: Any, v: Any, p: Problem) -> Any:
-    feeds = {"q": q, "k": k, "v": v} | ({"mask": mask_of(p)} if p.features & EXPLICIT else {})
-    return session_of(feeds, p).run(None, feeds)[0]
+    feeds, causal = operands_of(q, k, v, p)
+    return session_of(feeds, causal, p).run(None, feeds)[0]
 
 
 @attention.open
@@ -67,7 +88,7 @@ def check_provider(kernel: Kernel) -> None:
 @attention.query
 def query(p: Problem) -> Plan:
     if p.scale <= 0:
-        raise Decline("the operator refuses a scale that is not positive")
+        raise Decline("ONNX defines the operator with the square root of the scale")
     if "bias" in p.features and p.layouts["bias"].dtype != p.dtype:
         raise Decline("the operator's mask has the type of its inputs")
     # The CUDA provider multiplies fp32 as tf32 by default.

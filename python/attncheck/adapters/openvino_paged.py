@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 import attncheck
-from attncheck import Decline, Kernel, Plan, Problem
-from attncheck.adapters.engine_batch import Request, keys_of, requests_of, require_requests, rows_of
+from attncheck import Batch, Decline, Kernel, Plan, Problem, Sequence
+from attncheck.adapters.engine_batch import requests_of, require_requests
 
 # The package would import its model converter, which starts its telemetry.
 sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
@@ -108,7 +108,7 @@ def append(run: Any, parts: list[Part], p: Problem) -> list[Any]:
     return np.split(run.get_output_tensor(0).data.reshape(-1, p.hq, p.dv).copy(), tokens[1:-1])
 
 
-def steps_of(r: Request, p: Problem) -> list[int]:
+def steps_of(r: Sequence, p: Problem) -> list[int]:
     """The position at which each of a request's steps begins, and then the end of the last.
 
     The operator knows a span as a run of marked tokens in one step. So a span that touches another
@@ -120,7 +120,7 @@ def steps_of(r: Request, p: Problem) -> list[int]:
     return [first, *sorted(at for at in touching if first < at < r.keys), r.keys]
 
 
-def parts_of(r: Request, q: Any, k: Any, v: Any, blocks: Any, p: Problem) -> list[Part]:
+def parts_of(r: Sequence, q: Any, k: Any, v: Any, blocks: Any, p: Problem) -> list[Part]:
     steps = steps_of(r, p)
     q = np.pad(q, [(r.keys - r.queries - steps[0], 0), (0, 0), (0, 0)])
     parts = []
@@ -168,9 +168,8 @@ def paged(q: Any, k: Any, v: Any, p: Problem) -> Any:
 
     pages, parts = {}, {}
     visible = None if p.parents is None else p.visible()
-    for r in requests:
-        keys, values = keys_of(k, p, r), keys_of(v, p, r)
-        queries = rows_of(q, p.q_starts, r.index, r.queries)
+    batch = Batch(p)
+    for r, queries, keys, values in batch.split(q, k, v):
         parts[r] = parts_of(r, queries, keys, values, table[r.index], p)
         past = parts[r][0].past
         if visible is not None:
@@ -179,15 +178,12 @@ def paged(q: Any, k: Any, v: Any, p: Problem) -> Any:
             pages[page] = keys[:past][at : at + BLOCK], values[:past][at : at + BLOCK]
     fill(run, pages, p)
 
-    outputs: dict[Request, list[Any]] = {r: [] for r in requests}
+    outputs: dict[Sequence, list[Any]] = {r: [] for r in requests}
     for step in range(max(map(len, parts.values()))):
         live = [r for r in requests if step < len(parts[r])]
         for r, out in zip(live, append(run, [parts[r][step] for r in live], p), strict=True):
             outputs[r].append(out)
-    o = np.zeros((*q.shape[:3], p.dv), q.dtype)
-    for r in requests:
-        rows_of(o, p.q_starts, r.index, r.queries)[:] = np.concatenate(outputs[r])[-r.queries :]
-    return o
+    return batch.join(np.concatenate(outputs[r])[-r.queries :] for r in requests)
 
 
 @paged.open

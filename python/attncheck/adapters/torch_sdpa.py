@@ -109,29 +109,28 @@ def plan_of(backend: Any, p: Problem) -> Plan:
     return Plan("flash", path=chosen)
 
 
-def additive(p: Problem) -> Tensor | None:
-    """What SDPA makes of a boolean mask before it calls a backend."""
-    mask = mask_of(p)
-    if mask is None or mask.dtype != torch.bool:
-        return mask
-    return torch.where(mask, 0.0, -torch.inf).to(DTYPES[p.dtype])
+def operator_arguments(p: Problem) -> dict[str, Any]:
+    """Unlike SDPA, the CPU operators take a mask beside `is_causal`, and only an additive one."""
+    causal = p.causal and not p.features & {"diagonal", "positions"}
+    mask = mask_of(p.without("causal") if causal else p)
+    if mask is not None and mask.dtype == torch.bool:
+        mask = torch.where(mask, 0.0, -torch.inf).to(DTYPES[p.dtype])
+    return {"dropout_p": 0.0, "is_causal": causal, "attn_mask": mask, "scale": p.scale}
 
 
 def cpu_forward(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Any:
-    mask = additive(p)
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu(
-        q, k, v, 0.0, p.causal and mask is None, attn_mask=mask, scale=p.scale
+        q, k, v, **operator_arguments(p)
     )
 
 
 def cpu_backward(
     q: Tensor, k: Tensor, v: Tensor, o: Tensor, lse: Tensor, do: Tensor, p: Problem
 ) -> Any:
-    mask = additive(p)
     # O and LSE go back as the forward operator laid them out.
     o, lse = torch.empty_like(q).copy_(o), lse.transpose(1, 2).contiguous().transpose(1, 2)
     return torch.ops.aten._scaled_dot_product_flash_attention_for_cpu_backward(
-        do, q, k, v, o, lse, 0.0, p.causal and mask is None, attn_mask=mask, scale=p.scale
+        do, q, k, v, o, lse, **operator_arguments(p)
     )
 
 
@@ -203,6 +202,10 @@ flash.options["blocks"] = False
 @flash.query
 def count_partials(p: Problem) -> Plan:
     """With `--opt blocks=1`, declares that the CPU backward adds up its blocks in 16 bits."""
+    if p.options["lse"] and p.device.startswith("cpu") and "inner-stride" in p.features:
+        # SDPA would not choose the operator for these, but the operator itself takes them.
+        layouts = {n: replace(x, strides=(*x.strides[:-1], 1)) for n, x in p.layouts.items()}
+        p = replace(p, layouts=dict(p.layouts) | {name: layouts[name] for name in "qkv"})
     plan = plan_of(SDPBackend.FLASH_ATTENTION, p)
     if not (p.options["blocks"] and p.device.startswith("cpu")):
         return plan

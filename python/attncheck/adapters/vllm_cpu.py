@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 import attncheck
-from attncheck import Decline, Kernel, Plan, Problem
-from attncheck.adapters.engine_batch import keys_of, requests_of, require_requests, rows_of
+from attncheck import Batch, Decline, Kernel, Plan, Problem
+from attncheck.adapters.engine_batch import requests_of, require_requests
 
 OPERATORS = torch.ops._C
 # The size of a page, for a case that has none.
@@ -45,6 +45,9 @@ def cache_of(p: Problem) -> str:
 )
 def attention(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
     requests, block, isa, kind = requests_of(p), block_of(p), isa_of(p), cache_of(p)
+    batch = Batch(p)
+    _, *tokens = zip(*batch.split(q, k.to(q.dtype), v.to(q.dtype)), strict=True)
+    queries, keys, values = map(torch.cat, tokens)
     each = -(-p.skv // block)
     table = (
         torch.arange(p.b * each).flip(0).view(p.b, each) if p.page_table is None else p.page_table
@@ -54,13 +57,11 @@ def attention(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
     dtype = q.dtype if kind == "auto" else torch.uint8
     pages = torch.zeros(int(table.max()) + 1, p.hkv, 2 * block, p.d, dtype=dtype).chunk(2, dim=2)
     OPERATORS.cpu_attn_reshape_and_cache(
-        *(torch.cat([keys_of(x.to(q.dtype), p, r) for r in requests]) for x in (k, v)),
-        *pages,
+        *(keys, values, *pages),
         torch.cat([own[: r.keys] for own, r in zip(slots, requests, strict=True)]),
         *(isa, 1.0, 1.0, kind),
     )
 
-    queries = torch.cat([rows_of(q, p.q_starts, r.index, r.queries) for r in requests])
     starts = torch.tensor([0, *(r.queries for r in requests)]).cumsum(0).int()
     lengths = torch.tensor([r.keys for r in requests]).int()
     window, out = -1 if p.window[0] < 0 else p.window[0] + 1, torch.empty_like(queries)
@@ -74,10 +75,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
         *(1.0 if x is None else float(x) for x in (p.k_descale, p.v_descale)),
         kind,
     )
-    o = torch.zeros_like(q)
-    for r, own in zip(requests, out.split([r.queries for r in requests]), strict=True):
-        rows_of(o, p.q_starts, r.index, r.queries).copy_(own)
-    return o
+    return batch.q.unpack(out)
 
 
 @attention.open
