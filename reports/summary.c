@@ -164,6 +164,9 @@ void ac_summary_describe(const json_t *results, GString *text) {
     json_object_foreach (json_object_get(summary, "skips"), reason, count)
         g_string_append_printf(text, "skipped %.0f: %s\n", json_number_value(count), reason);
     const json_t *kernel = json_object_get(results, "kernel");
+    if (*ac_record_text(kernel, "inferred"))
+        g_string_append_printf(text, "inferred from the function; --opt overrides it:\n%s",
+                               ac_record_text(kernel, "inferred"));
     if (is_emulated(results))
         g_string_append_printf(text, "EMULATED, not run on hardware: %s\n",
                                ac_record_text(kernel, "device"));

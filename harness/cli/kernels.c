@@ -14,10 +14,11 @@ static bool describe(const ac_launch *launch, GError **error) {
     g_auto(GStrv) names = ac_feature_names(k->features);
     g_autofree char *features = g_strjoinv(" ", names);
     g_autofree char *text = g_strdup_printf(
-        "    %s %s on %s: %s, %s%s%s\n    features: %s\n", k->name, k->version, k->device,
+        "    %s %s on %s: %s, %s%s%s\n    features: %s\n%s%s", k->name, k->version, k->device,
         k->has_backward ? "forward and backward" : "forward only", lse[k->lse_base],
         k->deterministic ? ", deterministic" : "", k->batch_invariant ? ", batch-invariant" : "",
-        *features ? features : "none");
+        *features ? features : "none",
+        *k->inferred ? "inferred from the function; --opt overrides it:\n" : "", k->inferred);
     g_autofree char *printable = ac_printable(text);
     fputs(printable, stdout);
     return true;

@@ -7,7 +7,7 @@
 void ac_launch_add_options(ac_launch *launch, GOptionContext *options) {
     const GOptionEntry entries[] = {
         AC_OPTION("kernel", FILENAME, &launch->spec, "K",
-                  "A bundled kernel, the path of a .so, or file.py:name"),
+                  "A bundled kernel, the path of a .so, file.py:name or module:name"),
         {0}};
     g_option_context_add_main_entries(options, entries, NULL);
     ac_launch_add_settings(launch, options);

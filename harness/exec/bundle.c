@@ -100,12 +100,16 @@ char *ac_bundle_find_profile(const char *name, GError **error) {
     return NULL;
 }
 
+bool ac_bundle_is_module(const char *spec) {
+    return g_regex_match_simple("^(?!sim:)[\\w.]+(?<!\\.py):[\\w.]+(?<!\\.so)$", spec, G_REGEX_RAW,
+                                0) &&
+           !g_file_test(spec, G_FILE_TEST_EXISTS);
+}
+
 char *ac_bundle_find_kernel(const char *spec, GError **error) {
     if (g_str_has_prefix(spec, "fault:"))
         return ac_bundle_path("kernels/",
                               g_str_has_prefix(spec, AC_SHARDING_FAULT) ? "cpu" : "faults", ".so");
-    if (is_path(spec))
-        return g_canonicalize_filename(spec, NULL);
     for (const ac_bundled_kernel *k = ac_bundled_kernels; k->name; k++) {
         if (strcmp(spec, k->name) != 0)
             continue;
@@ -120,9 +124,13 @@ char *ac_bundle_find_kernel(const char *spec, GError **error) {
                 spec, k->needs);
         return NULL;
     }
+    if (ac_bundle_is_module(spec))
+        return g_strdup(spec);
+    if (is_path(spec))
+        return g_canonicalize_filename(spec, NULL);
     ac_fail(error, AC_EXIT_USAGE,
-            "no kernel is called '%s'; give the path of a .so or file.py:name, or see `attncheck "
-            "kernels`",
+            "no kernel is called '%s'; give the path of a .so, file.py:name or module:name, or "
+            "see `attncheck kernels`",
             spec);
     return NULL;
 }

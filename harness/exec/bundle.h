@@ -26,5 +26,8 @@ GPtrArray *ac_bundle_faults(GError **error);
 char *ac_bundle_find_suite(const char *spec, GError **error);
 char *ac_bundle_find_kernel(const char *spec, GError **error);
 
+/* Whether it is package.module:name, which ac_bundle_find_kernel leaves for Python to find. */
+bool ac_bundle_is_module(const char *spec);
+
 /* Only a bundled one will do. A name with no version means version 1. */
 char *ac_bundle_find_profile(const char *name, GError **error);

@@ -91,9 +91,9 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
         return false;
     if (g_str_has_suffix(source, ".py"))
         return ac_fail(error, AC_EXIT_USAGE, "say which function, as in %s:name", launch->spec);
-    const char *colon = strrchr(source, ':');
-    const bool python = g_regex_match_simple("\\.py:[^:/]*$", source, G_REGEX_RAW, 0);
-    runner->source = python ? g_strndup(source, (size_t)(colon - source)) : g_strdup(source);
+    const bool python = g_regex_match_simple("\\.py:[^:/]*$", source, G_REGEX_RAW, 0) ||
+                        ac_bundle_is_module(source);
+    runner->source = python ? NULL : g_strdup(source);
 
     g_autoptr(GStrvBuilder) options = g_strv_builder_new();
     /* One plugin has all of the faults and another all of the simulations, and an option chooses.
@@ -131,6 +131,8 @@ bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error)
         return false;
     if (!ac_runner_start(runner, error))
         return ac_fail_in(error, "%s", launch->spec);
+    if (!runner->source)
+        runner->source = g_strdup(runner->kernel.file);
     /* A per-rank kernel runs without the strategy, and may be linked to another MPI. */
     if (runner->kernel.features & AC_FEATURE_PER_RANK) {
         g_free(runner->setup.plugin);

@@ -4,7 +4,7 @@
 #include "harness/exec/runner.h"
 
 typedef struct {
-    char *spec;      /* a bundled name, the path of a .so, or file.py:name */
+    char *spec;      /* a bundled name, the path of a .so, file.py:name or module:name */
     GStrv options;   /* key=value; may be NULL */
     GStrv undefined; /* lists of corners to leave out; may be NULL */
     char *python, *strategy, *merge, *launcher, *listen;

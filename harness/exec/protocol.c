@@ -192,6 +192,13 @@ static bool check_reply(exchange *x, int worker, ac_wire_pass *reply) {
             ac_process_stop(&x->workers->process, 0);
         return false;
     }
+    if (reply->status == AC_PASS_DECLINED) {
+        ac_verdict_set(x->verdict, AC_CAUSE_DECLINED, "declined in the %s pass: %s", x->stage,
+                       reply->message);
+        if (x->workers->ranks)
+            ac_process_stop(&x->workers->process, 0);
+        return false;
+    }
     if (reply->status == AC_PASS_ERROR && x->workers->kernel.recovers && !x->workers->ranks) {
         ac_verdict_set(x->verdict, AC_CAUSE_ERROR, "%s %s", x->stage, reply->message);
         return false;

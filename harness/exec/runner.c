@@ -13,7 +13,7 @@ enum { START_SECONDS = 120, FIRST_CASE_SECONDS = 240, BUSY_SECONDS = 540 };
 static bool check_hello(const ac_wire_hello *hello, GError **error) {
     if (hello->magic != AC_WIRE_MAGIC)
         return ac_fail(error, AC_EXIT_INTERNAL, "the worker is from another release");
-    if (hello->status == AC_HELLO_BAD_OPTION)
+    if (hello->status == AC_HELLO_MISUSED)
         return ac_fail(error, AC_EXIT_USAGE, "%s", hello->message);
     return hello->status == AC_HELLO_READY ||
            ac_fail(error, AC_EXIT_UNTESTED, "the kernel will not load: %s", hello->message);

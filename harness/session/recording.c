@@ -47,15 +47,16 @@ json_t *ac_recording_kernel(const ac_runner *runner, const char *spec) {
     const ac_wire_hello *k = &runner->kernel;
     g_auto(GStrv) features = ac_feature_names(k->features);
     g_autofree char *hash = ac_file_sha256(runner->source, NULL);
-    return json_pack("{sb so so so so so so so sb sb sb ss? so ss* so so}", "emulated", k->emulated,
-                     "spec", ac_json_text(spec), "name", ac_json_text(k->name), "version",
-                     ac_json_text(k->version), "device", ac_json_text(k->device), "sha256",
-                     ac_json_text(hash), "options", text_list(runner->options), "features",
-                     text_list(features), "deterministic", k->deterministic, "batch_invariant",
-                     k->batch_invariant, "backward", k->has_backward, "lse_base",
+    return json_pack("{sb so so so so so so so sb sb sb ss? so ss* so so so*}", "emulated",
+                     k->emulated, "spec", ac_json_text(spec), "name", ac_json_text(k->name),
+                     "version", ac_json_text(k->version), "device", ac_json_text(k->device),
+                     "sha256", ac_json_text(hash), "options", text_list(runner->options),
+                     "features", text_list(features), "deterministic", k->deterministic,
+                     "batch_invariant", k->batch_invariant, "backward", k->has_backward, "lse_base",
                      bases[k->lse_base], "empty_lse", ac_json_real(k->empty_lse), "declares",
                      *k->declarations ? k->declarations : NULL, "dtypes",
-                     dtype_list(k->limits.dtypes), "undefined", corner_list(runner->undefined));
+                     dtype_list(k->limits.dtypes), "undefined", corner_list(runner->undefined),
+                     "inferred", *k->inferred ? ac_json_text(k->inferred) : NULL);
 }
 
 static json_t *index_of(ac_shape at, ac_tensor_id tensor) {

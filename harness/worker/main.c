@@ -6,7 +6,9 @@
 
 int main(int argc, char **argv) {
     if (argc >= 2)
-        return ac_worker_serve(ac_plugin_load, argv[1], argv + 2, &(ac_interpreted){"", "", 0});
+        return ac_worker_serve(
+            ac_plugin_load, argv[1], argv + 2,
+            &(ac_interpreted){.modules = "", .declarations = "", .inferred = "", .file = ""});
     fputs("attncheck-worker is started by attncheck\n", stderr);
     return 2;
 }

@@ -53,7 +53,7 @@ static const char *start(ac_kernel *kernel, char ***options, ac_wire_hello *hell
     for (; **options && strcmp(**options, "--") != 0; ++*options) {
         const char *complaint = configure(kernel, **options);
         if (complaint) {
-            hello->status = AC_HELLO_BAD_OPTION;
+            hello->status = AC_HELLO_MISUSED;
             return complaint;
         }
     }
@@ -79,7 +79,7 @@ void ac_plugin_open(ac_kernel *kernel, ac_wrappers *wrappers, ac_loader *load, c
         options += 2;
         trouble = trouble ? trouble : start(kernel, &options, hello);
     }
-    if (hello->status == AC_HELLO_BAD_OPTION) {
+    if (hello->status == AC_HELLO_MISUSED) {
         snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, trouble);
         return;
     }

@@ -224,7 +224,10 @@ static bool run_pass(const worker *w, task *t, int pass) {
     for (int i = 0; i < t->count && !reply.status; i++)
         if (t->buffers[i].live)
             reply.status = ac_watch_verify(t->watches, &t->buffers[i], reply.message);
-    if (trouble && !reply.status) {
+    if (trouble && !reply.status && w->interpreted->declined) {
+        reply.status = AC_PASS_DECLINED;
+        ac_plugin_text(reply.message, trouble);
+    } else if (trouble && !reply.status) {
         reply.status = AC_PASS_ERROR;
         snprintf(reply.message, sizeof reply.message, "returned an error: %s", trouble);
     }
@@ -283,6 +286,9 @@ static void greet(const worker *w, ac_wire_hello *hello, const ac_interpreted *i
     dl_iterate_phdr(add_library, files);
     fclose(files);
     ac_plugin_text(hello->declarations, interpreted->declarations);
+    snprintf(hello->inferred, sizeof hello->inferred, "%s", interpreted->inferred);
+    snprintf(hello->file, sizeof hello->file, "%s", interpreted->file);
+    hello->status = interpreted->misused ? AC_HELLO_MISUSED : hello->status;
     hello->list_bytes = hello->status == AC_HELLO_READY ? (uint32_t)bytes : 0;
     send(w, hello, sizeof *hello);
     send(w, list, hello->list_bytes);

@@ -13,7 +13,7 @@
 #include "attncheck/kernel.h"
 
 /* Begins every message. Its last byte is the protocol's version. */
-#define AC_WIRE_MAGIC UINT32_C(0xA77C4E06)
+#define AC_WIRE_MAGIC UINT32_C(0xA77C4E07)
 
 /* A report has room for a traceback. */
 enum { AC_WIRE_TEXT = 512, AC_WIRE_REPORT = 8192, AC_WIRE_TENSORS = 64 };
@@ -38,7 +38,7 @@ typedef struct {
     int32_t master_port, local_rank;
 } ac_wire_welcome;
 
-typedef enum { AC_HELLO_READY, AC_HELLO_BAD_OPTION, AC_HELLO_UNAVAILABLE } ac_hello_status;
+typedef enum { AC_HELLO_READY, AC_HELLO_MISUSED, AC_HELLO_UNAVAILABLE } ac_hello_status;
 
 typedef struct {
     uint32_t magic;
@@ -49,8 +49,9 @@ typedef struct {
     ac_lse_base lse_base;
     float empty_lse;
     ac_limits limits;
-    char declarations[AC_WIRE_TEXT]; /* as in ac_interpreted */
-    uint32_t list_bytes;             /* of the lines that follow */
+    /* These three are as in ac_interpreted. */
+    char declarations[AC_WIRE_TEXT], inferred[AC_WIRE_REPORT], file[AC_WIRE_REPORT];
+    uint32_t list_bytes; /* of the lines that follow */
 } ac_wire_hello;
 
 typedef struct {
@@ -90,6 +91,7 @@ typedef enum {
     AC_PASS_OUT_OF_BOUNDS,
     AC_PASS_CHANGED_INPUT,
     AC_PASS_NO_MEMORY, /* the worker's own trouble, not the kernel's */
+    AC_PASS_DECLINED,
 } ac_pass_status;
 
 typedef struct {

@@ -1,4 +1,4 @@
-"""The script that the command starts a Python worker with: _boot.py FILE:NAME [key=value...].
+"""The script that the command starts a Python worker with: _boot.py SOURCE:NAME [key=value...].
 
 It brings in this package and nothing else from around it, since the interpreter may belong to
 another environment, with another PyTorch.

@@ -10,7 +10,8 @@ import os
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import reduce, wraps
 from importlib.machinery import ModuleSpec
 from operator import attrgetter
@@ -175,6 +176,17 @@ class Compilations:
             self.dynamo.reset()
             self.forget()
         self.problem = problem
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For a call that is no pass of the problem. Nothing in it is compiled or counted."""
+        before = self.called, self.switched_off
+        stance = getattr(self.dynamo, "set_stance", None)
+        try:
+            with stance("force_eager") if stance else nullcontext():
+                yield
+        finally:
+            self.called, self.switched_off = before
 
     def trouble(self) -> str | None:
         """Why the problem's results are not the compiler's, if they should be and are not."""

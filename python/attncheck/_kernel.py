@@ -13,10 +13,19 @@ from ._problem import Problem
 Names = str | Iterable[str]
 Sizes = int | str | Iterable[int]
 Hook = TypeVar("Hook", bound=Callable[..., Any])
+TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 
 
 class Decline(Exception):
     """Raised by a `query` function, it skips the case. By `open`, it says that nothing can run."""
+
+
+class Misuse(Decline):
+    """The user's choice of kernel or options is at fault, and not the kernel."""
+
+
+def refusal_of(error: NotImplementedError) -> str:
+    return str(error).strip().partition("\n")[0] or "it raised NotImplementedError"
 
 
 def words_of(given: Names | Sizes) -> Iterable[Any]:
@@ -123,6 +132,7 @@ class Kernel:
     kv_dtypes: Names = ()
     quantized: str = ""
     merges_only: bool = False
+    inferred: str = ""  # for a function with no decorator: what was taken from its signature
     hooks: dict[str, Callable[..., Any]] = field(default_factory=dict)
 
     def settle(self) -> None:

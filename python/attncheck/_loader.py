@@ -1,4 +1,4 @@
-"""Finds the kernel that FILE:NAME means."""
+"""Finds the kernel that FILE:NAME or MODULE:NAME means."""
 
 import importlib
 import importlib.util
@@ -12,7 +12,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ._kernel import Decline, Kernel
+from ._kernel import Decline, Kernel, Misuse
+from .signatures.inferred import infer
 
 
 def distrust_stale_bytecode() -> None:
@@ -56,19 +57,44 @@ def kernel_of(thing: object) -> Kernel | None:
     return thing if isinstance(thing, Kernel) else None
 
 
-def find_kernel(source: str) -> Kernel:
-    file, _, name = source.rpartition(":")
-    if not Path(file).is_file():
-        raise Decline(f"there is no file {file}")
+def import_module(name: str) -> ModuleType:
+    """As under `python -m`, it may be in the current folder."""
+    sys.path.insert(0, os.getcwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+    raise Misuse(
+        f"no kernel is called that, and {sys.executable} has no module {name}; see `attncheck "
+        "kernels`, or give another interpreter with --python"
+    )
+
+
+def find_kernel(source: str) -> tuple[Kernel, str]:
+    """The kernel, and its file."""
+    place, _, name = source.rpartition(":")
+    is_file = place.endswith(".py")
+    if is_file and not Path(place).is_file():
+        raise Decline(f"there is no file {place}")
     distrust_stale_bytecode()
-    thing: object = import_file(Path(file))
-    others = ", ".join(key for key, value in vars(thing).items() if isinstance(value, Kernel))
+    module = import_file(Path(place)) if is_file else import_module(place)
+    file = place if is_file else getattr(module, "__file__", None) or ""
+    thing: object = module
     for part in name.split("."):
         thing = getattr(thing, part, None)
     if kernel := kernel_of(thing):
-        return kernel
+        return kernel, file
+    if callable(thing):
+        return infer(thing, module.__name__, name), file
     if thing is not None:
-        raise Decline(f"{name} is not decorated with @attncheck.kernel(...)")
+        raise Decline(f"{name} is not a function")
+    if not is_file:
+        raise Misuse(
+            f"no kernel is called that, and the module {place} has no '{name}'; see `attncheck "
+            "kernels`"
+        )
+    others = ", ".join(key for key, value in vars(module).items() if isinstance(value, Kernel))
     raise Decline(f"the file has no '{name}'; its kernels are: {others or 'none'}")
 
 

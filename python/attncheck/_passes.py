@@ -102,6 +102,9 @@ class Passes:
         plan = self.kernel.hooks["query"](problem)
         if plan is not None and not isinstance(plan, Plan):
             raise BadResult(f"query returned {plan!r}; return a Plan or None, or raise Decline")
+        if "rehearse" in self.kernel.hooks:
+            with self.compilations.suspended():
+                self.kernel.hooks["rehearse"](problem)
         return plan or Plan()
 
     def release(self) -> None:

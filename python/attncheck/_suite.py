@@ -21,6 +21,7 @@ from ._kernel import Kernel
 # A worker imports the test's file only to find the kernel, and may not have pytest.
 IN_WORKER = ContextVar("IN_WORKER", default=False)
 
+MODULE = re.compile(r"[\w.]+(?<!\.py):[\w.]+(?<!\.so)")
 FITTED = ("auto", "auto-full", "auto-few")
 
 Texts = str | Iterable[str]
@@ -231,7 +232,7 @@ def suite(
     name = name or (None if cases else FITTED[0])
 
     def located(spec: FileName) -> str:
-        is_name = isinstance(spec, str) and not {"/", "."} & set(spec)
+        is_name = isinstance(spec, str) and (not {"/", "."} & set(spec) or MODULE.fullmatch(spec))
         return str(spec if is_name else caller / spec)
 
     selection = flags("suite", [located(name)] if name else []) + flags("case", cases)

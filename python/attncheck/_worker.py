@@ -13,13 +13,12 @@ from typing import Any
 from . import _abi, _native, _suite
 from ._dynamo import Compilations
 from ._frameworks import FRAMEWORKS
-from ._kernel import Decline, Kernel, Plan, bits_of
+from ._kernel import TRUTHS, Decline, Kernel, Misuse, Plan, bits_of, refusal_of
 from ._loader import find_kernel, own_modules
 from ._passes import BadResult, Passes
 
 # The worker has room for 8 KB.
 LONGEST_HEADLINE, LONGEST_TRACEBACK = 500, 6000
-TRUTHS = {"1": True, "true": True, "0": False, "false": False}
 M_PERTURB = -6
 
 
@@ -43,7 +42,11 @@ class Interpreted(ctypes.Structure):
     _fields_ = (
         ("modules", ctypes.c_char_p),
         ("declarations", ctypes.c_char_p),
+        ("inferred", ctypes.c_char_p),
+        ("file", ctypes.c_char_p),
         ("holds", ctypes.c_int32),
+        ("misused", ctypes.c_int32),
+        ("declined", ctypes.c_int32),
     )
 
 
@@ -61,7 +64,7 @@ class Table:
         # C has only the addresses of these.
         self.callbacks: list[Any] = []
         self.texts: dict[str, Any] = {}
-        self.interpreted = Interpreted(b"", b"")
+        self.interpreted = Interpreted(b"", b"", b"", b"")
 
     def text(self, role: str, text: str | bytes) -> int:
         data = text.encode(errors="replace") if isinstance(text, str) else text
@@ -73,6 +76,7 @@ class Table:
             try:
                 function(*arguments)
             except BaseException as error:
+                self.interpreted.misused = isinstance(error, Misuse)
                 return self.text("message", explain(error))
             return None
 
@@ -80,7 +84,8 @@ class Table:
         return self.callbacks[-1]
 
     def load(self, table: Any, source: bytes) -> None:
-        self.kernel = find_kernel(os.fsdecode(source))
+        self.kernel, file = find_kernel(os.fsdecode(source))
+        self.interpreted.file = os.fsencode(file)
         table.contents.size = ctypes.sizeof(_abi.Kernel)
         table.contents.configure = self.callback(_abi.Configure, self.configure)
         table.contents.open = self.callback(_abi.Open, self.open)
@@ -121,6 +126,7 @@ class Table:
         kernel.settle()
         self.interpreted.modules = own_modules()
         self.interpreted.declarations = kernel.declarations().encode()
+        self.interpreted.inferred = kernel.inferred.encode(errors="replace")
         if not framework or kernel.device != device:
             framework = FRAMEWORKS[kernel.framework](kernel.device)
         self.passes = Passes(kernel, framework, self.compilations)
@@ -167,18 +173,25 @@ class Table:
         quantized = next(text for text in choices if text is not None)
         answer.contents.quantized = self.text("quantized", str(quantized))
 
-    def forward(self, _: Any, problem: Any) -> None:
+    def run(self, one_pass: Callable[[Any], None], problem: Any) -> None:
+        self.interpreted.declined = False
         if self.held:
             raise self.held
         try:
-            self.passes.forward(problem.contents)
+            one_pass(problem.contents)
         except Decline as error:
             raise BadResult(f"it declined too late, which only `query` may: {error}") from None
+        except NotImplementedError as error:
+            if not self.kernel.inferred:
+                raise
+            self.interpreted.declined = True
+            raise Decline(refusal_of(error)) from None
+
+    def forward(self, _: Any, problem: Any) -> None:
+        self.run(self.passes.forward, problem)
 
     def backward(self, _: Any, problem: Any) -> None:
-        if self.held:
-            raise self.held
-        self.passes.backward(problem.contents)
+        self.run(self.passes.backward, problem)
 
 
 def serve(source: str, options: list[str]) -> int:

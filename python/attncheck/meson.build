@@ -10,3 +10,4 @@ endforeach
 custom_target(output: 'tables.json', capture: true, build_by_default: true, kwargs: in_package,
   command: executable('print-tables', 'tables.c', dependencies: core))
 subdir('adapters')
+subdir('signatures')
