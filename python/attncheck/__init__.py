@@ -12,7 +12,7 @@ from ._calls import (
     capture,
     reference,
 )
-from ._kernel import Decline, Kernel, Plan, kernel
+from ._kernel import Decline, Kernel, Misuse, Plan, kernel
 from ._merge import assert_merge, merge_kernel
 from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
@@ -27,6 +27,7 @@ __all__ = [
     "Kernel",
     "Layout",
     "Mesh",
+    "Misuse",
     "Plan",
     "Problem",
     "Reference",
