@@ -94,6 +94,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/session/collector.c', 'harness/session/declaration.c', 'harness/session/identity.c',
     'harness/session/jobs.c', 'harness/session/kept_outputs.c', 'harness/session/lacks.c',
     'harness/session/machine.c', 'harness/session/parts.c', 'harness/session/qualify_by_files.c',
+    'harness/session/from_python.c',
     'harness/session/recording.c', 'harness/session/reporter.c', 'harness/session/saved_outputs.c',
     'harness/session/selection.c', 'harness/session/session.c', 'harness/session/soak.c',
     'harness/session/split.c',

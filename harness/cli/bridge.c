@@ -11,54 +11,18 @@
  * Those make a capture, which is read as any other is. The answer is a line of JSON. For
  * `reference`, each tensor's float64 values and float32 sigmas follow it. Long work first sends
  * lines of {"seconds", "share"}. Requests are served until the input ends, or one is refused. */
-#include "base/vector.h"
-#include "golden/capture.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/terminal.h"
+#include "harness/session/from_python.h"
 #include "harness/session/recording.h"
 
 #include <stdio.h>
 #include <sys/prctl.h>
 
-static bool malformed(GError **error) {
-    return ac_fail(error, AC_EXIT_USAGE, "bridge is for the Python package of the same release");
-}
-
-static bool receive_dataset(ac_source *source, const json_t *dataset, GError **error) {
-    const json_t *sizes = json_object_get(dataset, "shape");
-    const int rank = (int)json_array_size(sizes);
-    const size_t width = ac_record_real(dataset, "bytes") == 8 ? sizeof(double) : sizeof(float);
-    ac_shape shape = {{1, 1, 1, 1}};
-    for (int axis = 0; axis < MIN(rank, 4); axis++)
-        shape.n[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));
-    const size_t count = ac_shape_count(shape);
-    g_autofree void *x = ac_array_try_new(count, width);
-    if (rank < 1 || rank > 4 || !x || fread(x, width, count, stdin) != count)
-        return malformed(error);
-    ac_source_take_array(source, ac_record_text(dataset, "path"), shape, rank, g_steal_pointer(&x),
-                         width);
-    if (json_is_true(json_object_get(dataset, "whole")))
-        ac_source_mark_whole(source, ac_record_text(dataset, "path"));
-    return true;
-}
-
-static bool receive_capture(ac_capture *capture, const json_t *request, GError **error) {
-    const bool sample = json_is_true(json_object_get(request, "sample"));
-    const ac_capture_use use = !json_is_true(json_object_get(request, "outputs")) ? AC_TO_RUN
-                               : sample                                           ? AC_TO_SAMPLE
-                                                                                  : AC_TO_JUDGE;
-    g_auto(ac_source) source;
-    ac_source_init(&source);
-    source.are_arguments = source.read_once = true;
-    const char *name = NULL;
-    json_t *item = NULL;
-    json_object_foreach (json_object_get(request, "attributes"), name, item)
-        ac_source_set_text(&source, name, json_is_string(item) ? json_string_value(item) : "");
-    bool ok = true;
-    size_t index = 0;
-    json_array_foreach (json_object_get(request, "datasets"), index, item)
-        ok = ok && receive_dataset(&source, item, error);
-    return ok && ac_capture_read_source(capture, &source, use, error);
+static ac_capture_use use_of(const json_t *request) {
+    return !json_is_true(json_object_get(request, "outputs")) ? AC_TO_RUN
+           : json_is_true(json_object_get(request, "sample")) ? AC_TO_SAMPLE
+                                                              : AC_TO_JUDGE;
 }
 
 static void tell_share(void *context G_GNUC_UNUSED, int seconds, double share) {
@@ -122,10 +86,10 @@ static bool serve(const char *line, GError **error) {
         if (strcmp(ac_record_text(request, "action"), actions[i].name) != 0)
             continue;
         g_auto(ac_capture) capture = {0};
-        return receive_capture(&capture, request, error) &&
+        return ac_from_python_receive(&capture, request, stdin, use_of(request), error) &&
                actions[i].act(&capture, request, error) && !fflush(stdout);
     }
-    return malformed(error);
+    return ac_fail(error, AC_EXIT_USAGE, "bridge is for the Python package of the same release");
 }
 
 ac_exit ac_command_bridge(ac_cli *cli G_GNUC_UNUSED, GError **error) {

@@ -6,6 +6,7 @@ typedef struct {
     const char *program;
     ac_reporter *reporter;
     const ac_declaration *declared;
+    ac_reading how;
     bool sample;
     char **files;
 } request;
@@ -16,7 +17,8 @@ static void judge_files(void *context, GError **error) {
     /* One bad file does not cost the others their verdicts. */
     for (char **path = r->files; *path; path++) {
         ac_reporter_next(r->reporter, *path);
-        if (!ac_saved_outputs_judge(r->program, r->reporter, r->declared, r->sample, *path, error))
+        if (!ac_saved_outputs_judge(r->program, r->reporter, r->declared, r->how, r->sample, *path,
+                                    error))
             ac_reporter_trouble(r->reporter, error);
     }
 }
@@ -27,9 +29,13 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
     g_auto(ac_cache_options) goldens = {0};
     g_auto(ac_declaration) declared = {0};
     g_auto(GStrv) files = NULL;
+    g_autofree char *python = NULL, *keys = NULL;
     gboolean sample = FALSE;
     const GOptionEntry entries[] = {
         AC_OPTION("sample", NONE, &sample, NULL, "Judge only some 256 query rows of each head"),
+        AC_KEYS_OPTION(&keys),
+        AC_OPTION("python", FILENAME, &python, "PATH",
+                  "The interpreter that reads such files ($ATTNCHECK_PYTHON, or python3)"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_declaration_add_options(&declared, options);
@@ -38,11 +44,13 @@ ac_exit ac_command_check(ac_cli *cli, GError **error) {
         !ac_declaration_apply(&declared, &(ac_verdict){0}, error))
         return AC_EXIT_USAGE;
     if (!files) {
-        ac_fail(error, AC_EXIT_USAGE, "give at least one HDF5 file to check");
+        ac_fail(error, AC_EXIT_USAGE,
+                "give at least one HDF5 file to check, or a .safetensors, .npz or .pt file");
         return AC_EXIT_USAGE;
     }
     if (!ac_reporter_apply_options(&reporter, &goldens, error))
         return AC_EXIT_USAGE;
-    return ac_terminal_report(&reporter, ac_recording_run("check", cli->command_line), judge_files,
-                              &(request){cli->program, &reporter, &declared, sample, files}, error);
+    return ac_terminal_report(
+        &reporter, ac_recording_run("check", cli->command_line), judge_files,
+        &(request){cli->program, &reporter, &declared, {python, keys}, sample, files}, error);
 }

@@ -4,6 +4,7 @@
 #include "harness/exec/reruns.h"
 #include "harness/explain/suspects.h"
 #include "harness/judge/classify.h"
+#include "harness/session/from_python.h"
 
 enum { MOST_SHOWN = 5 };
 
@@ -122,6 +123,7 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
     const GOptionEntry entries[] = {
         AC_OPTION("case", FILENAME, &id, "ID", "The case to run the kernel on"),
         AC_OPTION("inputs", NONE, &replay, NULL, "Run the kernel on the inputs of the file"),
+        AC_KEYS_OPTION(&s.keys),
         AC_OPTION("reruns", INT, &s.reruns, "N", "As for run"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
@@ -142,9 +144,15 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
         return AC_EXIT_USAGE;
     }
 
+    if (id && s.keys) {
+        ac_fail(error, AC_EXIT_USAGE, "--keys describes a file; put these keys in the --case");
+        return AC_EXIT_USAGE;
+    }
+
     g_auto(ac_capture) capture = {0};
     if (id ? !load_case(&capture.inputs, id, error)
-           : !ac_capture_read(&capture, *files, runs ? AC_TO_RUN : AC_TO_JUDGE, error))
+           : !ac_capture_read_any(&capture, *files, (ac_reading){s.launch.python, s.keys},
+                                  runs ? AC_TO_RUN : AC_TO_JUDGE, error))
         return AC_EXIT_USAGE;
     g_auto(ac_verdict) verdict = {.accuracy = capture.accuracy, .lse = capture.lse};
     ac_execution execution = {0};

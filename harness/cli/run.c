@@ -23,7 +23,8 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
     gboolean from_files = FALSE, bisect = FALSE;
     const GOptionEntry entries[] = {
         AC_OPTION("inputs", NONE, &from_files, NULL,
-                  "Take the problems from the HDF5 files that follow"),
+                  "Take the problems from the HDF5, safetensors, npz or pt files that follow"),
+        AC_KEYS_OPTION(&s->keys),
         AC_OPTION("jobs", INT, &s->jobs, "N", "How many cases to run side by side (1)"),
         AC_OPTION("reruns", INT, &s->reruns, "N",
                   "How often to test each claim of determinism or batch invariance (1)"),
@@ -49,6 +50,9 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         return ac_fail(error, AC_EXIT_USAGE, "--keep-passes needs a folder; give it with --out");
     if (r->files && !from_files)
         return ac_fail(error, AC_EXIT_USAGE, "unexpected '%s'; files follow --inputs", *r->files);
+    if (s->keys && !from_files)
+        return ac_fail(error, AC_EXIT_USAGE,
+                       "--keys describes the files of --inputs; to choose cases, use --filter");
     if (from_files && (!r->files || !ac_selection_is_empty(&r->selection) || s->jobs != 1))
         return ac_fail(error, AC_EXIT_USAGE,
                        "--inputs takes files, and no suites, cases, filters or jobs");

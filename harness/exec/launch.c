@@ -31,17 +31,14 @@ void ac_launch_describe(const ac_launch *launch, GString *line) {
             ac_append_shell_word(g_string_append(line, flags[i][0]), flags[i][1]);
 }
 
-static const char *chosen_python(const ac_launch *launch) {
-    return ac_setting(launch->python, "ATTNCHECK_PYTHON");
+static char *find_python(const char *given) {
+    const char *chosen = ac_setting(given, "ATTNCHECK_PYTHON");
+    return g_find_program_in_path(chosen ? chosen : "python3");
 }
 
-static char *find_python(const ac_launch *launch) {
-    return g_find_program_in_path(chosen_python(launch) ? chosen_python(launch) : "python3");
-}
-
-static bool add_python(const ac_launch *launch, GStrvBuilder *argv, GError **error) {
-    const char *chosen = chosen_python(launch);
-    g_autofree char *python = find_python(launch);
+bool ac_launch_add_python(const char *given, GStrvBuilder *argv, GError **error) {
+    const char *chosen = ac_setting(given, "ATTNCHECK_PYTHON");
+    g_autofree char *python = find_python(given);
     if (!python)
         return ac_fail(error, chosen ? AC_EXIT_USAGE : AC_EXIT_UNTESTED,
                        "there is no program '%s'; give --python the path of an interpreter",
@@ -64,7 +61,7 @@ static bool add_choice(GStrvBuilder *argv, const char *key, const char *value,
 static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **error) {
     runner->setup.supervisor = ac_bundle_path("", "attncheck-rank", "");
     runner->setup.host = g_strdup(launch->listen);
-    runner->setup.interpreter = find_python(launch);
+    runner->setup.interpreter = find_python(launch->python);
     if (launch->launcher &&
         !g_shell_parse_argv(launch->launcher, NULL, &runner->setup.launcher, error))
         return ac_fail_in(error, "--launcher");
@@ -115,7 +112,7 @@ static bool prepare(const ac_launch *launch, ac_runner *runner, GError **error) 
     g_autofree char *worker = ac_bundle_path("", "attncheck-worker", "");
     if (!python)
         g_strv_builder_add(argv, worker);
-    else if (!add_python(launch, argv, error))
+    else if (!ac_launch_add_python(launch->python, argv, error))
         return false;
     g_strv_builder_add(argv, source);
     g_strv_builder_addv(argv, (const char **)runner->options);

@@ -17,3 +17,6 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_launch, ac_launch_clear)
 void ac_launch_describe(const ac_launch *launch, GString *line);
 
 bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error);
+
+/* Adds the words that start our Python package. `given` is --python, or NULL. */
+bool ac_launch_add_python(const char *given, GStrvBuilder *argv, GError **error);

@@ -2,21 +2,25 @@
 
 #include "base/text.h"
 
-static json_t *repro(const char *program, const ac_declaration *declared, bool sample,
-                     const char *path) {
+static json_t *repro(const char *program, const ac_declaration *declared, ac_reading how,
+                     bool sample, const char *path) {
     g_autoptr(GString) line = g_string_new(NULL);
     ac_append_shell_word(line, program);
     ac_append_shell_word(g_string_append(line, " check"), path);
+    if (how.keys)
+        ac_append_shell_word(g_string_append(line, " --keys"), how.keys);
+    if (how.python)
+        ac_append_shell_word(g_string_append(line, " --python"), how.python);
     ac_declaration_describe(declared, line);
     g_string_append(line, sample ? " --sample" : "");
     return ac_json_text(line->str + 1);
 }
 
 bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
-                            const ac_declaration *declared, bool sample, const char *path,
-                            GError **error) {
+                            const ac_declaration *declared, ac_reading how, bool sample,
+                            const char *path, GError **error) {
     g_auto(ac_capture) capture;
-    if (!ac_capture_read(&capture, path, sample ? AC_TO_SAMPLE : AC_TO_JUDGE, error))
+    if (!ac_capture_read_any(&capture, path, how, sample ? AC_TO_SAMPLE : AC_TO_JUDGE, error))
         return false;
     g_auto(ac_verdict)
         verdict = {.accuracy = capture.accuracy, .lse = capture.lse, .sample = sample};
@@ -32,7 +36,7 @@ bool ac_saved_outputs_judge(const char *program, ac_reporter *reporter,
                                "sequence, head, dim]?");
     ac_recording_note_axes(record, &capture.inputs);
     ac_recording_add_file(record, path, &capture);
-    json_object_set_new(record, "repro", repro(program, declared, sample, path));
+    json_object_set_new(record, "repro", repro(program, declared, how, sample, path));
     ac_reporter_report(reporter, record);
     return true;
 }

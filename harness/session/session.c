@@ -1,9 +1,9 @@
 #include "harness/session/session.h"
 
 #include "base/text.h"
-#include "golden/capture.h"
 #include "harness/exec/reruns.h"
 #include "harness/judge/corners.h"
+#include "harness/session/from_python.h"
 #include "harness/session/identity.h"
 #include "harness/session/kept_outputs.h"
 
@@ -12,6 +12,7 @@ void ac_session_clear(ac_session *s) {
     ac_reporter_clear(&s->reporter);
     ac_launch_clear(&s->launch);
     g_free(s->timeout);
+    g_free(s->keys);
     json_decref(s->kernel);
 }
 
@@ -38,9 +39,10 @@ static json_t *settings_of(const ac_session *s) {
     g_autofree char *merge = g_ascii_strdown(launch->merge ? launch->merge : "fp32", -1);
     const bool python =
         s->runner.source && g_str_has_suffix(s->runner.source, ".py") && s->runner.argv;
-    return json_pack("{so so si si so}", "strategy", ac_json_text(strategy), "merge",
+    return json_pack("{so so si si so so*}", "strategy", ac_json_text(strategy), "merge",
                      ac_json_text(merge), "reruns", s->reruns, "time", s->timings, "python",
-                     ac_json_text(python ? *s->runner.argv : NULL));
+                     ac_json_text(python ? *s->runner.argv : NULL), "keys",
+                     s->keys ? ac_json_text(s->keys) : NULL);
 }
 
 json_t *ac_session_conditions(const ac_session *s) {
@@ -54,6 +56,8 @@ static json_t *repro(const ac_session *s, const char *flag, const char *what) {
     ac_launch_describe(&s->launch, g_string_append(line, " run"));
     if (s->timeout)
         ac_append_shell_word(g_string_append(line, " --timeout"), s->timeout);
+    if (s->keys)
+        ac_append_shell_word(g_string_append(line, " --keys"), s->keys);
     if (s->reruns != 1)
         g_string_append_printf(line, " --reruns %d", s->reruns);
     ac_append_shell_word(line, flag);
@@ -115,7 +119,8 @@ json_t *ac_session_case(ac_session *s, const ac_suite_entry *entry, GError **err
 json_t *ac_session_file(ac_session *s, const char *path, GError **error) {
     g_auto(ac_capture) capture;
     g_auto(ac_verdict) verdict = {0};
-    if (!ac_capture_read(&capture, path, AC_TO_RUN, error))
+    if (!ac_capture_read_any(&capture, path, (ac_reading){s->launch.python, s->keys}, AC_TO_RUN,
+                             error))
         return NULL;
     json_t *record = run_inputs(s, &capture.inputs, &verdict, error);
     ac_recording_add_file(record, path, &capture);

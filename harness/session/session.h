@@ -9,7 +9,7 @@
 typedef struct {
     const char *program; /* as the user typed it, for the line that reproduces a case */
     ac_launch launch;
-    char *timeout;
+    char *timeout, *keys;
     gint reruns, jobs, timings;
     gboolean keeps_passes;
     ac_reporter reporter;

@@ -18,6 +18,7 @@ from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
 from ._suite import suite
+from ._tensor_files import load
 
 __all__ = [
     "Batch",
@@ -37,6 +38,7 @@ __all__ = [
     "assert_merge",
     "capture",
     "kernel",
+    "load",
     "merge_kernel",
     "record_sdpa",
     "reference",

@@ -1,4 +1,7 @@
-"""The script that the command starts a Python worker with: _boot.py SOURCE:NAME [key=value...].
+"""The script that the command starts Python with.
+
+    _boot.py SOURCE:NAME [key=value...]    serves a kernel
+    _boot.py --read FILE KEYS              reads a file of tensors
 
 It brings in this package and nothing else from around it, since the interpreter may belong to
 another environment, with another PyTorch.
@@ -16,4 +19,6 @@ if __name__ == "__main__":
     assert spec and spec.loader
     sys.modules["attncheck"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(sys.modules["attncheck"])
+    if sys.argv[1] == "--read":
+        sys.exit(importlib.import_module("attncheck._tensor_files").send(*sys.argv[2:]))
     sys.exit(importlib.import_module("attncheck._worker").serve(sys.argv[1], sys.argv[2:]))

@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ._calls import assert_attention, to_numpy
+from ._calls import assert_attention
 from ._kernel import Kernel, dtype_name, kernel, words_of
 from ._problem import Array, Problem
+from ._request import to_numpy
 
 
 def merge_kernel(

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from . import _native
-from ._calls import text_of
 from ._kernel import Kernel
+from ._request import text_of
 
 # A worker imports the test's file only to find the kernel, and may not have pytest.
 IN_WORKER = ContextVar("IN_WORKER", default=False)

@@ -26,7 +26,8 @@ def sm_major(where: Kernel | Problem) -> int:
     """An NVIDIA GPU's major compute capability, such as 9 for Hopper, or 0 for any other device."""
     if where.device.startswith("cpu") or torch.version.hip:
         return 0
-    return torch.cuda.get_device_capability("cuda" if where.device == "gpu" else where.device)[0]
+    device = "cuda" if where.device == "gpu" else where.device
+    return int(torch.cuda.get_device_capability(device)[0])
 
 
 def leave_out(features: Iterable[str], unbuilt: str) -> set[str]:
