@@ -155,10 +155,13 @@ def arguments_of(entries: dict[str, Any], keys: dict[str, Any]) -> dict[str, Any
             raise ValueError(f"{origins[ours]} and {name} both mean {ours}; ignore one of them")
         arguments[ours] = x if ours in ARRAYS else setting_of(ours, x)
     case = pairs_of(str(arguments.pop("case", "")))
-    # In a case, these are not the tensors but their sizes and shapes, which the tensors give.
-    arguments = {key: x for key, x in case.items() if key not in ARRAYS} | arguments | keys
+    # There it is V's head size, which V gives.
+    case.pop("dv", None)
+    arguments = case | arguments | keys
     if (mask := arguments.pop("attn_mask", None)) is not None:
-        arguments["mask" if "bool" in str(getattr(mask, "dtype", "")) else "bias"] = mask
+        name = "mask" if "bool" in str(getattr(mask, "dtype", "")) else "bias"
+        if arguments.setdefault(name, mask) is not mask:
+            raise ValueError(f"attn_mask and {name} both mean {name}; ignore one of them")
     if missing := [name for name in "qkv" if name not in arguments]:
         raise ValueError(f"it has no {missing[0]}, but only: {', '.join(entries) or 'nothing'}")
     return arguments

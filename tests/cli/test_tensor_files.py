@@ -1,4 +1,4 @@
-"""Calls that were saved by NumPy. PyTorch's and safetensors' files are tested with the frameworks."""
+"""Calls that were saved by NumPy. The other formats are tested with the frameworks."""
 
 import shlex
 
@@ -31,7 +31,7 @@ def test_a_file_is_checked_replayed_and_explained(tool, call):
 
 
 def test_the_file_may_hold_the_keys_and_the_flag_overrides_them(tool, call):
-    keys = {"is_causal": True, "window_size": (7, 0), "softmax_scale": 0.25, "dropout_p": 0.0}
+    keys = {"is_causal": True, "window_size": (7, 0), "softmax_scale": 0.25, "softcap": 0.0}
     np.savez(tool.folder / "call.npz", **call, **keys, axes="bshd", case="align=br")
     tool("check", "call.npz")
     tool("check", "call.npz", "--keys", "scale=0.3", status=1)
@@ -43,7 +43,7 @@ def test_the_file_may_hold_the_keys_and_the_flag_overrides_them(tool, call):
 def test_entries_with_other_names_are_picked_or_left_out(tool, call):
     np.savez(tool.folder / "call.npz", *call.values(), step=3, rope=np.ones((2, 2)))
     names = "q=arr_0,k=arr_1,v=arr_2,out=arr_3"
-    assert "q=arr_0" in tool("check", "call.npz", status=2).err
+    assert "leave it out with ignore=rope" in tool("check", "call.npz", status=2).err
     assert (
         "step" in tool("check", "call.npz", "--keys", f"{KEYS},{names},ignore=rope", status=2).err
     )

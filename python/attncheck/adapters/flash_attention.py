@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import metadata
 from types import ModuleType
 
 from torch import Tensor
@@ -11,6 +10,7 @@ import attncheck
 from attncheck import Decline, Kernel, Plan, Problem
 from attncheck.adapters.libraries import import_first, leave_out, sm_major
 from attncheck.signatures.flash import LSE_FLAGS, Dense, KvCache, Varlen
+from attncheck.signatures.inferred import version_of
 
 FUNCTIONS = {
     "dense": ("flash_attn_func", Dense),
@@ -122,7 +122,7 @@ def adapter(version: Version) -> Kernel:
         kernel.features = leave_out(features, kernel.options["without"])
         kernel.grad = any(x.differentiable for x in signatures.values())
         kernel.deterministic = kernel.options["deterministic"]
-        kernel.version = f"{version.package} {metadata.version(version.package)}"
+        kernel.version = version_of(version.package)
         for signature in signatures.values():
             signature.shifted_lse = version.number == 2 and bool(sm_major(kernel))
 

@@ -13,7 +13,7 @@ from attncheck.adapters.libraries import import_first
 FEATURES = (
     "causal window diagonal gqa dv strides lengths packed paged prefix softcap mask tree descale"
 )
-HEADS = {(64, 64), (128, 128), (192, 128), (256, 256)}
+FA3_HEADS = {(64, 64), (128, 128), (192, 128), (256, 256)}
 # The groups that the decode kernel without tensor cores is compiled for, in every release.
 DECODE_GROUPS = (1, 2, 3, 4, 6, 8)
 WORKSPACE_BYTES = 256 << 20
@@ -36,7 +36,7 @@ def is_explicit(p: Problem) -> bool:
 def path_of(p: Problem) -> str:
     if "paged" not in p.features:
         return "ragged" if p.b > 1 or "lengths" in p.features else "single"
-    is_decode = set(Batch(p).q.lengths) == {1} and not is_explicit(p) and p.d == p.dv
+    is_decode = set(Batch(p).q.lengths) == {1} and not is_explicit(p) and p.d == p.dv != 192
     return "decode" if is_decode and p.options["backend"] == "fa2" else "paged"
 
 
@@ -111,8 +111,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> tuple[Tensor, Tens
 @attention.query
 def query(p: Problem) -> Plan:
     batch = Batch(p)
-    if (p.d, p.dv) not in HEADS:
-        raise Decline("a head has 64, 128 or 256 channels, or 192 with a V of 128")
+    if p.options["backend"] == "fa3" and (p.d, p.dv) not in FA3_HEADS:
+        raise Decline("its fa3 backend has heads of 64, 128 or 256, or 192 with a V of 128")
+    if p.d % 64 or p.dv % (256 if p.dv > 256 else 64) or max(p.d, p.dv) > 512:
+        raise Decline("a head is a multiple of 64 up to 512, and V's is at most 256, or 512")
     if not batch.bottom_right:
         raise Decline("its diagonal is always at the bottom right")
     if p.window[1] > 0 and not p.causal:
