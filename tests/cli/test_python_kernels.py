@@ -138,7 +138,10 @@ def test_a_bad_option_is_named(tool, option, status, text):
     [
         (f"{KERNELS}", 2, "kernels.py:name"),
         (f"{KERNELS}:absent", 3, "its kernels are: plain, tokens_first, resumable"),
-        (f"{KERNELS}:undecorated", 3, "not decorated"),
+        (f"{KERNELS}:undecorated", 2, "So it needs an adapter"),
+        ("absent_package.module:f", 2, "has no module absent_package.module"),
+        ("json:absent", 2, "the module json has no 'absent'"),
+        ("json:__name__", 3, "is not a function"),
         ("absent.py:f", 3, "there is no file"),
         ("broken.py:f", 3, "unknown feature 'casual'"),
         ("torch:math", 3, "No module named 'torch'"),
@@ -196,3 +199,23 @@ def test_an_edit_within_a_second_is_what_gets_judged(tool):
         tool.run("one_key.py:attention", "--case", "dtype=fp32,sq=1,d=4,grad=0", status=status)
         (bytecode,) = (tool.folder / "bytecode").rglob(f"{tool.folder.name}/helper.*.pyc")
         os.utime(bytecode, (1000.2,) * 2)
+
+
+UNKNOWN = """
+import numpy as np
+
+def fused(query, key, value, is_causal_mask, sm_scale, block=64):
+    s = query.astype("d") @ key.astype("d").swapaxes(2, 3) * sm_scale
+    s = np.where(np.tri(*s.shape[2:], dtype=bool) | (not is_causal_mask), s, -np.inf)
+    e = np.exp(s - s.max(3, keepdims=True))
+    return (e / e.sum(3, keepdims=True) @ value.astype("d")).astype(query.dtype)
+"""
+
+
+def test_the_adapter_that_is_printed_for_an_unknown_signature_runs(tool):
+    (tool.folder / "library").mkdir()
+    (tool.folder / "library/ops.py").write_text(UNKNOWN)
+    text = tool.run("library.ops:fused", status=2).err
+    (tool.folder / "adapter.py").write_text(text[text.index("import attncheck") :])
+    case = "dtype=fp16,sq=40,d=16,scale=0.1,causal=1,grad=0"
+    assert "1 passed" in tool.run("adapter:attention", "--case", case).out

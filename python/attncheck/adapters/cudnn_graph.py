@@ -1,5 +1,6 @@
 """cuDNN's fused attention, through the graph interface of its Python front end."""
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -25,6 +26,7 @@ KEYWORDS = {
     "dsink": "dSink_token",
 }
 GRADIENTS = ("dq", "dk", "dv", "dbias", "dsink")
+MOST_SPAN = 1 << 28
 
 
 @cache
@@ -41,13 +43,18 @@ def contiguous(dtype: str, *shape: int) -> Layout:
     return Layout(dtype, shape, torch.empty(shape, device="meta").stride())
 
 
-def layouts_of(p: Problem) -> dict[str, Layout]:
-    """Every tensor of both passes, with the four axes that cuDNN wants."""
+def layouts_of(p: Problem, backward: bool) -> dict[str, Layout]:
+    """Each tensor, with the four axes that cuDNN wants."""
     layouts = {
         name: p.layouts[name]
         for name in ("q", "k", "v", "o", "bias", "do", "dq", "dk", "dv", "dbias")
         if name in p.layouts
     }
+    for name in layouts.keys() & (GRADIENTS if backward else ["o"]):
+        # An output is allocated whole, which under layout=far would take many gigabytes.
+        x = layouts[name]
+        if max(map(operator.mul, x.shape, x.strides)) > MOST_SPAN:
+            layouts[name] = contiguous(x.dtype, *x.shape)
     layouts["lse"] = contiguous("fp32", p.b, p.hq, p.sq, 1)
     for name in {"sink", "dsink"} & p.layouts.keys():
         layouts[name] = contiguous("fp32", 1, p.hq, 1, 1)
@@ -141,7 +148,7 @@ def build(tensors: tuple[tuple[str, Layout], ...], settings: tuple[tuple[str, An
 
 
 def graph_for(p: Problem, backward: bool) -> Graph:
-    return build(tuple(layouts_of(p).items()), tuple(options_of(p, backward).items()))
+    return build(tuple(layouts_of(p, backward).items()), tuple(options_of(p, backward).items()))
 
 
 @lru_cache(maxsize=8)
