@@ -72,7 +72,10 @@ def test_version_2_sends_each_case_to_one_of_its_functions(run):
 def test_version_3_does_too(run):
     passes = [f"sq=20,skv=50,d=32,{BR},grad=0", f"{RAGGED},{BR},batching=packed,grad=0"]
     done = run(
-        "flash-attn:3", CPU, "--opt=accuracy=prescaled", passes=[*passes, f"{DECODE},page=16"]
+        "flash-attn:3",
+        CPU,
+        "--opt=accuracy=prescaled",
+        passes=[*passes, f"{DECODE},page=16,pad=finite"],
     )
     assert paths(done) == ["dense", "varlen", "kvcache"]
 
@@ -120,7 +123,7 @@ def test_transformer_engine(run):
         f"{RAGGED},{BR},batching=packed",
         "hq=2,sq=30,d=32,window=9:-1,prebias=1hqk",
     ]
-    # Its unfused backend takes the number of keys for an open left side, and of queries for a right.
+    # Its unfused backend bounds an open side of the window by the wrong one of the two lengths.
     fails = ["sq=30,skv=10,d=32,causal=1", f"{RAGGED},batching=packed"]
     flags = CPU, "--opt=backend=unfused"
     run("transformer_engine_on_cpu:attention", *flags, passes=passes, fails=fails)
@@ -161,13 +164,15 @@ def test_only_a_function_with_no_adapter_declines_by_not_implemented_error(tool)
 def test_what_was_inferred_can_be_overridden():
     from attncheck import Misuse
     from attncheck.signatures.inferred import infer
-    from test_gpu_paths import opened
 
     scope = {}
     exec(SOURCE, scope)
 
     def kernel(**options):
-        return opened(infer(scope["picky"], "mine", "picky"), **options)
+        made = infer(scope["picky"], "mine", "picky")
+        made.options |= options
+        made.hooks["open"](made)
+        return made
 
     plain = kernel(gain="1")
     assert (plain.axes, plain.grad, plain.lse) == ("bhsd", True, None) and "mask" in plain.features
@@ -175,7 +180,7 @@ def test_what_was_inferred_can_be_overridden():
     assert (changed.axes, changed.grad) == ("bshd", False)
     assert set(plain.features) - set(changed.features) == {"mask"}
     for options, text in [
-        ({}, "It needs gain"),
+        ({}, "also needs gain"),
         ({"gain": "1", "features": "+softcap"}, "no parameter for softcap"),
         ({"gain": "1", "align": "middle"}, "tl or br"),
     ]:

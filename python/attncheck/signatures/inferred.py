@@ -101,7 +101,12 @@ def infer(function: Callable[..., Any], module: str, name: str) -> Kernel:
     kind = next((kind for kind in SIGNATURES if kind.matches(list(parameters))), None)
     if not kind:
         framework = next((name for name in ("torch", "jax") if name in sys.modules), "numpy")
-        raise Misuse(starter_for(module, name, parameters, framework))
+        why = (
+            f"its parameters ({', '.join(parameters) or 'which it does not list'}) are not those "
+            "of FlashAttention's flash_attn_func, flash_attn_varlen_func or "
+            "flash_attn_with_kvcache, nor of PyTorch's scaled_dot_product_attention. So"
+        )
+        raise Misuse(why + starter_for(module, name, parameters, framework))
     signature = kind(function)
     import torch
 
@@ -130,8 +135,11 @@ def infer(function: Callable[..., Any], module: str, name: str) -> Kernel:
         given = {key: text for key, text in made.options.items() if text is not None}
         for key in signature.others():
             if parameters[key].default is Parameter.empty and key not in given | signature.neutral:
-                more = f" It needs {key}, to which --opt {key}=VALUE can give a fixed value."
-                raise Misuse(starter_for(module, name, parameters, "torch", more))
+                why = (
+                    f"it has the signature of {signature.title}, but also needs {key}. If one "
+                    f"value suits every case, give --opt {key}=VALUE. Otherwise"
+                )
+                raise Misuse(why + starter_for(module, name, parameters, "torch"))
         is_version_2 = getattr(function, "__module__", "") == "flash_attn.flash_attn_interface"
         signature.shifted_lse = is_version_2 and made.device != "cpu" and not torch.version.hip
         try:

@@ -17,9 +17,7 @@ GUESSES = {
     r".*mask": ("p.mask", "mask"),
 }
 TEXT = """\
-its parameters ({listed}) are not those of FlashAttention's flash_attn_func, \
-flash_attn_varlen_func or flash_attn_with_kvcache, nor of PyTorch's scaled_dot_product_attention.\
-{more} So it needs an adapter. Save this one as adapter.py beside it, check its guesses, and give \
+ it needs an adapter. Save this one as adapter.py beside it, check its guesses, and give \
 --kernel adapter.py:attention
 
 import attncheck
@@ -41,9 +39,8 @@ DEFAULT_SCALE = """if abs(p.scale * p.d**0.5 - 1) > 1e-6:
         raise attncheck.Decline("it has no parameter for the scale")"""
 
 
-def starter_for(
-    module: str, name: str, parameters: Parameters, framework: str, more: str = ""
-) -> str:
+def starter_for(module: str, name: str, parameters: Parameters, framework: str) -> str:
+    """The end of a sentence that says why, and then the adapter."""
     arguments, features = ["q", "k", "v"], []
     for parameter in list(parameters.values())[3:]:
         guesses = (x for pattern, x in GUESSES.items() if re.fullmatch(pattern, parameter.name))
@@ -55,8 +52,6 @@ def starter_for(
         features.append(feature)
     top, dot, rest = name.partition(".")
     return TEXT.format(
-        listed=", ".join(parameters) or "which it does not list",
-        more=more,
         module=module,
         top=top,
         alias="under_test",

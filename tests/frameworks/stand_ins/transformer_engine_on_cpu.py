@@ -38,7 +38,7 @@ sys.modules["transformer_engine_torch"] = MagicMock(
     NVTE_Fused_Attn_Backend=IntEnum("Backend", [f"NVTE_{name}" for name in BACKENDS.split()]),
     get_cudnn_version=lambda: 91002,
 )
-sys.modules["onnxscript"] = MagicMock()
+sys.modules["onnxscript"] = sys.modules["flash_attn_2_cuda"] = MagicMock()
 folder = metadata.distribution("transformer-engine").locate_file("transformer_engine")
 spec = spec_from_file_location("transformer_engine.common", folder / "common/__init__.py")
 common = sys.modules[spec.name] = module_from_spec(spec)
