@@ -71,12 +71,8 @@ def test_version_2_sends_each_case_to_one_of_its_functions(run):
 
 def test_version_3_does_too(run):
     passes = [f"sq=20,skv=50,d=32,{BR},grad=0", f"{RAGGED},{BR},batching=packed,grad=0"]
-    done = run(
-        "flash-attn:3",
-        CPU,
-        "--opt=accuracy=prescaled",
-        passes=[*passes, f"{DECODE},page=16,pad=finite"],
-    )
+    passes += [f"{DECODE},page=16,pad=finite"]
+    done = run("flash-attn:3", CPU, "--opt=accuracy=prescaled", "--opt=num_splits=1", passes=passes)
     assert paths(done) == ["dense", "varlen", "kvcache"]
 
 
