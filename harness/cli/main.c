@@ -20,8 +20,8 @@ static const struct {
 } commands[] = {
     {"run", "--kernel K [--suite S | --case ID | --inputs FILE.h5...]",
      "Run a kernel on cases, and judge its outputs.", ac_command_run, SPLITS_ITSELF},
-    {"check", "FILE.h5...", "Judge the outputs that are saved in HDF5 files.", ac_command_check,
-     SPLITS_ITSELF},
+    {"check", "FILE.h5...", "Judge outputs that are saved as HDF5, safetensors, npz or pt.",
+     ac_command_check, SPLITS_ITSELF},
     {"explain", "(--kernel K (--case ID | --inputs FILE.h5) | FILE.h5)",
      "Say where a failure's errors lie, and what would account for them.", ac_command_explain,
      IS_SPLIT},

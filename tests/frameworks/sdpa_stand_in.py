@@ -54,16 +54,25 @@ def backward(do, q, k, v, o, lse, bias, causal, scale):
     return (ds @ widened(k, heads) * scale).to(dtype), dk, dv, ds.to(dtype)
 
 
+def lower_right(q, k, causal):
+    """The flash operator's causal mask, as a bias."""
+    return (
+        torch.full((q.shape[2], k.shape[2]), -torch.inf).triu(k.shape[2] - q.shape[2] + 1)
+        if causal
+        else None
+    )
+
+
 @operator
 def flash_attention(q, k, v, dropout=0.0, causal=False, debug=False, *, scale):
     assert q.shape[3] % 8 == 0
-    results = forward(q, k, v, None, causal, scale, torch.inf)
+    results = forward(q, k, v, lower_right(q, k, causal), False, scale, torch.inf)
     return *results, None, None, q.shape[2], k.shape[2], SEED.clone(), SEED.clone(), None
 
 
 @operator
 def flash_attention_backward(do, q, k, v, o, lse, _q, _k, sq, skv, dropout, causal, *_, scale):
-    return backward(do, q, k, v, o, lse, None, causal, scale)[:3]
+    return backward(do, q, k, v, o, lse, lower_right(q, k, causal), False, scale)[:3]
 
 
 @operator

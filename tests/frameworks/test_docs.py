@@ -19,7 +19,10 @@ EXAMPLE = re.compile(r"```python\n(# (\S+)\n.*?)```\n\n?((?:    attncheck [^\n]*
     [
         "README.md",
         "docs/serving.md",
-        *(pytest.param(f"docs/{n}.md", marks=pytest.mark.nightly) for n in ("python", "long")),
+        *(
+            pytest.param(f"docs/{n}.md", marks=pytest.mark.nightly)
+            for n in ("python", "long", "functions", "tensors")
+        ),
     ],
 )
 def test_the_examples_run(tool, page):
@@ -33,7 +36,7 @@ def test_the_examples_run(tool, page):
         lines = [line.split() for line in commands.splitlines()]
         if name.startswith("test_"):
             lines.append([sys.executable, "-m", "pytest", "-q", name])
-        elif "@attncheck.kernel" not in source:
+        elif "@attncheck.kernel" not in source and name not in commands:
             subprocess.run([sys.executable, name], cwd=tool.folder, env=env, check=True)
         assert lines
         for line in lines:

@@ -91,6 +91,11 @@ def test_a_kvcache_function_appends_and_takes_fp8(run):
     assert "grad: 0" in done.out
 
 
+def test_pytorchs_flash_operator_takes_a_bottom_right_mask_as_its_own_flag(run):
+    passes = [f"hq=2,hkv=1,sq=20,skv=50,d=20,{BR}", f"sq=50,skv=20,d=32,{BR}"]
+    assert "lse" in run(f"{STAND_INS.parent}/sdpa_stand_in.py:flash", passes=passes).tensors
+
+
 def test_flashinfer(run):
     passes = [
         f"sq=20,skv=50,d=64,{BR},window=9:0,softcap=2,grad=0",

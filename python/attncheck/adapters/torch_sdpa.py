@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
 
 import attncheck
 from attncheck import Decline, Kernel, Layout, Plan, Problem
@@ -88,9 +88,22 @@ def pinned(backend: Any) -> AbstractContextManager[None]:
     return nullcontext() if backend is None else sdpa_kernel(backend)
 
 
+def is_lower_right(backend: Any, p: Problem) -> bool:
+    """Whether the case is for the GPU's flash operator, whose `is_causal` is at the bottom right."""
+    alone = p.features & EXPLICIT == {"diagonal"} and p.causal and p.diagonal == p.skv - p.sq
+    return alone and backend == SDPBackend.FLASH_ATTENTION and not p.device.startswith("cpu")
+
+
+def lower_right(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
+    """The call that SDPA makes for `causal_lower_right`."""
+    padded = (pad(x, (0, -p.d % 8)) if p.d % 8 else x for x in (q, k, v))
+    results = torch.ops.aten._scaled_dot_product_flash_attention(*padded, 0.0, True, scale=p.scale)
+    return results[0][..., : p.d]
+
+
 def plan_of(backend: Any, p: Problem) -> Plan:
     with pinned(backend):
-        chosen = choose(p)
+        chosen = choose(p.without("causal", "diagonal") if is_lower_right(backend, p) else p)
     if chosen == "math":
         # It has worked in fp32 since PyTorch 2.5.
         if torch.__version__ < (2, 5):
@@ -174,6 +187,8 @@ def adapter(backend: Any, features: str, device: str = "cpu") -> Kernel:
 
     @attncheck.kernel("torch", features=features, device=device, options=options)
     def sdpa(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
+        if is_lower_right(backend, p):
+            return lower_right(q, k, v, p)
         with pinned(backend):
             return scaled_dot_product_attention(q, k, v, **arguments(p, mask_of(p)))
 
