@@ -89,7 +89,7 @@ def pinned(backend: Any) -> AbstractContextManager[None]:
 
 
 def is_lower_right(backend: Any, p: Problem) -> bool:
-    """Whether the case is for the GPU's flash operator, whose `is_causal` is at the bottom right."""
+    """Whether it is a case for the GPU's flash operator, whose `is_causal` is bottom-right."""
     alone = p.features & EXPLICIT == {"diagonal"} and p.causal and p.diagonal == p.skv - p.sq
     return alone and backend == SDPBackend.FLASH_ATTENTION and not p.device.startswith("cpu")
 
@@ -103,7 +103,8 @@ def lower_right(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
 
 def plan_of(backend: Any, p: Problem) -> Plan:
     with pinned(backend):
-        chosen = choose(p.without("causal", "diagonal") if is_lower_right(backend, p) else p)
+        unmasked = replace(p, causal=False, features=p.features - {"causal", "diagonal"})
+        chosen = choose(unmasked if is_lower_right(backend, p) else p)
     if chosen == "math":
         # It has worked in fp32 since PyTorch 2.5.
         if torch.__version__ < (2, 5):
