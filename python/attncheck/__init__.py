@@ -13,18 +13,22 @@ from ._calls import (
 )
 from ._kernel import Decline, Kernel, Plan, kernel
 from ._merge import assert_merge, merge_kernel
+from ._model import check_model
+from ._model_verdicts import CheckedCall, NotUnderstood
 from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
 from ._suite import suite
 
 __all__ = [
+    "CheckedCall",
     "Decline",
     "Inconclusive",
     "InconclusiveWarning",
     "Kernel",
     "Layout",
     "Mesh",
+    "NotUnderstood",
     "Plan",
     "Problem",
     "Reference",
@@ -32,6 +36,7 @@ __all__ = [
     "assert_attention",
     "assert_merge",
     "capture",
+    "check_model",
     "kernel",
     "merge_kernel",
     "record_sdpa",

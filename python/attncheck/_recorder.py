@@ -11,6 +11,12 @@ from ._calls import capture
 from ._kernel import Plan
 
 
+def check_declarations(function: str, declarations: dict[str, Any]) -> None:
+    if unknown := declarations.keys() - {"accuracy", "partials", "habits"}:
+        raise TypeError(f"{function} takes no argument '{min(unknown)}'")
+    Plan(**declarations).fields()
+
+
 @contextmanager
 def record_sdpa(folder: str | os.PathLike[str], **declarations: Any) -> Iterator[list[Path]]:
     """Saves each SDPA call that this thread makes in the block, as sdpa-0000.h5 and so on.
@@ -21,9 +27,7 @@ def record_sdpa(folder: str | os.PathLike[str], **declarations: Any) -> Iterator
     """
     from ._torch_recorder import Recorder
 
-    if unknown := declarations.keys() - {"accuracy", "partials", "habits"}:
-        raise TypeError(f"record_sdpa takes no argument '{min(unknown)}'")
-    Plan(**declarations).fields()
+    check_declarations("record_sdpa", declarations)
     # Files of an earlier step would pass for calls of this one.
     if any(Path(folder).glob("sdpa-*.h5")):
         raise FileExistsError(f"{folder} already has a recording; remove it, or choose another")

@@ -30,6 +30,13 @@ def under_compile() -> bool:
     return bool(torch.compiler.is_dynamo_compiling() or callback() is not None)
 
 
+def on_host(x: Tensor) -> Tensor:
+    """A copy, which the model cannot change."""
+    # Checkpointing counts the operators that it sees.
+    with _disable_current_modes():
+        return x.detach().to("cpu", copy=True)
+
+
 class Call:
     def __init__(self, given: dict[str, Any]) -> None:
         self.keys: dict[str, Any] = {"causal": bool(given.get("is_causal"))}
@@ -42,9 +49,7 @@ class Call:
         self.trouble = "it raised an exception"
 
     def keep(self, name: str, x: Tensor) -> None:
-        # Checkpointing counts the operators that it sees.
-        with _disable_current_modes():
-            self.tensors[name] = x.detach().to("cpu", copy=True)
+        self.tensors[name] = on_host(x)
 
     def keep_gradient(self, name: str, x: Tensor | None) -> None:
         """Only those of the first backward pass that brings a dO belong together."""

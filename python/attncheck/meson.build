@@ -4,6 +4,8 @@ configure_file(input: '_native.py', output: '_native.py', kwargs: in_package,
 foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_boot.py', '_bridge.py',
     '_buffers.py', '_calls.py', '_devices.py', '_dynamo.py', '_frameworks.py', '_kernel.py',
     '_loader.py', '_merge.py', '_passes.py', '_problem.py', '_scales.py', '_recorder.py', '_suite.py',
+    '_model.py', '_model_cache.py', '_model_call.py', '_model_config.py', '_model_hooks.py',
+    '_model_masks.py', '_model_rounding.py', '_model_verdicts.py',
     '_torch_recorder.py', '_worker.py']
   import('fs').copyfile(name, kwargs: in_package)
 endforeach
