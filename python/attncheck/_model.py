@@ -37,6 +37,12 @@ def check_model(
     from ._model_hooks import Watcher
 
     verdicts = Verdicts(folder, sample, declarations)
-    with Watcher(model, like, verdicts).installed():
-        yield verdicts.calls
+    try:
+        with Watcher(model, like, verdicts).installed():
+            yield verdicts.calls
+    except Exception as error:
+        # A model that has gone wrong may crash before its step ends.
+        if verdicts.error and verdicts.error is not error:
+            raise verdicts.error from error
+        raise
     verdicts.conclude()

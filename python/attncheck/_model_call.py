@@ -1,14 +1,13 @@
 """Runs one attention call of a model, and has its forward and backward passes judged."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 from unittest.mock import patch
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
 
 from ._model_cache import aligned
 from ._model_config import Layer
@@ -64,12 +63,15 @@ class Kernel:
         return f"{getattr(self.function, '__name__', 'the kernel')} was given {', '.join(words)}"
 
 
+@dataclass
 class Call:
-    def __init__(
-        self, place: CheckedCall, kernel: Kernel, verdicts: Verdicts, busy: Callable[[], Any]
-    ) -> None:
-        self.place, self.kernel, self.verdicts, self.busy = place, kernel, verdicts, busy
-        self.do: Tensor | None = None
+    place: CheckedCall
+    kernel: Kernel
+    verdicts: Verdicts
+    busy: Callable[[], AbstractContextManager[None]]  # the kernel runs in this
+    guard: Callable[[], AbstractContextManager[None]]  # and our own work in this
+    fault: str  # one that the cache has already shown
+    do: Tensor | None = None
 
     def prepare(
         self,
@@ -120,40 +122,36 @@ class Call:
         if not self.in_order:
             self.notes.append("the keys and values from the cache are not those that were appended")
 
-    def run(self, given: dict[str, Tensor], fault: str) -> Any:
+    def run(self, q: Tensor, k: Tensor, v: Tensor) -> Any:
         """Returns what the kernel does."""
         __tracebackhide__ = True
-        self.device = given["q"].device
+        given = {"q": q, "k": k, "v": v}
+        if "sink" in self.given:
+            given["sink"] = self.kernel.module.sinks
+        self.device = q.device
         self.autocast = None
         if torch.is_autocast_enabled(self.device.type):
             self.autocast = torch.get_autocast_dtype(self.device.type)
         self.wanted = [name for name, x in given.items() if x.requires_grad]
         tracked = [given[name] for name in self.wanted] if torch.is_grad_enabled() else []
         if tracked:
-            # Selective checkpointing counts the operators that it sees.
-            with _disable_current_modes():
+            with self.guard():
                 tracked = Relay.apply(self.judge_backward, len(tracked), *tracked)
         with self.busy():
             out, *rest = self.kernel(**given | dict(zip(self.wanted, tracked, strict=False)))
-        with self.judging():
-            b, hq, sq, _ = given["q"].shape
-            if out.shape != (shape := (b, sq, hq, given["v"].shape[3])):
+        with self.guard():
+            b, hq, sq, _ = q.shape
+            if out.shape != (shape := (b, sq, hq, v.shape[3])):
                 raise NotUnderstood(
                     f"{self.place} returns shape {list(out.shape)}, where {list(shape)} is usual"
                 )
             self.out = on_host(out).transpose(1, 2)
-            self.dtype = dtype_of(self.autocast, out, *(given[name] for name in "qkv"))
-            self.keys |= rounding_of(self.kernel.function, given["q"], given["k"], self.dtype)
-            self.judge(self.place, {"out": self.out}, fault)
+            self.dtype = dtype_of(self.autocast, out, q, k, v)
+            self.keys |= rounding_of(self.kernel.function, q, k, self.dtype)
+            self.judge(self.place, {"out": self.out}, self.fault)
             if tracked:
                 (out,) = Relay.apply(self.keep_do, 1, out, *tracked)
         return out, *rest
-
-    @contextmanager
-    def judging(self) -> Iterator[None]:
-        __tracebackhide__ = True
-        with self.verdicts.remembering(), _disable_current_modes():
-            yield
 
     def judge(self, place: CheckedCall, results: dict[str, Tensor], fault: str = "") -> None:
         __tracebackhide__ = True
@@ -170,7 +168,7 @@ class Call:
 
     def keep_do(self, do: Tensor | None) -> None:
         if do is not None and self.verdicts.open:
-            with self.judging():
+            with self.guard():
                 self.do = on_host(do)
 
     def judge_backward(self, *gradients: Tensor | None) -> None:
@@ -179,9 +177,12 @@ class Call:
         if do is None:
             return
         place, out = replace(self.place, backward=True), self.out
-        with self.judging():
+        with self.guard():
             if not self.in_order:
                 raise NotUnderstood(f"{place}: the cache has moved its keys, and their gradients")
+            if not do.to(self.dtype).isfinite()[self.queries[:, 0, :, 0]].all():
+                # A loss scaler makes such steps on purpose, and then discards them.
+                return self.verdicts.leave_out(place, "its dO is not finite")
             if do.masked_fill(self.queries.transpose(1, 2), 0).any():
                 do.masked_fill_(~self.queries.transpose(1, 2), 0)
                 out, gradients = self.repeat(do)

@@ -39,6 +39,7 @@ class Step:
     seen: dict[int, int] = field(default_factory=dict)  # each layer's number of earlier tokens
     updates: list[Update] = field(default_factory=list)
     cache: Any = None
+    error: Exception | None = None
 
 
 class Thread(threading.local):
@@ -91,7 +92,7 @@ class Watcher:
             for model in self.models:
                 for hook in (
                     model.register_forward_pre_hook(self.begin, with_kwargs=True, prepend=True),
-                    model.register_forward_hook(self.count_layers),
+                    model.register_forward_hook(self.conclude),
                     model.register_forward_hook(self.end, always_call=True),
                 ):
                     self.undo.enter_context(hook)
@@ -122,6 +123,21 @@ class Watcher:
         finally:
             self.thread.busy = before
 
+    @contextmanager
+    def guard(self) -> Iterator[None]:
+        """Around our own work. An error waits for the end of its step: if it passed through a
+        checkpointed layer, PyTorch would leave that layer's saved-tensor hooks in force."""
+        __tracebackhide__ = True
+        try:
+            # Selective checkpointing counts the operators that it sees.
+            with _disable_current_modes():
+                yield
+        except (AssertionError, NotUnderstood) as error:
+            self.verdicts.error = self.verdicts.error or error
+            if not self.thread.step:
+                raise
+            self.thread.step.error = self.thread.step.error or error
+
     def generate(self, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
         before, self.thread.prompt_mask = self.thread.prompt_mask, kwargs.get("attention_mask")
@@ -140,14 +156,14 @@ class Watcher:
         return inputs
 
     def get_compiled_call(self, original: Any, /, *args: Any, **kwargs: Any) -> None:
-        with self.verdicts.remembering():
+        with self.guard():
             raise NotUnderstood(f"{COMPILED}. Give generate disable_compile=True")
 
     def begin(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         __tracebackhide__ = True
         if self.thread.step or model not in self.names:
             return
-        with self.verdicts.remembering(), _disable_current_modes():
+        with self.guard():
             if under_compile():
                 raise NotUnderstood(COMPILED)
             given = named(model.forward, args, kwargs)
@@ -167,15 +183,19 @@ class Watcher:
         self.steps.append(step)
         self.thread.step = step
 
-    def count_layers(self, model: Any, args: Any, output: Any) -> None:
+    def conclude(self, model: Any, args: Any, output: Any) -> None:
         __tracebackhide__ = True
         step = self.thread.step
-        if step and step.model is model and (missing := step.layers.keys() - step.seen.keys()):
-            with self.verdicts.remembering():
+        if not step or step.model is not model:
+            return
+        with self.guard():
+            if missing := step.layers.keys() - step.seen.keys():
                 raise NotUnderstood(
                     f"the attention of layer {min(missing)} was never seen in step {step.number}: "
                     "the layer was skipped, or it does not go through AttentionInterface"
                 )
+        if step.error:
+            raise step.error
 
     def end(self, model: Any, args: Any, output: Any) -> None:
         step = self.thread.step
@@ -196,7 +216,7 @@ class Watcher:
         cache, step = args[0], self.thread.step
         if method == "update" and step:
             names = ("self", "key_states", "value_states", "layer_idx")
-            with self.verdicts.remembering(), _disable_current_modes():
+            with self.guard():
                 given = [*args[:4], *(kwargs[name] for name in names[len(args) :])]
                 step.updates.append(self.histories.note(*given))
         elif method == "update":
@@ -227,25 +247,31 @@ class Watcher:
         __tracebackhide__ = True
         if module not in self.names or self.thread.busy or not self.verdicts.open:
             return function(module, *args, **kwargs)
-        with self.verdicts.remembering(), _disable_current_modes():
-            if under_compile():
-                raise NotUnderstood(COMPILED)
-            if torch._C._are_functorch_transforms_active():
-                raise NotUnderstood("the model runs under a transform such as vmap")
-            name = self.names[module]
-            step = self.thread.step or self.recomputed_step(name)
-            index = re.search(r"\.(\d+)\.", f".{name.removeprefix(self.names[step.model])}.")
-            layer = step.layers.get(int(index[1])) if index else None
-            if not layer:
-                raise NotUnderstood(f"{name} has attention, but is none of the config's layers")
-            place = CheckedCall(name, layer.index, step.number)
-            if len(args) < 3 or any(x.ndim != 4 for x in args[:3]):
-                raise NotUnderstood(f"{place} does not pass Q, K and V in the usual way")
-            given = dict(zip("qkv", args, strict=False))
-            history, fault = self.history_of(step, place, given)
-            call = Call(place, Kernel(function, module, args[3:], kwargs), self.verdicts, self.busy)
-            call.prepare(layer, step.tokens, given, history)
-        return call.run(given, fault)
+        call, step = None, self.thread.step
+        if not (step and step.error):
+            with self.guard():
+                call = self.call_of(Kernel(function, module, args[3:], kwargs), args[:3])
+        return call.run(*args[:3]) if call else function(module, *args, **kwargs)
+
+    def call_of(self, kernel: Kernel, qkv: tuple[Tensor, ...]) -> Call:
+        if under_compile():
+            raise NotUnderstood(COMPILED)
+        if torch._C._are_functorch_transforms_active():
+            raise NotUnderstood("the model runs under a transform such as vmap")
+        name = self.names[kernel.module]
+        step = self.thread.step or self.recomputed_step(name)
+        index = re.search(r"\.(\d+)\.", f".{name.removeprefix(self.names[step.model])}.")
+        layer = step.layers.get(int(index[1])) if index else None
+        if not layer:
+            raise NotUnderstood(f"{name} has attention, but is none of the config's layers")
+        place = CheckedCall(name, layer.index, step.number)
+        if len(qkv) < 3 or any(x.ndim != 4 for x in qkv):
+            raise NotUnderstood(f"{place} does not pass Q, K and V in the usual way")
+        given = dict(zip("qkv", qkv, strict=True))
+        history, fault = self.history_of(step, place, given)
+        call = Call(place, kernel, self.verdicts, self.busy, self.guard, fault)
+        call.prepare(layer, step.tokens, given, history)
+        return call
 
     def history_of(
         self, step: Step, place: CheckedCall, given: dict[str, Tensor]

@@ -4,8 +4,6 @@ import os
 import shlex
 import tempfile
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,18 +38,9 @@ class Verdicts:
         self.declarations = {name: x for name, x in declarations.items() if x is not None}
         self.calls: list[CheckedCall] = []
         self.doubts: list[str] = []
+        # The first is kept, since the block may catch it, or it may end only another thread.
         self.error: Exception | None = None
         self.open = True
-
-    @contextmanager
-    def remembering(self) -> Iterator[None]:
-        """An error that the block catches, or that ends another thread, must still fail it."""
-        __tracebackhide__ = True
-        try:
-            yield
-        except (AssertionError, NotUnderstood) as error:
-            self.error = self.error or error
-            raise
 
     def judge(
         self, call: CheckedCall, arguments: dict[str, Any], notes: list[str], fault: str = ""
@@ -77,6 +66,10 @@ class Verdicts:
             raise self.failure(call, arguments, [fault, "the call's own outputs are right"])
         self.doubts += [f"{call}: {w.message}" for w in said if w.category is InconclusiveWarning]
         self.calls.append(CheckedCall(**vars(call) | {"record": record}))
+
+    def leave_out(self, call: CheckedCall, reason: str) -> None:
+        self.doubts.append(f"{call}: {reason}")
+        self.calls.append(call)
 
     def failure(
         self, call: CheckedCall, arguments: dict[str, Any], lines: list[str]

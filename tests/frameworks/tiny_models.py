@@ -101,16 +101,16 @@ def flash_attn_func(
     q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0
 ):
     dtype, group = q.dtype, q.shape[2] // k.shape[2]
-    q, k, v = (x.float() for x in (q, k, v))
+    # Autocast leaves float64 alone.
+    q, k, v = (x.double() for x in (q, k, v))
     k, v = k.repeat_interleave(group, 2), v.repeat_interleave(group, 2)
-    with torch.autocast("cpu", enabled=False):
-        s = torch.einsum("bqhd,bkhd->bhqk", q, k) * (softmax_scale or q.shape[3] ** -0.5)
-        s = softcap * torch.tanh(s / softcap) if softcap else s
-        sq, skv = s.shape[2:]
-        ahead = torch.arange(skv) - torch.arange(skv - sq, skv)[:, None]
-        left, right = (skv if side < 0 else side for side in window_size)
-        s = s.masked_fill((ahead < -left) | (ahead > (0 if causal else right)), -torch.inf)
-        return torch.einsum("bhqk,bkhd->bqhd", s.softmax(-1), v).to(dtype)
+    s = torch.einsum("bqhd,bkhd->bhqk", q, k) * (softmax_scale or q.shape[3] ** -0.5)
+    s = softcap * torch.tanh(s / softcap) if softcap else s
+    sq, skv = s.shape[2:]
+    ahead = torch.arange(skv) - torch.arange(skv - sq, skv)[:, None]
+    left, right = (skv if side < 0 else side for side in window_size)
+    s = s.masked_fill((ahead < -left) | (ahead > (0 if causal else right)), -torch.inf)
+    return torch.einsum("bhqk,bkhd->bqhd", s.softmax(-1), v).to(dtype)
 
 
 def flash_attn_varlen_func(
