@@ -98,7 +98,7 @@ def generate(model, inputs=None, tokens=3, **options):
 
 
 def flash_attn_func(
-    q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0
+    q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0, s_aux=None
 ):
     dtype, group = q.dtype, q.shape[2] // k.shape[2]
     # Autocast leaves float64 alone.
@@ -110,7 +110,9 @@ def flash_attn_func(
     ahead = torch.arange(skv) - torch.arange(skv - sq, skv)[:, None]
     left, right = (skv if side < 0 else side for side in window_size)
     s = s.masked_fill((ahead < -left) | (ahead > (0 if causal else right)), -torch.inf)
-    return torch.einsum("bhqk,bkhd->bqhd", s.softmax(-1), v).to(dtype)
+    if s_aux is not None:
+        s = torch.cat([s, s_aux.double()[:, None, None].expand(*s.shape[:3], 1)], 3)
+    return torch.einsum("bhqk,bkhd->bqhd", s.softmax(-1)[..., :skv], v).to(dtype)
 
 
 def flash_attn_varlen_func(
@@ -126,10 +128,11 @@ def flash_attn_varlen_func(
     causal=False,
     window_size=(-1, -1),
     softcap=0.0,
+    s_aux=None,
 ):
     sizes_q, sizes_k = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
     parts = zip(q[None].split(sizes_q, 1), *(x[None].split(sizes_k, 1) for x in (k, v)), strict=True)
-    options = (dropout_p, softmax_scale, causal, window_size, softcap)
+    options = (dropout_p, softmax_scale, causal, window_size, softcap, s_aux)
     return torch.cat([flash_attn_func(*part, *options)[0] for part in parts])
 
 
