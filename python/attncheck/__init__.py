@@ -12,7 +12,7 @@ from ._calls import (
     capture,
     reference,
 )
-from ._kernel import Decline, Kernel, Plan, kernel
+from ._kernel import Decline, Kernel, Misuse, Plan, kernel
 from ._merge import assert_merge, merge_kernel
 from ._model import check_model
 from ._model_verdicts import CheckedCall, NotUnderstood
@@ -30,6 +30,7 @@ __all__ = [
     "Kernel",
     "Layout",
     "Mesh",
+    "Misuse",
     "NotUnderstood",
     "Plan",
     "Problem",
