@@ -293,5 +293,8 @@ class Watcher:
         history = self.histories.append(place.module, updates[0])
         past = step.seen[place.layer] = history[0].shape[2] - sq
         if (claimed := updates[0].claimed) != past:
-            return history, f"the cache said that it held {claimed} tokens, and it should hold {past}"
+            return (
+                history,
+                f"the cache said that it held {claimed} tokens, and it should hold {past}",
+            )
         return history, ""

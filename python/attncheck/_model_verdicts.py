@@ -80,7 +80,10 @@ class Verdicts:
             folder.mkdir(parents=True, exist_ok=True)
             path = folder / f"{name}.h5"
             capture(path, **arguments, note=str(call))
-            saved = [f"capture: {path}", f"replay it with: attncheck check {shlex.quote(str(path))}"]
+            saved = [
+                f"capture: {path}",
+                f"replay it with: attncheck check {shlex.quote(str(path))}",
+            ]
         except (OSError, ValueError, RuntimeError) as error:
             saved = [f"the capture could not be saved: {error}"]
         return AssertionError("\n".join([f"{call}:", *filter(None, lines), *saved]))

@@ -130,7 +130,9 @@ def main():
     for family in sys.argv[1:] or sorted({*CAUSAL, *MASKED, *IMAGES}):
         found = list(outcomes(family))
         counts = Counter(kind for kind, _ in found)
-        worst = next((k for k in ("crashed", "failed", "refused", "passed") if counts[k]), "not run")
+        worst = next(
+            (k for k in ("crashed", "failed", "refused", "passed") if counts[k]), "not run"
+        )
         families[worst] += 1
         runs += counts
         print(f"{family}: {worst} {dict(counts)}", flush=True)

@@ -98,7 +98,15 @@ def generate(model, inputs=None, tokens=3, **options):
 
 
 def flash_attn_func(
-    q, k, v, dropout_p=0.0, softmax_scale=None, causal=False, window_size=(-1, -1), softcap=0.0, s_aux=None
+    q,
+    k,
+    v,
+    dropout_p=0.0,
+    softmax_scale=None,
+    causal=False,
+    window_size=(-1, -1),
+    softcap=0.0,
+    s_aux=None,
 ):
     dtype, group = q.dtype, q.shape[2] // k.shape[2]
     # Autocast leaves float64 alone.
@@ -131,7 +139,9 @@ def flash_attn_varlen_func(
     s_aux=None,
 ):
     sizes_q, sizes_k = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    parts = zip(q[None].split(sizes_q, 1), *(x[None].split(sizes_k, 1) for x in (k, v)), strict=True)
+    parts = zip(
+        q[None].split(sizes_q, 1), *(x[None].split(sizes_k, 1) for x in (k, v)), strict=True
+    )
     options = (dropout_p, softmax_scale, causal, window_size, softcap, s_aux)
     return torch.cat([flash_attn_func(*part, *options)[0] for part in parts])
 

@@ -95,7 +95,9 @@ def is_available(p: Problem) -> bool:
     bias, layout = p.layouts.get("bias", p.layouts.get("prebias")), p.layouts["q"]
     is_packed = "packed" in p.features
     known = settings_of(p) | {
-        "qkv_dtype": {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}[p.dtype],
+        "qkv_dtype": {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}[
+            p.dtype
+        ],
         "qkv_layout": "thd_thd_thd" if is_packed else "bshd_bshd_bshd",
         "batch_size": p.b,
         "num_heads": p.hq,
