@@ -32,14 +32,23 @@ EDITS: dict[str, Callable[..., Tensor]] = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Update:
-    """A call of a cache's `update`, before it ran."""
+    """A call of a cache's `update`."""
 
     cache: Any
     k: Tensor
     v: Tensor
     claimed: int  # how many tokens the cache said that it held
+    returned: Any = None
+
+
+@dataclass(frozen=True)
+class Cached:
+    """What a cache should have returned to a layer, and what it did. Each is K and V."""
+
+    history: tuple[Tensor, Tensor]
+    returned: tuple[Tensor, Tensor]
 
 
 class Histories:

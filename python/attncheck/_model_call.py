@@ -1,6 +1,6 @@
 """Runs one attention call of a model, and has its forward and backward passes judged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +9,7 @@ from unittest.mock import patch
 import torch
 from torch import Tensor
 
-from ._model_cache import aligned
+from ._model_cache import Cached, aligned
 from ._model_config import Layer
 from ._model_masks import Tokens, mask_arguments
 from ._model_rounding import dtype_of, rounding_of
@@ -56,7 +56,8 @@ class Kernel:
 
     def __str__(self) -> str:
         mask = self.args[0] if self.args else self.kwargs.get("attention_mask")
-        words = [f"a mask of shape {list(mask.shape)}" if hasattr(mask, "shape") else "no mask"]
+        shape = getattr(mask, "shape", None)
+        words = ["no mask" if shape is None else f"a mask of shape {list(shape)}"]
         for name in ("scaling", "sliding_window", "softcap", "is_causal"):
             if self.kwargs.get(name) is not None:
                 words.append(f"{name}={self.kwargs[name]}")
@@ -78,7 +79,7 @@ class Call:
         layer: Layer,
         tokens: Tokens,
         given: dict[str, Tensor],
-        history: tuple[Tensor, Tensor] | None,
+        cached: Cached | None,
     ) -> None:
         """Works out what is meant, before the kernel can change its inputs."""
         module, kwargs = self.kernel.module, self.kernel.kwargs
@@ -87,40 +88,55 @@ class Call:
                 f"{self.place} has a dropout of {kwargs['dropout']}, whose mask is not known. "
                 "Call model.eval(), or set the config's attention dropout to 0"
             )
-        for name in UNKNOWN:
-            if kwargs.get(name) is not None and not (layer.family.sinks and name == "s_aux"):
-                raise NotUnderstood(f"{self.place} is given {name}, which no config describes")
-        if layer.family.sinks:
+        if module._parameters.get("sinks") is not None:
             given["sink"] = module.sinks
+        for name in UNKNOWN:
+            if kwargs.get(name) is not None and not ("sink" in given and name == "s_aux"):
+                raise NotUnderstood(f"{self.place} is given {name}, which no config describes")
         self.given = {name: on_host(x) for name, x in given.items()}
-        self.meant = self.given | dict(zip("kv", history or (), strict=False))
-        q, k = self.meant["q"], self.meant["k"]
-        for name in "kv":
-            ours, theirs = self.meant[name].shape, self.given[name].shape
-            if len(theirs) != 4 or ours[:2] + ours[3:] != theirs[:2] + theirs[3:]:
-                raise NotUnderstood(
-                    f"{self.place} appends a {name.upper()} of shape {list(ours)} to the cache, "
-                    f"but attends to one of shape {list(theirs)}"
-                )
-        sq = q.shape[2]
-        self.live = tokens.live(len(q), k.shape[2])
+        b, _, sq, d = given["q"].shape
+        self.live = tokens.live(b, cached.history[0].shape[2] if cached else sq)
         self.queries = self.live[:, None, -sq:, None]
         sequences = tokens.sequences(self.live, sq, layer.causal)
         self.keys = mask_arguments(layer, self.live, sequences, sq)
-        self.keys |= {"scale": layer.scale(module, q.shape[3]), "softcap": layer.softcap}
-        self.notes = [str(self.kernel)]
+        self.keys |= {"scale": layer.scale(module, d), "softcap": layer.softcap}
+        self.notes = [f"the config gives a scale of {self.keys['scale']}", str(self.kernel)]
         if sequences is not None:
             self.notes.append("position_ids pack several sequences into a row")
+        self.meant, self.in_order = self.given, True
+        if cached:
+            self.meant = self.given | dict(zip("kv", self.recall(layer, cached), strict=True))
+
+    def recall(self, layer: Layer, cached: Cached) -> Sequence[Tensor]:
+        """K and V of every token so far, whatever the cache made of them."""
+        module, sq, skv = self.kernel.module, self.queries.shape[2], self.live.shape[1]
+        attended = [self.given[name] for name in "kv"]
+        latent = layer.family.latent and hasattr(module, "expand_kv")
+        got = [on_host(x) for x in cached.returned] if latent else attended
+        for name, ours, theirs in zip("KV", cached.history, got, strict=True):
+            if ours.shape[:2] + ours.shape[3:] != theirs.shape[:2] + theirs.shape[3:]:
+                raise NotUnderstood(
+                    f"{self.place} appends a {name} of shape {list(ours.shape)} to the cache, "
+                    f"but attends to one of shape {list(theirs.shape)}"
+                )
         # A sliding cache need not return the keys that are out of every query's reach.
-        reach = layer.window[0] if layer.window else (layer.chunk or k.shape[2] + 1) - 1
+        reach = layer.window[0] if layer.window else (layer.chunk or skv + 1) - 1
         needed = self.live.clone()
-        needed[:, : max(k.shape[2] - sq - reach, 0)] = False
-        self.in_order = history is None or all(
-            ((aligned(self.given[name], k.shape[2]) == x) | ~needed[:, None, :, None]).all()
-            for name, x in zip("kv", history, strict=True)
+        needed[:, : max(skv - sq - reach, 0)] = False
+        self.in_order = all(
+            ((aligned(theirs, skv) == ours) | ~needed[:, None, :, None]).all()
+            for ours, theirs in zip(cached.history, got, strict=True)
         )
         if not self.in_order:
             self.notes.append("the keys and values from the cache are not those that were appended")
+        if not latent:
+            return cached.history
+        # Expanding them again could round in another way, so it is done only where it must be.
+        if self.in_order:
+            return [aligned(x, skv) for x in attended]
+        with torch.no_grad():
+            latents = (x.to(cached.returned[0].device) for x in cached.history)
+            return [on_host(x) for x in module.expand_kv(*latents)]
 
     def run(self, q: Tensor, k: Tensor, v: Tensor) -> Any:
         """Returns what the kernel does."""

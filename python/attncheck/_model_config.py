@@ -20,6 +20,17 @@ def granite_scale(config: Any, d: int, layer: int) -> float:
     return float(config.attention_multiplier)
 
 
+def unit_scale(config: Any, d: int, layer: int) -> float:
+    return 1.0
+
+
+def yarn_scale(config: Any, d: int, layer: int) -> float:
+    """DeepSeek applies YaRN's temperature to Q and K alike, through the scale."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    stretch = 1 if rope.get("rope_type", "default") == "default" else max(rope.get("factor", 1), 1)
+    return (1 + 0.1 * (rope.get("mscale_all_dim") or 0) * math.log(stretch)) ** 2 / math.sqrt(d)
+
+
 def gpt2_scale(config: Any, d: int, layer: int) -> float:
     depth = layer + 1 if getattr(config, "scale_attn_by_inverse_layer_idx", False) else 1
     return (1 / math.sqrt(d) if config.scale_attn_weights else 1) / depth
@@ -32,18 +43,24 @@ class Family:
     encoder: bool = False  # it is causal only if the config has is_decoder
     scale: Callable[[Any, int, int], float] = usual_scale
     prescaled: bool = False  # the layer multiplies Q by its `scaling` before the call
-    sinks: bool = False  # the layer has a parameter of that name
+    latent: bool = False  # its cache holds latents, from which the layer's expand_kv makes K and V
 
 
 # A family may fix in its code what others have in their configs, so none is taken on trust.
 MODEL_TYPES = {
-    Family(): "llama mistral qwen2 qwen3 phi3 llama4_text",
-    Family(scale=gemma_scale): "gemma2 gemma3_text",
-    Family(scale=granite_scale): "granite",
+    Family(): """afmoe apertus arcee biogpt bitnet cohere cohere2_moe ctrl cwm ernie4_5_moe
+        exaone_moe falcon_h1 flint glm glm4_moe gpt_oss helium hunyuan_v1_dense hy_v3 kolibri1
+        laguna lfm2 lfm3 llama llama4_text mellum mimo_v2_flash minicpm5_moe minimax_m2 ministral
+        mistral mixtral nemotron olmo2 olmo_hybrid persimmon phi3 qwen2 qwen2_moe qwen3
+        qwen3_5_text qwen3_next smollm3 starcoder2""",
+    Family(scale=gemma_scale): "gemma2 gemma3_text vaultgemma",
+    Family(scale=unit_scale): "gemma4_unified_text",
+    Family(scale=granite_scale): "granite granite_swa granitemoe_swa granitemoeshared hyperclovax",
     Family(scale=gpt2_scale): "gpt2",
+    Family(scale=yarn_scale, latent=True): "axk1 bailing_hybrid deepseek_v2",
     Family(prescaled=True): "opt",
-    Family(sinks=True): "gpt_oss",
-    Family(encoder=True): "bert modernbert vit",
+    Family(encoder=True): """bert deit dinov2_with_registers ernie ijepa jina_embeddings_v3
+        mobilebert modernbert roberta roc_bert vit xlm-roberta-xl""",
 }
 FAMILIES = {name: family for family, names in MODEL_TYPES.items() for name in names.split()}
 # Any config accepts these, though the model of a family that does not define one may ignore it.
@@ -54,6 +71,13 @@ OPTIONAL = (
     "attn_logit_softcapping",
     "use_bidirectional_attention",
 )
+# A config that has one of these fields gives its scale as the family beside it does.
+SCALE_FIELDS = {
+    "query_pre_attn_scalar": "gemma2",
+    "attention_multiplier": "granite",
+    "scale_attn_weights": "gpt2",
+    "kv_lora_rank": "deepseek_v2",
+}
 WITHOUT_ATTENTION = ("linear_attention", "conv", "moe", "mlp")
 
 
@@ -85,6 +109,14 @@ def family_of(config: Any, like: str | None) -> Family:
             "not known. Check a part that can be called alone"
         )
     if like is not None:
+        for field, kin in SCALE_FIELDS.items():
+            has = getattr(config, field, None) is not None
+            if has != (FAMILIES[kin].scale is FAMILIES[like].scale):
+                raise NotUnderstood(
+                    f"the config has {field}, which {like} does not read. Try like='{kin}'"
+                    if has
+                    else f"the config has no {field}, which {like} needs"
+                )
         return FAMILIES[like]
     if name not in FAMILIES:
         raise NotUnderstood(
@@ -111,7 +143,8 @@ def layers_of(config: Any, like: str | None, causal: bool | None = None) -> dict
     if causal is None and family.encoder:
         causal = getattr(config, "is_decoder", False)
     elif causal is None:
-        both_ways = getattr(config, "use_bidirectional_attention", False)
+        # Gemma 4's "vision" leaves text causal.
+        both_ways = getattr(config, "use_bidirectional_attention", None) in (True, "all")
         causal = getattr(config, "is_causal", True) and not both_ways
     count = getattr(config, "num_hidden_layers", None)
     if not isinstance(count, int):

@@ -16,7 +16,7 @@ from torch.nn import Module
 from torch.utils._python_dispatch import _disable_current_modes
 from transformers import AttentionInterface, Cache, PreTrainedModel
 
-from ._model_cache import EDITS, Histories, Update
+from ._model_cache import EDITS, Cached, Histories, Update
 from ._model_call import Call, Kernel
 from ._model_config import Layer, layers_of
 from ._model_masks import Tokens
@@ -208,22 +208,26 @@ class Watcher:
             self.cache_classes.add(kind)
             for method in vars(kind).keys() & {"update", *EDITS}:
                 self.wrap(kind, method, partial(self.cache_method, method))
-        for subclass in kind.__subclasses__():
+        subclasses: list[type] = kind.__subclasses__()
+        for subclass in subclasses:
             self.follow_caches(subclass)
 
     def cache_method(self, method: str, original: Any, /, *args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        cache, step = args[0], self.thread.step
+        cache, step, update = args[0], self.thread.step, None
         if method == "update" and step:
             names = ("self", "key_states", "value_states", "layer_idx")
             with self.guard():
                 given = [*args[:4], *(kwargs[name] for name in names[len(args) :])]
-                step.updates.append(self.histories.note(*given))
+                update = self.histories.note(*given)
+                step.updates.append(update)
         elif method == "update":
             self.histories.held.pop(cache, None)
         with self.busy():
             result = original(*args, **kwargs)
-        if method != "update":
+        if update:
+            update.returned = result
+        elif method != "update":
             # An encoder-decoder cache, which BERT also uses, holds the one that is appended to.
             cache = getattr(cache, "self_attention_cache", cache)
             self.histories.edit(cache, method, *args[1:], *kwargs.values())
@@ -268,14 +272,14 @@ class Watcher:
         if len(qkv) < 3 or any(x.ndim != 4 for x in qkv):
             raise NotUnderstood(f"{place} does not pass Q, K and V in the usual way")
         given = dict(zip("qkv", qkv, strict=True))
-        history, fault = self.history_of(step, place, given)
+        cached, fault = self.history_of(step, place, given)
         call = Call(place, kernel, self.verdicts, self.busy, self.guard, fault)
-        call.prepare(layer, step.tokens, given, history)
+        call.prepare(layer, step.tokens, given, cached)
         return call
 
     def history_of(
         self, step: Step, place: CheckedCall, given: dict[str, Tensor]
-    ) -> tuple[tuple[Tensor, Tensor] | None, str]:
+    ) -> tuple[Cached | None, str]:
         """All the keys and values of a call that has a cache, and any fault in the cache's count."""
         sq, updates, step.updates = given["q"].shape[2], step.updates, []
         if step is self.thread.step and place.layer in step.seen:
@@ -292,9 +296,7 @@ class Watcher:
             raise NotUnderstood(f"{place} does not append one key to the cache for each query")
         history = self.histories.append(place.module, updates[0])
         past = step.seen[place.layer] = history[0].shape[2] - sq
+        cached = Cached(history, updates[0].returned)
         if (claimed := updates[0].claimed) != past:
-            return (
-                history,
-                f"the cache said that it held {claimed} tokens, and it should hold {past}",
-            )
-        return history, ""
+            return cached, f"the cache counts {claimed} tokens, and it should hold {past}"
+        return cached, ""

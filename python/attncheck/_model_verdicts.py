@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +65,7 @@ class Verdicts:
         if fault:
             raise self.failure(call, arguments, [fault, "the call's own outputs are right"])
         self.doubts += [f"{call}: {w.message}" for w in said if w.category is InconclusiveWarning]
-        self.calls.append(CheckedCall(**vars(call) | {"record": record}))
+        self.calls.append(replace(call, record=record))
 
     def leave_out(self, call: CheckedCall, reason: str) -> None:
         self.doubts.append(f"{call}: {reason}")

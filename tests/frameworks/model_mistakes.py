@@ -1,4 +1,4 @@
-"""Mistakes to plant in a Transformers model. Each is a context manager, with a run that shows it."""
+"""Mistakes to plant in a Transformers model. Each is a context manager, and a run shows it."""
 
 from contextlib import ExitStack, contextmanager
 from functools import partial

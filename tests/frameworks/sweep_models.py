@@ -2,7 +2,8 @@
 
     PYTHONPATH=build/python python tests/frameworks/sweep_models.py [FAMILY...]
 
-A family that is not known is read like Llama if it has a causal head, and otherwise like BERT.
+A family that is not known is read like the one that a field of its config points to. With no such
+field, it is read like Llama if it has a causal head, and otherwise like BERT.
 Mistakes are then planted in each family that passes. One counts if it changes the model's results.
 """
 
@@ -15,7 +16,7 @@ from functools import partial
 import attncheck
 import torch
 import transformers
-from attncheck._model_config import FAMILIES
+from attncheck._model_config import FAMILIES, SCALE_FIELDS
 from model_mistakes import MISTAKES
 from tiny_models import batch, generate, tiny, tiny_config, train, use_flash_stand_in
 from transformers import AutoModel
@@ -68,7 +69,12 @@ def unchecked(run, model):
 
 
 def checked(family, run, model):
-    like = None if family in FAMILIES else "llama" if is_decoder(family) else "bert"
+    like = None
+    if model.config.model_type not in FAMILIES:
+        kin = (
+            x for name, x in SCALE_FIELDS.items() if getattr(model.config, name, None) is not None
+        )
+        like = next(kin, "llama" if is_decoder(family) else "bert")
     try:
         with (
             tempfile.TemporaryDirectory() as folder,
@@ -136,9 +142,12 @@ def main():
         families[worst] += 1
         runs += counts
         print(f"{family}: {worst} {dict(counts)}", flush=True)
-        for kind, text in found:
-            if kind != "passed":
-                print(f"    {kind}: {text[:1200]}")
+        # One example for each implementation is enough to start from.
+        examples = {
+            text.partition(",")[0]: (kind, text) for kind, text in found[::-1] if kind != "passed"
+        }
+        for kind, text in reversed(examples.values()):
+            print(f"    {kind}: {text[:1200]}")
         if worst == "passed":
             results = list(planted(family))
             mistakes.update((name, kind) for name, _, kind in results)

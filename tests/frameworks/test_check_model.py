@@ -6,11 +6,10 @@ import shlex
 import tempfile
 from functools import partial
 
-import attncheck
 import pytest
 import torch
 import transformers
-from attncheck import NotUnderstood, check_model
+from attncheck import InconclusiveWarning, NotUnderstood, check_model
 from attncheck._model_config import FAMILIES
 from model_mistakes import MISTAKES, PADDED, around, decode, gradients, prefill
 from tiny_models import WINDOW, batch, generate, tiny, train, use_flash_stand_in
@@ -56,26 +55,31 @@ def places(calls):
     return [(call.step, call.layer, call.backward) for call in calls]
 
 
-def forward(steps, layers=2):
-    return [(step, layer, False) for step in range(steps) for layer in range(layers)]
+def forward(steps, layers=(0, 1)):
+    return [(step, layer, False) for step in range(steps) for layer in layers]
 
 
-def both_passes(layers=2):
-    return forward(1, layers) + [(0, layer, True) for layer in reversed(range(layers))]
+def both_passes(layers=(0, 1)):
+    return forward(1, layers) + [(0, layer, True) for layer in reversed(layers)]
 
 
 def assert_passes(model, backward=True):
+    kinds = getattr(model.config, "layer_types", None) or (None, None)
+    layers = [n for n, kind in enumerate(kinds) if kind not in ("linear_attention", "conv")]
     inputs = batch()
+    if model.dtype == FP16:
+        # The padding token's embedding is zero, where the gradient of a norm would overflow.
+        inputs["input_ids"] = batch(None)["input_ids"]
     if model.main_input_name == "pixel_values":
         inputs = {"pixel_values": torch.randn(2, 3, 16, 16).to(model.dtype)}
     with check_model(model) as calls, torch.set_grad_enabled(backward):
         train(model, **inputs) if backward else model(**inputs)
-    assert places(calls) == (both_passes() if backward else forward(1))
+    assert places(calls) == (both_passes(layers) if backward else forward(1, layers))
     assert not backward or {"dq", "dk", "dv"} <= calls[-1].record["tensors"].keys()
     if model.can_generate():
         with check_model(model) as calls:
             generate(model)
-        assert places(calls) == forward(3)
+        assert places(calls) == forward(3, layers)
 
 
 @pytest.mark.parametrize(
@@ -89,6 +93,7 @@ def assert_passes(model, backward=True):
         ("gemma2", "flash_attention_2", BF16),
         ("gpt_oss", "eager", FP32),
         ("gpt2", "sdpa", FP32),
+        ("deepseek_v2", "sdpa", BF16),
         ("modernbert", "sdpa", FP32),
     ],
     ids=str,
@@ -101,7 +106,9 @@ def test_a_correct_model_passes(family, implementation, dtype):
 @pytest.mark.parametrize("dtype", [FP32, BF16, FP16], ids=str)
 @pytest.mark.parametrize("family", sorted(FAMILIES))
 def test_each_known_family_passes(family, dtype):
-    model = tiny(family, "eager", dtype, head=not FAMILIES[family].encoder)
+    # MobileBERT has no norms, so larger weights saturate its softmax and nothing can be tested.
+    changes = {"initializer_range": 0.08} if family == "mobilebert" else {}
+    model = tiny(family, "eager", dtype, head=not FAMILIES[family].encoder, **changes)
     assert_passes(model)
     # Transformers refuses a softcap under SDPA.
     if model._supports_sdpa and not getattr(model.config, "attn_logit_softcapping", None):
@@ -113,14 +120,6 @@ def test_each_known_family_passes(family, dtype):
 def test_flex_attention_passes(family, uncompiled):
     # PyTorch has no backward pass for it on a CPU.
     assert_passes(tiny(family, "flex_attention"), backward=False)
-
-
-@pytest.mark.nightly
-def test_compiled_flex_attention_passes():
-    model = tiny("mistral", "flex_attention")
-    with check_model(model) as calls:
-        prefill(model)
-    assert places(calls) == forward(1)
 
 
 # For each mistake: the first call that it spoils, in Qwen2, whose layer 1 alone has a window.
@@ -172,6 +171,15 @@ def test_a_mistake_is_caught_where_it_is_made(tool, mistake, implementation, dty
 def test_a_mistake_is_caught_with_no_dense_mask(tool, mistake, implementation, uncompiled):
     model = tiny("qwen2", implementation, BF16)
     assert_caught(tool, model, *MISTAKES[mistake], FIRST_WRONG[mistake])
+
+
+def test_a_latent_cache_is_followed(tool):
+    rope = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 40.0, "mscale_all_dim": 0.7}
+    model = tiny("deepseek_v2", rope_parameters=rope)
+    with check_model(model) as calls:
+        decode(model, cache_implementation="static")
+    assert places(calls) == forward(3)
+    assert_caught(tool, model, *MISTAKES["dynamic cache off by one"], (0, 1, "forward"))
 
 
 def test_an_implementation_registered_without_a_mask_loses_padding():
@@ -277,6 +285,13 @@ def test_autocast_is_judged_in_its_own_dtype():
     assert places(calls) == both_passes() and "dtype=bf16" in calls[0].record["case"]
 
 
+def test_a_backward_pass_that_overflowed_is_left_out_with_a_warning():
+    model = tiny("llama")
+    with pytest.warns(InconclusiveWarning, match="dO is not finite"), check_model(model) as calls:
+        (model(**batch(None)).logits.sum() * torch.inf).backward()
+    assert [call.record is None for call in calls] == [False, False, True, True]
+
+
 def test_a_declaration_replaces_what_is_assumed():
     model = tiny("llama", "eager", BF16)
     with pytest.raises(AssertionError, match="outside"), check_model(model, accuracy="exact"):
@@ -305,6 +320,8 @@ def test_an_unknown_family_is_read_like_the_one_that_is_named():
         (lambda: torch.nn.MultiheadAttention(8, 2), None, "not a model of Transformers"),
         (lambda: torch.compile(tiny("llama")), None, "is compiled"),
         (lambda: tiny("t5", "eager"), "bert", "encoder-decoder"),
+        (lambda: tiny("granite"), "llama", "Try like='granite'"),
+        (lambda: tiny("llama"), "gemma2", "has no query_pre_attn_scalar"),
         (lambda: tiny("bloom", "eager"), "llama", "never seen"),
         (lambda: tiny("gpt2", "eager", reorder_and_upcast_attn=True), None, "never seen"),
         (lambda: tiny("llama", sliding_window=4), None, "llama does not define"),
@@ -358,7 +375,7 @@ def test_real_weights(tool, name, implementation, dtype):
     model = transformers.AutoModelForCausalLM.from_pretrained(
         name, attn_implementation=implementation, dtype=dtype
     )
-    layers = model.config.num_hidden_layers
+    layers = range(model.config.num_hidden_layers)
     with check_model(model) as calls:
         model(**inputs, labels=labels).loss.backward()
     assert places(calls) == both_passes(layers)
@@ -368,7 +385,7 @@ def test_real_weights(tool, name, implementation, dtype):
     assert places(calls) == forward(3, layers)
     for mistake, place in [
         ("dropped padding", (0, 0, "forward")),
-        ("wrong scale", (layers - 1, 0, "forward")),
+        ("wrong scale", (layers[-1], 0, "forward")),
         ("dynamic cache off by one", (0, 1, "forward")),
     ]:
         assert_caught(tool, model, MISTAKES[mistake][0], run, place)

@@ -58,6 +58,8 @@ def tiny_config(family, **changes):
         if kinds == ["full_attention"] and "use_sliding_window" in fields:
             kinds.append("sliding_attention")
         settings["layer_types"] = [kinds[0], kinds[-1]]
+    if fields.get("kv_lora_rank") and "num_key_value_heads" in fields:
+        settings["num_key_value_heads"] = SETTINGS["num_attention_heads"]
     if fields.get("attn_logit_softcapping"):
         settings["attn_logit_softcapping"] = 2.0
     return AutoConfig.for_model(family, **settings | changes)
@@ -88,7 +90,7 @@ def train(model, **inputs):
     """The loss reads padding too, as that of a careless user does."""
     model.zero_grad()
     out = model.train()(**inputs)[0].float()
-    (out * torch.randn(out.shape, generator=torch.Generator().manual_seed(2))).sum().backward()
+    out.backward(torch.randn(out.shape, generator=torch.Generator().manual_seed(2)))
     model.eval()
     return [out, *(p.grad for p in model.parameters() if p.grad is not None)]
 
