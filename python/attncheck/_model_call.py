@@ -98,7 +98,7 @@ class Call:
         self.live = tokens.live(b, cached.history[0].shape[2] if cached else sq)
         self.queries = self.live[:, None, -sq:, None]
         sequences = tokens.sequences(self.live, sq, layer.causal)
-        self.keys = mask_arguments(layer, self.live, sequences, sq)
+        self.keys = mask_arguments(layer, self.live, sequences, sq, self.verdicts.sample)
         self.keys |= {"scale": layer.scale(module, d), "softcap": layer.softcap}
         self.notes = [f"the config gives a scale of {self.keys['scale']}", str(self.kernel)]
         if sequences is not None:

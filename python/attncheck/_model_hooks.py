@@ -82,6 +82,12 @@ class Watcher:
         self.steps: list[Step] = []
         self.cache_classes: set[type] = set()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> None:
+        """A copy of the model would keep our hooks, and its `generate` would run the original."""
+        raise NotUnderstood(
+            "a model cannot be copied while it is checked. Copy it before the block"
+        )
+
     @contextmanager
     def installed(self) -> Iterator[None]:
         with self.undo:
@@ -280,7 +286,7 @@ class Watcher:
     def history_of(
         self, step: Step, place: CheckedCall, given: dict[str, Tensor]
     ) -> tuple[Cached | None, str]:
-        """All the keys and values of a call that has a cache, and any fault in the cache's count."""
+        """The keys and values of a call that has a cache, and any fault in the cache's count."""
         sq, updates, step.updates = given["q"].shape[2], step.updates, []
         if step is self.thread.step and place.layer in step.seen:
             raise NotUnderstood(f"{place} makes a second attention call")

@@ -83,7 +83,9 @@ class Tokens:
         return first.cumsum(1) if first.any() else None
 
 
-def mask_arguments(layer: Layer, live: Tensor, sequences: Tensor | None, sq: int) -> dict[str, Any]:
+def mask_arguments(
+    layer: Layer, live: Tensor, sequences: Tensor | None, sq: int, sample: bool
+) -> dict[str, Any]:
     """Those of assert_attention. A query that is padding either is not judged or sees no key."""
     skv = live.shape[1]
     arguments: dict[str, Any] = {"causal": layer.causal, "window": layer.window, "align": "br"}
@@ -99,8 +101,10 @@ def mask_arguments(layer: Layer, live: Tensor, sequences: Tensor | None, sq: int
     if not live.all():
         arguments["mask"] = live[:, None, None, :]
     if not live[:, -sq:].all():
-        if torch.equal(live, index >= leading) and live.any(1).all():
+        left = torch.equal(live, index >= leading) and live.any(1).all()
+        # A case with leftpad cannot be sampled. Causal queries before the first key see none.
+        if left and not sample:
             arguments["leftpad"] = leading[:, 0].tolist()
-        else:
+        elif not (left and layer.causal):
             arguments["mask"] = arguments["mask"] & live[:, None, -sq:, None]
     return arguments

@@ -197,6 +197,27 @@ def test_an_implementation_that_ignores_a_feature_is_caught(family, feature):
         prefill(model)
 
 
+@pytest.mark.nightly
+def test_qwen2_moe_loses_its_window_under_flash_attention():
+    """A fault in Transformers. The first assertion shows it without attncheck."""
+    model = tiny("qwen2_moe", "flash_attention_2")
+    unwindowed = tiny("qwen2_moe", "eager", sliding_window=1000)
+    torch.testing.assert_close(prefill(model), prefill(unwindowed))
+    with pytest.raises(AssertionError, match="layer 1"), check_model(model):
+        prefill(model)
+
+
+@pytest.mark.nightly
+def test_doge_sees_the_future_under_flex_attention(uncompiled):
+    """A fault in Transformers. The first assertion shows it without attncheck."""
+    model = tiny("doge", "flex_attention")
+    with torch.no_grad():
+        first, second = (model(torch.tensor([[3, 4, last]])).logits[0, 0] for last in (5, 6))
+    assert (first - second).abs().max() > 0.01
+    with pytest.raises(AssertionError, match="layer 0"), check_model(model, like="llama"):
+        prefill(model)
+
+
 def test_a_failure_that_the_block_swallows_is_raised_at_its_end(tmp_path):
     model = tiny("llama", "maskless")
     with pytest.raises(AssertionError, match="step 0"), check_model(model, folder=tmp_path):
@@ -250,6 +271,31 @@ def test_a_cache_may_be_copied_and_cropped():
         cache.crop(-2)
         model(ids[:, 6:], cache=cache)
     assert places(calls) == forward(2) and "sq=6,skv=12" in calls[-1].record["case"]
+
+
+def test_a_cache_that_miscounts_fails_though_the_outputs_are_right():
+    model = tiny("llama")
+    with (
+        around(transformers.DynamicLayer, "get_seq_length", lambda f, x: f(x) and f(x) + 1),
+        pytest.raises(AssertionError, match="counts 13 tokens, and it should hold 12"),
+        check_model(model),
+    ):
+        generate(model, batch(None))
+
+
+@pytest.mark.parametrize("family", ["llama", "bert"])
+@pytest.mark.parametrize("side", ["left", nightly("right")])
+def test_a_long_padded_batch_can_be_sampled(family, side):
+    model, inputs = tiny(family, head=False), batch(side, 500)
+    with check_model(model, sample=True) as calls:
+        model(**inputs)
+    assert places(calls) == forward(1) and "sample" in calls[0].record
+    with (
+        MISTAKES["wrong scale"][0](model),
+        pytest.raises(AssertionError, match="layer 1"),
+        check_model(model, sample=True),
+    ):
+        model(**inputs)
 
 
 def test_packed_sequences_must_not_see_each_other():
@@ -347,6 +393,7 @@ IDS = PADDED["input_ids"]
         (lambda m, cache: m(IDS, torch.ones(2, 1, 12, 12).bool()), "mask is 4-D"),
         (lambda m, cache: m(IDS, torch.full_like(IDS, 2)), "other than 0 and 1"),
         (lambda m, cache: m(IDS, cache=cache), "Fill it in the block"),
+        (lambda m, cache: copy.deepcopy(m), "Copy it before the block"),
         (lambda m, cache: m.model.forward(IDS), "outside a call of the model"),
         (lambda m, cache: m(IDS, position_ids=torch.arange(12)[None] * 2), "position_ids jump"),
     ],
