@@ -48,19 +48,26 @@ class Family:
 
 # A family may fix in its code what others have in their configs, so none is taken on trust.
 MODEL_TYPES = {
-    Family(): """afmoe apertus arcee biogpt bitnet cohere cohere2_moe ctrl cwm ernie4_5_moe
-        exaone_moe falcon_h1 flint glm glm4_moe gpt_oss helium hunyuan_v1_dense hy_v3 kolibri1
-        laguna lfm2 lfm3 llama llama4_text mellum mimo_v2_flash minicpm5_moe minimax_m2 ministral
-        mistral mixtral nemotron olmo2 olmo_hybrid persimmon phi3 qwen2 qwen2_moe qwen3
-        qwen3_5_text qwen3_next smollm3 starcoder2""",
+    Family(): """afmoe apertus arcee biogpt bitnet cohere cohere2 cohere2_moe ctrl cwm ernie4_5
+        ernie4_5_moe exaone4 exaone_moe falcon falcon_h1 flex_olmo flint gemma glm glm4 glm4_moe
+        gpt_neox gpt_oss helium hunyuan_v1_dense hunyuan_v1_moe hy_v3 jais2 kolibri1 laguna lfm2
+        lfm3 llama llama4_text mellum mimo_v2_flash minicpm5_moe minimax_m2 ministral ministral3
+        mistral mixtral modernbert-decoder nanochat nemotron nemotron_h olmo olmo2 olmo3 olmo_hybrid
+        olmoe persimmon phi phi3 phimoe qwen2 qwen2_moe qwen3 qwen3_5_moe_text qwen3_5_text
+        qwen3_moe qwen3_next seed_oss smollm3 solar_open stablelm starcoder2""",
     Family(scale=gemma_scale): "gemma2 gemma3_text vaultgemma",
-    Family(scale=unit_scale): "gemma4_unified_text",
-    Family(scale=granite_scale): "granite granite_swa granitemoe_swa granitemoeshared hyperclovax",
-    Family(scale=gpt2_scale): "gpt2",
-    Family(scale=yarn_scale, latent=True): "axk1 bailing_hybrid deepseek_v2",
+    Family(scale=unit_scale): "gemma4_text gemma4_unified_text",
+    Family(scale=granite_scale): """granite granite_swa granitemoe granitemoe_swa granitemoeshared
+        hyperclovax""",
+    Family(scale=gpt2_scale): "gpt2 gpt_bigcode",
+    Family(scale=yarn_scale, latent=True): """axk1 bailing_hybrid deepseek_v2 deepseek_v3
+        glm4_moe_lite minicpm3 youtu""",
     Family(prescaled=True): "opt",
-    Family(encoder=True): """bert deit dinov2_with_registers ernie ijepa jina_embeddings_v3
-        mobilebert modernbert roberta roc_bert vit xlm-roberta-xl""",
+    Family(encoder=True): """bert bert-generation camembert data2vec-text deit dinov2
+        dinov2_with_registers distilbert electra ernie eurobert gte ijepa jina_embeddings_v3
+        mobilebert modernbert nomic_bert roberta roberta-prelayernorm roc_bert vit vit_msn
+        xlm-roberta xlm-roberta-xl""",
+    Family(encoder=True, scale=unit_scale): "esm",
 }
 FAMILIES = {name: family for family, names in MODEL_TYPES.items() for name in names.split()}
 # Any config accepts these, though the model of a family that does not define one may ignore it.
@@ -108,6 +115,8 @@ def family_of(config: Any, like: str | None) -> Family:
             f"{name} is made of several models ({', '.join(parts)}), and how it masks each is "
             "not known. Check a part that can be called alone"
         )
+    if getattr(config, "alibi", False):
+        raise NotUnderstood(f"the config of {name} asks for ALiBi, whose slopes it does not give")
     if like is not None:
         for field, kin in SCALE_FIELDS.items():
             has = getattr(config, field, None) is not None

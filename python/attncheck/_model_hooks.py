@@ -281,6 +281,10 @@ class Watcher:
         cached, fault = self.history_of(step, place, given)
         call = Call(place, kernel, self.verdicts, self.busy, self.guard, fault)
         call.prepare(layer, step.tokens, given, cached)
+        if self.like:
+            call.notes.append(
+                f"a model also fails if its attention is not meant to be like {self.like}'s"
+            )
         return call
 
     def history_of(

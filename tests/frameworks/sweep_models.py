@@ -35,6 +35,8 @@ DTYPES = (torch.float32, torch.bfloat16)
 
 
 def is_decoder(family):
+    if family in FAMILIES:
+        return not FAMILIES[family].encoder
     return family not in MASKED and family not in IMAGES
 
 

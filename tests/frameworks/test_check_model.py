@@ -11,6 +11,7 @@ import torch
 import transformers
 from attncheck import InconclusiveWarning, NotUnderstood, check_model
 from attncheck._model_config import FAMILIES
+from guides import follow
 from model_mistakes import MISTAKES, PADDED, around, decode, gradients, prefill
 from tiny_models import WINDOW, batch, generate, tiny, train, use_flash_stand_in
 from transformers import AttentionInterface, AttentionMaskInterface, DynamicCache, masking_utils
@@ -65,7 +66,9 @@ def both_passes(layers=(0, 1)):
 
 def assert_passes(model, backward=True):
     kinds = getattr(model.config, "layer_types", None) or (None, None)
-    layers = [n for n, kind in enumerate(kinds) if kind not in ("linear_attention", "conv")]
+    layers = [
+        n for n, kind in enumerate(kinds) if kind not in ("linear_attention", "conv", "mlp", "moe")
+    ]
     inputs = batch()
     if model.dtype == FP16:
         # The padding token's embedding is zero, where the gradient of a norm would overflow.
@@ -198,12 +201,14 @@ def test_an_implementation_that_ignores_a_feature_is_caught(family, feature):
 
 
 @pytest.mark.nightly
-def test_qwen2_moe_loses_its_window_under_flash_attention():
+@pytest.mark.parametrize("family", ["qwen2_moe", "phimoe"])
+def test_two_families_lose_their_windows_under_flash_attention(family):
     """A fault in Transformers. The first assertion shows it without attncheck."""
-    model = tiny("qwen2_moe", "flash_attention_2")
-    unwindowed = tiny("qwen2_moe", "eager", sliding_window=1000)
+    model = tiny(family, "flash_attention_2")
+    unwindowed = tiny(family, "eager", sliding_window=1000)
     torch.testing.assert_close(prefill(model), prefill(unwindowed))
-    with pytest.raises(AssertionError, match="layer 1"), check_model(model):
+    assert (prefill(model) - prefill(tiny(family, "eager"))).abs().max() > 0.1
+    with pytest.raises(AssertionError, match="case: .*window=4:0"), check_model(model):
         prefill(model)
 
 
@@ -354,7 +359,7 @@ def test_an_unknown_family_is_read_like_the_one_that_is_named():
     with check_model(model, like="llama") as calls:
         prefill(model)
     assert places(calls) == forward(1)
-    with pytest.raises(AssertionError), check_model(model, like="bert"):
+    with pytest.raises(AssertionError, match="like bert's"), check_model(model, like="bert"):
         prefill(model)
     with pytest.raises(ValueError, match="like must be one of"), check_model(model, like="lama"):
         prefill(model)
@@ -368,6 +373,7 @@ def test_an_unknown_family_is_read_like_the_one_that_is_named():
         (lambda: tiny("t5", "eager"), "bert", "encoder-decoder"),
         (lambda: tiny("granite"), "llama", "Try like='granite'"),
         (lambda: tiny("llama"), "gemma2", "has no query_pre_attn_scalar"),
+        (lambda: tiny("falcon", alibi=True), None, "ALiBi"),
         (lambda: tiny("bloom", "eager"), "llama", "never seen"),
         (lambda: tiny("gpt2", "eager", reorder_and_upcast_attn=True), None, "never seen"),
         (lambda: tiny("llama", sliding_window=4), None, "llama does not define"),
@@ -436,3 +442,8 @@ def test_real_weights(tool, name, implementation, dtype):
         ("dynamic cache off by one", (0, 1, "forward")),
     ]:
         assert_caught(tool, model, MISTAKES[mistake][0], run, place)
+
+
+@pytest.mark.nightly
+def test_the_guide_prints_what_is_shown(tool):
+    follow(tool, "docs/models.md")
