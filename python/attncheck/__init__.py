@@ -20,6 +20,7 @@ from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
 from ._suite import suite
+from ._tensor_files import load
 
 __all__ = [
     "Batch",
@@ -42,6 +43,7 @@ __all__ = [
     "capture",
     "check_model",
     "kernel",
+    "load",
     "merge_kernel",
     "record_sdpa",
     "reference",
