@@ -125,6 +125,14 @@ def test_flex_attention_passes(family, uncompiled):
     assert_passes(tiny(family, "flex_attention"), backward=False)
 
 
+@pytest.mark.nightly
+def test_compiled_flex_attention_passes():
+    model = tiny("mistral", "flex_attention")
+    with check_model(model) as calls:
+        prefill(model)
+    assert places(calls) == forward(1)
+
+
 # For each mistake: the first call that it spoils, in Qwen2, whose layer 1 alone has a window.
 FIRST_WRONG = {
     "dropped padding": (0, 0, "forward"),
