@@ -14,6 +14,8 @@ from ._calls import (
 )
 from ._kernel import Decline, Kernel, Misuse, Plan, kernel
 from ._merge import assert_merge, merge_kernel
+from ._model import check_model
+from ._model_verdicts import CheckedCall, NotUnderstood
 from ._native import VERSION as __version__
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
@@ -22,6 +24,7 @@ from ._tensor_files import load
 
 __all__ = [
     "Batch",
+    "CheckedCall",
     "Decline",
     "Inconclusive",
     "InconclusiveWarning",
@@ -29,6 +32,7 @@ __all__ = [
     "Layout",
     "Mesh",
     "Misuse",
+    "NotUnderstood",
     "Plan",
     "Problem",
     "Reference",
@@ -37,6 +41,7 @@ __all__ = [
     "assert_attention",
     "assert_merge",
     "capture",
+    "check_model",
     "kernel",
     "load",
     "merge_kernel",
