@@ -31,7 +31,8 @@ def declarations(run: Record) -> Record:
                 "classes": sorted({plan["class"] for plan in plans}),
                 "partials": max(plan["partials"] for plan in plans),
             }
-    declared["habits"] = sorted({habit for _, plan in passes for habit in plan.get("habits", [])})
+    habits = {plan["habits"] for _, plan in passes if "habits" in plan}
+    declared["habits"] = sorted({habit for text in habits for habit in text.split(",")})
     declared["quantized"] = sorted({plan["quantized"] for _, plan in passes if "quantized" in plan})
     return declared
 

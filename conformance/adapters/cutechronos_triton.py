@@ -1,6 +1,7 @@
 """CuteChronos's Triton kernel for unscaled attention, in Triton's interpreter on a CPU."""
 
 import importlib
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from imports import bare_package
 from torch import Tensor
 
 MODULE = "cutechronos_kernels.attention"
+# The interpreter takes some milliseconds for each step of the kernel's loop, so hours for `auto`.
+MOST_STEPS = 300
 
 
 @attncheck.kernel(
@@ -41,4 +44,8 @@ def load(kernel: Kernel) -> None:
 def query(p: Problem) -> Plan:
     if p.scale != 1:
         raise Decline("it does not scale the scores")
+    # It launches each head's programs once for every head.
+    steps = p.b * p.hq**2 * math.ceil(p.sq / 64) * math.ceil(p.skv / 32)
+    if p.device == "cpu" and steps > MOST_STEPS:
+        raise Decline("the interpreter would take too long")
     return Plan(path="interpreted" if p.device == "cpu" else "compiled")
