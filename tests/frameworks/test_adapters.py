@@ -58,16 +58,21 @@ FEW = {
         "dtype=bf16,b=2,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,bias=1hqk",
         "dtype=fp16,hq=2,sq=70,d=32,scale=0.3,window=20:3",
         "dtype=bf16,b=2,hq=2,sq=70,d=32,mask=b1qk",
+        "dtype=fp32,sq=20,skv=30,d=16,causal=1,qlens=20:7,kvlens=30:9,grad=0,pad=finite",
     ],
     "jax:pallas": [
         "dtype=bf16,b=2,hq=2,sq=128,d=64,scale=0.2,causal=1",
         "dtype=fp16,hq=2,sq=193,skv=67,d=64,causal=1",
+        "dtype=fp32,sq=64,d=16,segments=3,grad=0",
     ],
     "torch:flex": [
         "dtype=bf16,b=2,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,window=30:0,softcap=5,alibi=1",
         "dtype=bf16,b=2,hq=2,sq=70,d=32,bias=b1qk,biasfill=lowest",
     ],
-    "jax:splash": ["dtype=bf16,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,softcap=5,sinks=1"],
+    "jax:splash": [
+        "dtype=bf16,hq=4,hkv=2,sq=70,skv=90,d=32,causal=1,align=br,softcap=5,sinks=1",
+        "dtype=fp32,sq=70,d=32,causal=1,window=9:0,chunk=32,segments=3,grad=0",
+    ],
 }
 
 
@@ -79,6 +84,17 @@ def test_an_adapter_that_compiles_runs_a_few_cases(tool, kernel):
     listed = sum(f"- {case}\n" in text for case in FEW[kernel])
     summary = outcome.results["summary"]
     assert (summary["passed"], summary["known_failures"]) == (len(FEW[kernel]) - listed, listed)
+
+
+def test_onnx_runtime_is_given_its_past_and_its_lengths(tool):
+    step = "--case=dtype=fp32,hq=4,hkv=2,sq=4,skv=50,d=16,grad=0,"
+    cases = [
+        "causal=1,align=br,window=9:0",
+        "causal=1,align=br,kvlens=50:17,pad=finite",
+        "causal=1,kvlens=50:17,pad=finite",
+    ]
+    outcome = tool.run("onnxruntime", *(step + case for case in cases))
+    assert outcome.out.endswith("\n3 passed, 0 failed, 0 skipped\n")
 
 
 def test_each_expected_failure_is_a_documented_finding():

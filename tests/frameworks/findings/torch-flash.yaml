@@ -8,3 +8,7 @@
   fails: [o, lse, dq, dk, dv, non-finite]
   cases:
     - dtype=fp16,hq=2,sq=130,d=64,scale=-0.3,causal=1
+- reason: The CPU flash operator ignores an inner stride
+  fails: [o, lse, dq, dk, dv, non-finite]
+  cases:
+    - dtype=bf16,b=2,hq=3,hkv=1,sq=37,d=32,layout=inner
