@@ -2,11 +2,12 @@
 
 import re
 from collections import Counter, defaultdict
-from contextlib import suppress
 from typing import Any
 
 from rows import ROOT, Refusal, Row
 from summary import Record
+
+NUMBER = re.compile(r"-?[\d.]+(e[-+]?\d+)?")
 
 
 def anchor_of(finding: str) -> str:
@@ -19,9 +20,8 @@ def names_of(failure: Record) -> dict[str, Any]:
     """What a rule can speak of. An id leaves out the keys that have their defaults."""
     keys: dict[str, Any] = defaultdict(int, b=1, hq=1, ring=1, ulysses=1, grad=1)
     for key, _, text in (pair.partition("=") for pair in failure["case"].split(",")):
-        keys[key] = text
-        with suppress(ValueError):
-            keys[key] = float(text)
+        # `inf` is a fill's name, and not a number.
+        keys[key] = float(text) if NUMBER.fullmatch(text) else text
     for key, like in (("hkv", "hq"), ("skv", "sq"), ("dv", "d")):
         keys.setdefault(key, keys[like])
     keys.update({"reason": "", "gates": []} | failure)
