@@ -88,7 +88,10 @@ def cells(row: Row, records: list[Record]) -> list[str]:
 
 def page_with(rows: Iterable[Row]) -> str:
     """A row that has never run is left out."""
-    lines = [COLUMNS, *(cells(row, summary.load(row.stored)) for row in rows if row.stored.exists())]
+    lines = [
+        COLUMNS,
+        *(cells(row, summary.load(row.stored)) for row in rows if row.stored.exists()),
+    ]
     table = [f"| {' | '.join(line)} |\n" for line in lines]
     table.insert(1, "|---" * len(COLUMNS) + "|\n")
     page, found = TABLE.subn(lambda _: "".join(table), PAGE.read_text())

@@ -43,7 +43,15 @@ def conda_prefix(package: str) -> Path:
     prefix = WORK / "conda" / "".join(c if c.isalnum() else "-" for c in package)
     if not (prefix / "lib").exists():
         output_of(
-            *("micromamba", "create", "--yes", "--root-prefix", BUILD / "conda", "--prefix", prefix),
+            *(
+                "micromamba",
+                "create",
+                "--yes",
+                "--root-prefix",
+                BUILD / "conda",
+                "--prefix",
+                prefix,
+            ),
             *("--override-channels", "--channel", "conda-forge", "--no-deps", package),
         )
     return prefix

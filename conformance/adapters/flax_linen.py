@@ -11,7 +11,6 @@ from flax import linen
 from jax import Array
 
 
-@jax.jit
 def call(q: Array, k: Array, v: Array, bias: Array | None, mask: Array | None) -> Any:
     o = linen.dot_product_attention(q, k, v, bias, mask, force_fp32_for_softmax=True)
     return o.astype(q.dtype)
@@ -26,7 +25,7 @@ def call(q: Array, k: Array, v: Array, bias: Array | None, mask: Array | None) -
     version=f"Flax {flax.__version__}",
 )
 def attention(q: Array, k: Array, v: Array, p: Problem) -> Any:
-    return call(q, k, v, p.bias, p.visible())
+    return jax.jit(call)(q, k, v, p.bias, p.visible())
 
 
 @attention.query

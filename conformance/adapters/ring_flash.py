@@ -15,7 +15,8 @@ FUNCTIONS = {"contiguous": "ring", "zigzag": "zigzag_ring", "striped": "stripe"}
 def flash_forward(
     q: Tensor, k: Tensor, v: Tensor, softmax_scale: float, causal: bool, **_: Any
 ) -> Any:
-    o, lse = ranks.forward(*(x.transpose(1, 2) for x in (q, k, v)), softmax_scale, causal)
+    q, k, v = (x.transpose(1, 2) for x in (q, k, v))
+    o, lse = ranks.forward(q, k, v, softmax_scale, causal)
     return o.transpose(1, 2), lse, None, None
 
 

@@ -1,4 +1,4 @@
-"""yunchang's Ulysses within a ring, on its path for PyTorch's flash operator, which is forward only."""
+"""yunchang's Ulysses within a ring, round PyTorch's flash operator. It is forward only."""
 
 from functools import cache
 from importlib import metadata
