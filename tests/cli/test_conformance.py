@@ -18,6 +18,11 @@ def decode(q, k, v, p):
     s = q.astype(float) @ k.swapaxes(2, 3) / 4
     weights = np.exp(s - s.max(3, keepdims=True))
     return (weights @ v / weights.sum(3, keepdims=True)).astype(q.dtype)
+
+@decode.query
+def query(p):
+    if p.b * p.hq * p.skv > 600:
+        raise attncheck.Decline("it is only for small cases")
 """
 ROW = """
 [mine]
@@ -63,6 +68,7 @@ def test_the_page_has_a_row_for_each_stored_result(tree):
     assert len(shown) >= 20
 
 
+@pytest.mark.large
 def test_a_row_that_ran_elsewhere_is_imported_and_then_stands(tool, tree):
     (tree / "mine.py").write_text(KERNEL)
     append(tree / "conformance/rows.toml", ROW)
