@@ -40,7 +40,7 @@ def findings_of(kernel):
         ("onnxruntime", 38, []),
         # These compile for each case.
         nightly("jax:nn", 68, []),
-        nightly("jax:pallas", 40, []),
+        nightly("jax:pallas", 41, []),
         nightly("torch:flex", 17, groups("basics", "masks", "scores")),
         nightly("jax:splash", 8, groups("corners", "scores")),
     ],
