@@ -24,6 +24,7 @@ jax.config.update("jax_num_cpu_devices", 8)
 MODULE = "maxdiffusion.models.attention_flax"
 AXES = ("data", "tensor", "context", None)
 BLOCKS = BlockSizes(*[512] * 8)
+MOST_HEADS = 10_000
 
 
 @cache
@@ -107,4 +108,7 @@ def query(p: Problem) -> Plan:
         raise Decline("this kernel does not shard in that way")
     if "mask" in p.features and p.layouts["mask"].shape[1:3] != (1, 1):
         raise Decline("its mask is [batch, keys]")
-    return Plan(path="interpreted")
+    if p.b * p.hq > MOST_HEADS:
+        raise Decline("host devices have too little memory to pad so many heads to whole blocks")
+    # Each step of the ring gives its gradients in the inputs' dtype.
+    return Plan(partials=(0, mesh.ring if mesh.ring > 1 else 0), path="interpreted")
