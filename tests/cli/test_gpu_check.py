@@ -192,7 +192,7 @@ def test_gpu_check_runs_from_the_bundle_on_its_own_libraries(tool):
     done = run(home / "scripts/gpu-check", *(f"-k{k}" for k in kernels), "-sfew.yaml", "out")
     assert done.returncode == 1 and len(list(tool.folder.glob("out/*/report.html"))) == 4
     assert "hip-emu atomic=1, few.yaml: 4 passed, 0 failed, 0 skipped (emulated)" in done.stdout
-    python = f"{ROOT}/tests/cli/kernels.py:plain"
+    python = f"{ROOT}/tests/cli/numpy_kernels.py:plain"
     case = ["--case", "dtype=fp32,sq=9,d=8"]
     done = run(home / "attncheck", "run", "--kernel", python, "--python", sys.executable, *case)
     assert done.returncode == 0, done.stderr

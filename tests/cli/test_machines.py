@@ -14,7 +14,7 @@ from conftest import BUILD
 RING = "--case=dtype=fp32,sq=16,d=8,ring=2"
 EXAMPLE = BUILD / "kernels/example-mpi.so"
 # A per-rank kernel that needs no MPI. It leaves a file for each rank, and its outputs are wrong.
-SHOWS_SHARD = f"{Path(__file__).with_name('kernels.py')}:shows_shard"
+SHOWS_SHARD = f"{Path(__file__).with_name('numpy_kernels.py')}:shows_shard"
 
 # Numbers its ranks and tells MPI nothing, as the launcher of another MPI does.
 FOREIGN_LAUNCHER = """#!/bin/sh

@@ -12,7 +12,7 @@ import pytest
 from attncheck import _abi
 from conftest import ROOT
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = Path(__file__).with_name("numpy_kernels.py")
 UNLUCKY = "dtype=fp16,sq=13,d=16"
 THREE = ("--case", "dtype=fp16,sq=12,d=16", "--case", UNLUCKY, "--case", "dtype=fp32,sq=14,d=16")
 
@@ -103,8 +103,8 @@ def test_misconduct_fails_one_case(tool, what, cause, text):
 def test_an_exception_shows_the_users_frames_and_keeps_the_worker(tool):
     outcome = unruly(tool, "raise", status=1)
     assert re.findall(r'File ".*/(.*)", line \d+, in (\w+)', outcome.out) == [
-        ("kernels.py", "unruly"),
-        ("kernels.py", "divide"),
+        ("numpy_kernels.py", "unruly"),
+        ("numpy_kernels.py", "divide"),
     ]
     assert len(set(re.findall(r"^worker (\d+)", outcome.err, re.M))) == 1
 
@@ -136,7 +136,7 @@ def test_a_bad_option_is_named(tool, option, status, text):
 @pytest.mark.parametrize(
     ("spec", "status", "text"),
     [
-        (f"{KERNELS}", 2, "kernels.py:name"),
+        (f"{KERNELS}", 2, "numpy_kernels.py:name"),
         (f"{KERNELS}:absent", 3, "its kernels are: plain, tokens_first, resumable"),
         (f"{KERNELS}:undecorated", 2, "So it needs an adapter"),
         ("absent_package.module:f", 2, "has no module absent_package.module"),

@@ -12,13 +12,13 @@ import pytest
 from conftest import BUILD
 
 CASES = [f"dtype=fp16,sq={sq},d=16" for sq in (12, 13, 14)]
-HEAD = f"import attncheck\nfrom kernels import attend, unruly\nCASES = {CASES}\n"
+HEAD = f"import attncheck\nfrom numpy_kernels import attend, unruly\nCASES = {CASES}\n"
 
 
 def run_pytest(tool, source, *args):
     folder = tool.folder / "tests"
     folder.mkdir(exist_ok=True)
-    shutil.copy(Path(__file__).with_name("kernels.py"), folder)
+    shutil.copy(Path(__file__).with_name("numpy_kernels.py"), folder)
     (folder / "test_it.py").write_text(HEAD + source)
     done = subprocess.run(
         [sys.executable, "-m", "pytest", "--junitxml=report.xml", "tests", *args],

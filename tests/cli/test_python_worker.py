@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 from conftest import ROOT
 
-HEAD = "import attncheck, json, numpy as np\nfrom kernels import attend\n"
+HEAD = "import attncheck, json, numpy as np\nfrom numpy_kernels import attend\n"
 
 
 @pytest.fixture
 def run(tool):
     def run(source, cases, *args, status=0):
-        shutil.copy(Path(__file__).with_name("kernels.py"), tool.folder)
+        shutil.copy(Path(__file__).with_name("numpy_kernels.py"), tool.folder)
         (tool.folder / "mine.py").write_text(HEAD + source)
         return tool.run("mine.py:mine", *(f"--case={case}" for case in cases), *args, status=status)
 

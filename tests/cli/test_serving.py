@@ -155,7 +155,7 @@ def test_keys_that_conflict_are_named(tool, keys, words):
 
 
 def test_a_kernel_that_knows_nothing_of_serving_skips_it(tool):
-    cases = tool.run(f"{ROOT}/tests/cli/kernels.py:plain", *CASES, status=3).cases
+    cases = tool.run(f"{ROOT}/tests/cli/numpy_kernels.py:plain", *CASES, status=3).cases
     assert {case["status"] for case in cases} == {"skipped"}
     case = "--case=dtype=fp32,kvdtype=e4m3,sq=4,d=8"
     assert "e4m3 is not among its kv_dtypes" in tool.run(f"{KERNELS}:decoding", case, status=3).out

@@ -15,7 +15,7 @@ import pytest
 from conftest import BUILD, ROOT, UNRULY
 from simulate import parse
 
-KERNELS = Path(__file__).with_name("kernels.py")
+KERNELS = Path(__file__).with_name("numpy_kernels.py")
 # The local kernel sees 13 queries in the second.
 THREE = [f"--case=dtype=bf16,sq={sq},d=16,ring=3" for sq in (36, 39, 42)]
 EVERYTHING = [

@@ -33,7 +33,7 @@ def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     version = run("venv/bin/python", "-c", "import attncheck; print(attncheck.__version__)")
     assert run("venv/bin/attncheck", "--version") == f"attncheck {version}"
     assert "caught" in run("venv/bin/attncheck", "selftest", "--fault", "window-left-wide")
-    kernel = f"--kernel={ROOT}/tests/cli/kernels.py:unruly"
+    kernel = f"--kernel={ROOT}/tests/cli/numpy_kernels.py:unruly"
     assert "1 passed" in run("venv/bin/attncheck", "run", kernel, "--case=dtype=bf16,sq=9,d=8")
 
     torch = ("--kernel", "torch:math", "--python", sys.executable)
