@@ -166,7 +166,7 @@ def test_a_kernel_can_be_in_a_package_or_import_its_neighbours(tool):
     package.mkdir(parents=True)
     shutil.copy(KERNELS, package)
     (package / "__init__.py").touch()
-    (package / "mine.py").write_text("from .kernels import plain\n")
+    (package / "mine.py").write_text("from .numpy_kernels import plain\n")
     (package.parent / "my-kernel.py").write_text("from pkg.mine import plain\n")
     for spec in ("a b/pkg/mine.py:plain", "a b/my-kernel.py:plain"):
         assert tool.run(spec, "--case", UNLUCKY).out.endswith("1 passed, 0 failed, 0 skipped\n")
