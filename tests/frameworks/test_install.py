@@ -26,7 +26,12 @@ def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     run("venv/bin/pip", "install", *(wheels or [f"git+file://{ROOT}"]))
 
     installed = set(run("venv/bin/pip", "freeze").replace(" @", "==").lower().splitlines())
-    assert {line.split("==")[0] for line in installed} == {"attncheck", "ml_dtypes", "numpy"}
+    assert {line.split("==")[0] for line in installed} == {
+        "attncheck",
+        "ml_dtypes",
+        "numpy",
+        "safetensors",
+    }
     (package,) = tool.folder.glob("venv/lib/*/site-packages/attncheck")
     sources = [path for path in (ROOT / "python/attncheck").rglob("*.py")]
     assert len(list(package.rglob("*.py"))) == len(sources) and (package / "py.typed").exists()
