@@ -202,3 +202,8 @@ def marked(lists: Any, count: int) -> Any:
     rows = np.zeros((*lists.shape[:-1], count + 1), bool)
     np.put_along_axis(rows, np.clip(lists, -1, count), True, -1)
     return rows[..., :-1]
+
+
+def partials_by_head(p: Problem) -> tuple[int, int]:
+    """The partials of a kernel that rounds each query head's dK and dV, and then sums a group."""
+    return 0, 0 if p.hq == p.hkv else p.hq // p.hkv

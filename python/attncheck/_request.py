@@ -67,8 +67,6 @@ def pair_of(key: str, value: Any) -> str:
 
 
 def tensors_of(given: dict[str, Any], axes: Axes) -> dict[str, Any]:
-    if axes not in ("bhsd", "bshd"):
-        raise ValueError(f"axes must be 'bhsd' or 'bshd', not {axes!r}")
     tensors = {}
     for name in [name for name in given if name in INPUTS + OUTPUTS]:
         x = to_numpy(name, given.pop(name))

@@ -1,6 +1,7 @@
 """Small random Transformers models, what the tests run them on, and a stand-in for flash-attn."""
 
 import torch
+from stand_ins.plain import attend
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from transformers import modeling_flash_attention_utils as flash_utils
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
@@ -110,19 +111,13 @@ def flash_attn_func(
     softcap=0.0,
     s_aux=None,
 ):
-    dtype, group = q.dtype, q.shape[2] // k.shape[2]
-    # Autocast leaves float64 alone.
-    q, k, v = (x.double() for x in (q, k, v))
-    k, v = k.repeat_interleave(group, 2), v.repeat_interleave(group, 2)
-    s = torch.einsum("bqhd,bkhd->bhqk", q, k) * (softmax_scale or q.shape[3] ** -0.5)
-    s = softcap * torch.tanh(s / softcap) if softcap else s
-    sq, skv = s.shape[2:]
-    ahead = torch.arange(skv) - torch.arange(skv - sq, skv)[:, None]
-    left, right = (skv if side < 0 else side for side in window_size)
-    s = s.masked_fill((ahead < -left) | (ahead > (0 if causal else right)), -torch.inf)
-    if s_aux is not None:
-        s = torch.cat([s, s_aux.double()[:, None, None].expand(*s.shape[:3], 1)], 3)
-    return torch.einsum("bhqk,bkhd->bqhd", s.softmax(-1)[..., :skv], v).to(dtype)
+    left, right = (None if side < 0 else side for side in window_size)
+    # It computes in float64, which autocast leaves alone.
+    rows = [
+        attend(*x, softmax_scale, left, 0 if causal else right, cap=softcap, sink=s_aux)[0]
+        for x in zip(q, k, v, strict=True)
+    ]
+    return torch.stack(rows).to(q.dtype)
 
 
 def flash_attn_varlen_func(

@@ -11,6 +11,7 @@ from torch import Tensor
 
 import attncheck
 from attncheck import Batch, Decline, Kernel, Layout, Plan, Problem
+from attncheck._problem import partials_by_head
 from attncheck.adapters.libraries import import_first
 
 FEATURES = "causal window diagonal gqa dv strides lengths paged prefix bias dbias sinks supplied"
@@ -194,8 +195,7 @@ def query(p: Problem) -> Plan:
         raise Decline("a paged cache has no backward pass")
     for backward in {False, p.grad}:
         graph_for(p, backward)
-    # Each query head's dK and dV are rounded, and then summed.
-    return Plan(partials=(0, p.hq // p.hkv if p.hq != p.hkv else 0))
+    return Plan(partials=partials_by_head(p))
 
 
 @attention.open

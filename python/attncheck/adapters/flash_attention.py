@@ -8,6 +8,7 @@ from torch import Tensor
 
 import attncheck
 from attncheck import Decline, Kernel, Plan, Problem
+from attncheck._problem import partials_by_head
 from attncheck.adapters.libraries import import_first, leave_out, sm_major
 from attncheck.signatures.flash import LSE_FLAGS, Dense, KvCache, Varlen
 from attncheck.signatures.inferred import version_of
@@ -24,8 +25,7 @@ IMPLIED = {"singleton-strides", "fp8", "output-dtype", "dlse", "dv"}
 def limits_of_2(p: Problem, path: str) -> Plan:
     if p.d > 256:
         raise Decline("a head has at most 256 channels")
-    # Each query head's dK and dV are rounded, and then summed.
-    return Plan(partials=(0, p.hq // p.hkv if p.hq != p.hkv else 0), path=path)
+    return Plan(partials=partials_by_head(p), path=path)
 
 
 def limits_of_3(p: Problem, path: str) -> Plan:

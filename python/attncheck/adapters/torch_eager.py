@@ -5,6 +5,7 @@ from torch import Tensor
 
 import attncheck
 from attncheck import Problem
+from attncheck._problem import partials_by_head
 from attncheck.adapters import cublas
 
 
@@ -38,8 +39,7 @@ def eager(q: Tensor, k: Tensor, v: Tensor, p: Problem) -> Tensor:
 
 @eager.query
 def query(p: Problem) -> attncheck.Plan:
-    # dK and dV are rounded for each query head, and then summed.
-    return attncheck.Plan(partials=(0, 0 if p.hq == p.hkv else p.hq // p.hkv))
+    return attncheck.Plan(partials=partials_by_head(p))
 
 
 eager.open(lambda _: cublas.keep_to_fp32())

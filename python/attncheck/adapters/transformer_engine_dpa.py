@@ -11,6 +11,7 @@ from torch import Tensor
 
 import attncheck
 from attncheck import Batch, Decline, Kernel, Plan, Problem
+from attncheck._problem import partials_by_head
 from attncheck.adapters import cublas
 from attncheck.adapters.libraries import import_first
 
@@ -136,10 +137,9 @@ def query(p: Problem) -> Plan:
         raise Decline("a bias has the dtype of Q")
     if not is_available(p):
         raise Decline(f"Transformer Engine will not use its {backend} backend")
-    grouped = (0, p.hq // p.hkv if p.hq != p.hkv else 0)
     if backend == "unfused":
-        return Plan("eager", grouped, "sinks16", path=backend)
-    return Plan("flash", grouped, path=backend)
+        return Plan("eager", partials_by_head(p), "sinks16", path=backend)
+    return Plan("flash", partials_by_head(p), path=backend)
 
 
 @attention.open
