@@ -126,7 +126,9 @@ def test_flex_attention_passes(family, uncompiled):
 
 
 @pytest.mark.nightly
-def test_compiled_flex_attention_passes():
+def test_compiled_flex_attention_passes(tmp_path, monkeypatch):
+    # A cache that was filled with fewer threads crashes it; see docs/findings.md.
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     model = tiny("mistral", "flex_attention")
     with check_model(model) as calls:
         prefill(model)
