@@ -99,7 +99,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/session/selection.c', 'harness/session/session.c', 'harness/session/soak.c',
     'harness/session/split.c',
     'harness/explain/conventions.c', 'harness/explain/scale.c', 'harness/explain/shrink.c',
-    'harness/explain/similarity.c', 'harness/explain/suspects.c',
+    'harness/explain/similarity.c', 'harness/explain/suspects.c', 'harness/explain/trial.c',
     'harness/selftest/candidate.c', 'harness/selftest/like.c', 'harness/selftest/matrix.c',
     'harness/selftest/other_rules.c',
     'reports/blind_spots.c', 'reports/changes.c', 'reports/coverage.c', 'reports/failures.c',
