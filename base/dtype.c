@@ -74,6 +74,9 @@ AC_VECTORISED void ac_dtype_encode(ac_dtype dtype, const float *values, size_t c
         else
             ((uint32_t *)bits)[i] = (uint32_t)code;
     }
+    for (size_t i = 0; f.kind == AC_WIDE && i < count; i++)
+        if (ac_is_unwritten(values[i]))
+            memcpy((char *)bits + i * (size_t)f.bytes, &f.poison, (size_t)f.bytes);
 }
 
 AC_VECTORISED void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t count, float *values) {
@@ -91,4 +94,7 @@ AC_VECTORISED void ac_dtype_decode(ac_dtype dtype, const void *bits, size_t coun
                     : code == f.poison ? NAN
                                        : value_of(&f, rebias, code);
     }
+    for (size_t i = 0; f.kind == AC_WIDE && i < count; i++)
+        if ((f.bytes == 2 ? ((const uint16_t *)bits)[i] : ((const uint32_t *)bits)[i]) == f.poison)
+            memcpy(values + i, &formats[AC_FP32].poison, sizeof *values);
 }

@@ -95,6 +95,14 @@ static inline double ac_format_saturate(const ac_format *format, double x) {
  * number. */
 double ac_dtype_round(ac_dtype dtype, double x);
 
+/* An output of a wide dtype holds its poison until it is written. That is decoded as fp32's poison,
+ * and encoded back. */
+static inline bool ac_is_unwritten(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits == ac_dtype_format(AC_FP32)->poison;
+}
+
 /* To and from the dtype's own bits. `values` must be ones that the dtype holds. Decoding is for
  * the dtypes of outputs. */
 void ac_dtype_encode(ac_dtype dtype, const float *values, size_t count, void *bits);

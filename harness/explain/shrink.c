@@ -65,6 +65,7 @@ static bool take_step(search *s, GError **error) {
 void ac_shrink(ac_session *session, const ac_case *c, GError **error) {
     /* Finding the class that each failure meets would take most of the time. */
     session->reporter.classified_failures = AC_CLASSIFIED_FAILURES;
+    session->reporter.undiagnosed = true;
     g_auto(ac_verdict) original = {0};
     g_autoptr(json_t) record =
         ac_session_verdict(session, &(ac_suite_entry){.c = *c}, &original, error);

@@ -20,6 +20,7 @@ void ac_verdict_set(ac_verdict *verdict, ac_cause cause, const char *format, ...
 
 void ac_verdict_clear(ac_verdict *verdict) {
     g_clear_pointer(&verdict->reason, g_free);
+    g_clear_pointer(&verdict->diagnosis, json_decref);
 }
 
 static void conclude(ac_verdict *verdict) {

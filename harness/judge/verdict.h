@@ -26,6 +26,7 @@ typedef struct {
     /* The tightest class that each pass met, "none" if it met none, or NULL if that was not tried.
      */
     const char *tightest[AC_PASS_COUNT];
+    json_t *diagnosis; /* as a record has it; or NULL */
 } ac_verdict;
 
 /* Ends a case without judging it, or before all of it is judged. */

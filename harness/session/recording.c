@@ -1,6 +1,7 @@
 #include "harness/session/recording.h"
 
 #include "cases/corner.h"
+#include "harness/diagnose/diagnosis.h"
 #include "harness/exec/problem.h"
 #include "harness/judge/classify.h"
 #include "harness/session/machine.h"
@@ -226,13 +227,13 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
         verdict->sample && verdict->rows
             ? json_pack("{sI sO}", "rows", (json_int_t)verdict->rows, "not_judged", unsampled)
             : NULL;
-    return json_pack("{ss si ss ss ss? so so* so ss? so so so so so*}", "type", "case",
+    return json_pack("{ss si ss ss ss? so so* so ss? so so so so so* sO*}", "type", "case",
                      "format_version", AC_RESULTS_VERSION, "case", id, "status",
                      statuses[verdict->status], "cause", ac_cause_name(verdict->cause), "reason",
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", *digest.hex ? digest.hex : NULL, "time", ac_recording_time(),
-                     "passes", passes, "tensors", tensors, "absent", absent, "sample", sample);
+                     "passes", passes, "tensors", tensors, "absent", absent, "sample", sample, "diagnosis", verdict->diagnosis);
 }
 
 void ac_recording_add_needs(json_t *record, uint64_t features, uint32_t corners) {
@@ -265,7 +266,8 @@ json_t *ac_recording_judge(ac_capture *capture, ac_watcher watcher, GError **err
     const bool ok =
         ac_verdict_judge(&verdict, &none, &capture->inputs, &capture->outputs, error) &&
         (verdict.status != AC_FAILED ||
-         ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error));
+         (ac_verdict_classify(&verdict, &none, &capture->inputs, &capture->outputs, error) &&
+          ac_diagnose(&verdict, &none, &capture->inputs, &capture->outputs, false, error)));
     json_t *record = ok ? ac_recording_case(&capture->inputs, &verdict, NULL) : NULL;
     ac_recording_note_axes(record, &capture->inputs);
     return record;

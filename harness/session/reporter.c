@@ -1,5 +1,6 @@
 #include "harness/session/reporter.h"
 
+#include "harness/diagnose/diagnosis.h"
 #include "harness/judge/classify.h"
 
 void ac_reporter_clear(ac_reporter *r) {
@@ -46,7 +47,9 @@ bool ac_reporter_judge(ac_reporter *r, ac_verdict *verdict, const ac_inputs *inp
     const bool wanted =
         r->classify || (verdict->cause == AC_CAUSE_NUMERICS && !json_object_get(r->known, id) &&
                         r->classified_failures++ < AC_CLASSIFIED_FAILURES);
-    return !wanted || ac_verdict_classify(verdict, &r->cache, inputs, outputs, error);
+    return (!wanted || ac_verdict_classify(verdict, &r->cache, inputs, outputs, error)) &&
+           (r->undiagnosed || json_object_get(r->known, id) ||
+            ac_diagnose(verdict, &r->cache, inputs, outputs, r->any_strides, error));
 }
 
 void ac_reporter_report(ac_reporter *r, json_t *record) {

@@ -18,6 +18,8 @@ typedef struct ac_reporter {
     gboolean verbose, classify, resume;
     gboolean fail_fast, fail_on_warning;
     gboolean streaming; /* only records are shown, with no progress and no summary */
+    bool undiagnosed;   /* nobody will read why a case fails */
+    bool any_strides;   /* the kernel takes them */
     ac_cache cache;
     json_t *known; /* the failures that `known_path` lists */
     ac_baseline baseline;

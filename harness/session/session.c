@@ -30,6 +30,7 @@ bool ac_session_start(ac_session *s, GError **error) {
     if (!ac_launch_start(&s->launch, &s->runner, error))
         return false;
     s->kernel = ac_recording_kernel(&s->runner, s->launch.spec);
+    s->reporter.any_strides = s->runner.kernel.features & AC_FEATURE_STRIDES;
     return true;
 }
 

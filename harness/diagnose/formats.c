@@ -1,0 +1,180 @@
+/* Mistakes in what an input's elements are taken to mean: their dtype, scales and channels. */
+#include "base/vector.h"
+#include "cases/scaling.h"
+#include "harness/diagnose/catalogue.h"
+
+static void try_with(ac_search *s, ac_tensor_set tensors, double (*change)(double),
+                     const char *fate) {
+    ac_mistake m = ac_mistake_none(s->scene);
+    g_auto(ac_tensors) copies = {0};
+    AC_FOR_SET (tensor, tensors) {
+        const float *x = m.seen.tensors.at[tensor];
+        const size_t count = ac_tensor_elements(&m.seen.c, tensor);
+        if (!x)
+            return;
+        m.seen.tensors.at[tensor] = copies.at[tensor] = ac_floats(count);
+        for (size_t at = 0; at < count; at++)
+            copies.at[tensor][at] = (float)change(x[at]);
+    }
+    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    ac_search_try(s, &m, AC_SAY("%s %s %s", nouns, tensors & (tensors - 1) ? "are" : "is", fate),
+                  NULL);
+}
+
+static double one(double x G_GNUC_UNUSED) {
+    return 1;
+}
+
+static double zero(double x G_GNUC_UNUSED) {
+    return 0;
+}
+
+static double inverse(double x) {
+    return 1 / x;
+}
+
+static double square(double x) {
+    return x * x;
+}
+
+static double negative(double x) {
+    return -x;
+}
+
+static void try_swap(ac_search *s, ac_tensor_id first, ac_tensor_id second) {
+    const ac_inputs *inputs = &s->scene->inputs;
+    float *const *x = inputs->tensors.at;
+    if (!x[first] || !x[second] ||
+        ac_tensor_elements(&inputs->c, first) != ac_tensor_elements(&inputs->c, second))
+        return;
+    const char *nouns[] = {ac_scene_noun(s->scene, first), ac_scene_noun(s->scene, second)};
+    for (int which = 1; which <= 3; which++) {
+        ac_mistake m = ac_mistake_none(s->scene);
+        m.seen.tensors.at[first] = x[which & 1 ? second : first];
+        m.seen.tensors.at[second] = x[which & 2 ? first : second];
+        ac_search_try(s, &m,
+                      which == 3 ? AC_SAY("%s and %s are swapped", nouns[0], nouns[1])
+                                 : AC_SAY("%s is used in the place of %s", nouns[2 - which],
+                                          nouns[which - 1]),
+                      NULL);
+    }
+}
+
+static void try_scales(ac_search *s) {
+    static const ac_tensor_set factors[] = {AC_SET(AC_Q_DESCALE),
+                                            AC_SET(AC_K_DESCALE),
+                                            AC_SET(AC_V_DESCALE),
+                                            AC_SET(AC_O_DESCALE),
+                                            AC_SET(AC_K_SCALE),
+                                            AC_SET(AC_V_SCALE),
+                                            AC_SET(AC_Q_DESCALE) | AC_SET(AC_K_DESCALE),
+                                            AC_SET(AC_K_DESCALE) | AC_SET(AC_V_DESCALE),
+                                            AC_SET(AC_Q_DESCALE) | AC_SET(AC_K_DESCALE) |
+                                                AC_SET(AC_V_DESCALE),
+                                            AC_SET(AC_K_SCALE) | AC_SET(AC_V_SCALE)};
+    static const ac_tensor_set zeros[] = {AC_SET(AC_K_ZERO),
+                                          AC_SET(AC_V_ZERO),
+                                          AC_SET(AC_K_ZERO) | AC_SET(AC_V_ZERO),
+                                          AC_SET(AC_K_HEAD_ZERO),
+                                          AC_SET(AC_V_HEAD_ZERO),
+                                          AC_SET(AC_K_HEAD_ZERO) | AC_SET(AC_V_HEAD_ZERO)};
+    for (size_t n = 0; n < G_N_ELEMENTS(factors); n++) {
+        try_with(s, factors[n], one, "ignored");
+        try_with(s, factors[n], inverse,
+                 "inverted, so that it divides where it should multiply or the reverse");
+        try_with(s, factors[n], square, "applied twice");
+    }
+    for (size_t n = 0; n < G_N_ELEMENTS(zeros); n++) {
+        try_with(s, zeros[n], zero, "ignored");
+        try_with(s, zeros[n], negative, "added, and not subtracted");
+    }
+    try_swap(s, AC_K_DESCALE, AC_V_DESCALE);
+    try_swap(s, AC_Q_DESCALE, AC_K_DESCALE);
+    try_swap(s, AC_K_SCALE, AC_V_SCALE);
+    try_swap(s, AC_K, AC_V);
+}
+
+/* The same bits in another dtype. One that is narrower takes the first of the bytes. */
+static float *reinterpreted(const ac_inputs *inputs, ac_tensor_id tensor, ac_dtype other) {
+    const size_t count = ac_tensor_elements(&inputs->c, tensor);
+    g_autofree uint32_t *bits = g_new0(uint32_t, count);
+    float *values = ac_floats(count);
+    ac_dtype_encode(ac_tensor_dtype(&inputs->c, tensor), inputs->tensors.at[tensor], count, bits);
+    ac_dtype_decode(other, bits, count, values);
+    return values;
+}
+
+static void try_dtype(ac_search *s, ac_tensor_set tensors, ac_dtype other) {
+    const ac_inputs *inputs = &s->scene->inputs;
+    ac_mistake m = ac_mistake_none(s->scene);
+    g_auto(ac_tensors) copies = {0};
+    ac_dtype own = other;
+    AC_FOR_SET (tensor, tensors) {
+        own = ac_tensor_dtype(&inputs->c, tensor);
+        const int bytes = ac_dtype_format(own)->bytes, assumed = ac_dtype_format(other)->bytes;
+        const bool dense = !ac_tensor_is(tensor, AC_OPERANDS) && assumed >= 2;
+        if (!inputs->tensors.at[tensor] || own == other || (bytes != assumed && !dense))
+            return;
+        m.seen.tensors.at[tensor] = copies.at[tensor] = reinterpreted(inputs, tensor, other);
+    }
+    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    ac_search_try(
+        s, &m, AC_SAY("the bits of %s are read as another dtype", nouns),
+        AC_SAY("they are %s, and are read as %s", ac_dtype_name(own), ac_dtype_name(other)));
+}
+
+static void lose_channels(const ac_mistake *m, ac_tensor_id tensor, ac_shape at G_GNUC_UNUSED,
+                          double *row) {
+    for (int64_t e = m->amount; e < ac_tensor_shape(&m->seen.c, tensor).n[3]; e++)
+        row[e] = 0;
+}
+
+static void last_channels(const ac_mistake *m, ac_tensor_id tensor G_GNUC_UNUSED, ac_shape at,
+                          double *row) {
+    const ac_case *c = &m->seen.c;
+    g_autofree double *k = ac_doubles(c->d);
+    ac_inputs_load(&m->seen, AC_K, (at.n[0] * c->hkv + at.n[1]) * c->skv + at.n[2], 1, k);
+    memcpy(row, k + c->d - c->dv, (size_t)c->dv * sizeof *row);
+}
+
+static void try_channels(ac_search *s) {
+    const ac_case *c = &s->scene->view;
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = AC_SET(AC_Q);
+    m.alter = lose_channels;
+    m.amount = c->dv;
+    if (c->dv < c->d)
+        ac_search_try(
+            s, &m, AC_SAY("the channels of Q and K past V's head size are left out of the scores"),
+            NULL);
+    for (int64_t tile = 2; tile < c->d; tile *= 2)
+        for (int whole = 0; whole < 2; whole++)
+            if ((m.amount = whole ? ac_round_down(c->d - 1, tile) : tile) >= 8)
+                ac_search_try(
+                    s, &m, AC_SAY("the last channels of Q and K are left out of the scores"),
+                    AC_SAY("only the first %" PRId64 " of %" PRId64 " are used", m.amount, c->d));
+    m.misread = AC_SET(AC_V);
+    m.alter = last_channels;
+    if (c->vfromk)
+        ac_search_try(s, &m, AC_SAY("V is taken from the last channels of K, and not the first"),
+                      NULL);
+}
+
+void ac_try_formats(ac_search *s) {
+    static const ac_tensor_set sets[] = {AC_SET(AC_Q) | AC_SET(AC_K) | AC_SET(AC_V),
+                                         AC_SET(AC_K) | AC_SET(AC_V),
+                                         AC_SET(AC_Q),
+                                         AC_SET(AC_K),
+                                         AC_SET(AC_V),
+                                         AC_SET(AC_BIAS),
+                                         AC_SET(AC_PREBIAS),
+                                         AC_SET(AC_SINK),
+                                         AC_SET(AC_SLOPES)};
+    static const ac_dtype dtypes[] = {AC_FP32,     AC_FP16,     AC_BF16, AC_E4M3, AC_E5M2,
+                                      AC_E4M3FNUZ, AC_E5M2FNUZ, AC_INT8, AC_UINT8};
+    try_scales(s);
+    try_channels(s);
+    for (size_t n = 0; n < G_N_ELEMENTS(sets); n++)
+        for (size_t other = 0; other < G_N_ELEMENTS(dtypes); other++)
+            try_dtype(s, sets[n], dtypes[other]);
+}

@@ -1,0 +1,310 @@
+/* Outputs that are not finite cannot be compared with a prediction, but which rows they are in can.
+ * This finds a property that the failing rows have, and the others lack. */
+#include "base/vector.h"
+#include "harness/diagnose/catalogue.h"
+#include "harness/diagnose/head.h"
+
+/* exp overflows fp32 above this, and is 0 or subnormal below its negative. */
+#define EXP_LIMIT 88.72
+#define FP16_MAX 65504.0
+
+/* What is known of one query. */
+typedef struct {
+    bool judged, bad;
+    int64_t b, i, kept, first, last; /* how many keys it keeps, and the first and the last */
+    int64_t gap;                     /* the longest run of masked keys */
+    double top, lse;                 /* of its logits */
+    double early;                    /* the largest logit of its first 16 keys */
+    double score, product, bias;     /* the largest sizes of those, and the largest bias */
+    double least_score, sum;         /* `sum` is the largest element of O before it is divided */
+    double hidden;                   /* the largest logit that is masked */
+    double sink;
+} facts;
+
+static double note_entry(const ac_mistake *m, const ac_entry *e) {
+    facts *f = (facts *)m->data + e->query->row;
+    const double logit = ac_mistake_open_logit(m, e),
+                 score = m->seen.c.scale * (e->product + e->prebias);
+    if (!e->kept || logit == -INFINITY) {
+        f->hidden = fmax(f->hidden, logit);
+        return -INFINITY;
+    }
+    f->gap = MAX(f->gap, e->j - f->last - 1);
+    f->first = f->kept++ ? f->first : e->j;
+    f->last = e->j;
+    f->top = fmax(f->top, logit);
+    f->early = f->kept <= 16 ? f->top : f->early;
+    f->score = fmax(f->score, score);
+    f->least_score = fmin(f->least_score, score);
+    f->product = fmax(f->product, fabs(e->product));
+    f->bias = fmax(f->bias, e->bias);
+    return logit;
+}
+
+static facts *gather_facts(const ac_scene *scene) {
+    const ac_case *c = &scene->view;
+    const int64_t rows = c->b * c->hq * c->sq;
+    facts *all = g_new(facts, (size_t)rows);
+    ac_mistake m = ac_mistake_none(scene);
+    for (int64_t row = 0; row < rows; row++)
+        all[row] = (facts){
+            ac_scene_judges(scene, AC_O, row),
+            .b = row / c->sq / c->hq,
+            .i = scene->queries[row % c->sq],
+            .last = -1,
+            .top = -INFINITY,
+            .lse = scene->truth.value[AC_LSE][row],
+            .score = -INFINITY,
+            .bias = -INFINITY,
+            .hidden = -INFINITY,
+            .sink = ac_head_read(&m, AC_SINK, (ac_shape){{0, row / c->sq % c->hq}}, -INFINITY)};
+    m.logit = note_entry;
+    m.data = all;
+    g_auto(ac_values) values;
+    ac_values_init(&values, scene, AC_SET(AC_O) | AC_SET(AC_LSE));
+    ac_mistake_pass(&m, AC_FORWARD, &values);
+    for (int64_t at = 0; at < rows * c->dv; at++) {
+        facts *f = &all[at / c->dv];
+        f->sum = fmax(f->sum, fabs(values.at[AC_O][at]) * exp(f->lse - f->top));
+        f->gap = MAX(f->gap, ac_case_keys(c, f->b) - f->last - 1);
+    }
+    return all;
+}
+
+typedef enum { NEVER, MAYBE, ALWAYS } expectation;
+
+/* NEVER up to the first limit, and ALWAYS past the second. */
+static expectation between(double x, double low, double high) {
+    return x > high ? ALWAYS : x > low ? MAYBE : NEVER;
+}
+
+enum {
+    EMPTY,
+    LOWEST,
+    STAND_IN,
+    PRODUCT,
+    SCORE,
+    TANH,
+    SUM,
+    NO_MAX,
+    LOW_MAX,
+    FIRST_MAX,
+    LOW_LSE,
+    MASKED_MAX,
+    HIGH_SINK,
+    FIRST_TILE,
+    EMPTY_SPLIT,
+    PADDING,
+    RULES
+};
+
+typedef struct {
+    const ac_scene *scene;
+    const facts *all;
+    int rule;
+    int64_t tile, query_tile; /* 0 for a kernel that skips no tile */
+} trial;
+
+static expectation by_first_tile(const trial *t, const facts *f) {
+    const ac_case *c = &t->scene->inputs.c;
+    int64_t start = 0;
+    if (t->query_tile && c->window.left != AC_UNBOUNDED)
+        start = ac_round_down(ac_round_down(f->i, t->query_tile) - c->window.left +
+                                  (c->align ? ac_case_keys(c, f->b) - ac_case_queries(c, f->b) : 0),
+                              t->tile);
+    return f->first >= start + t->tile ? ALWAYS : NEVER;
+}
+
+static expectation expect(const trial *t, const facts *f) {
+    const ac_case *c = &t->scene->inputs.c;
+    const int64_t keys = ac_case_keys(c, f->b);
+    if (!f->kept)
+        return t->rule == EMPTY ? (keys ? ALWAYS : MAYBE) : MAYBE;
+    switch (t->rule) {
+    case LOWEST:
+        return between(-f->bias, 6e4, 1e38);
+    case STAND_IN:
+        return f->kept < keys || keys % 16 ? MIN(between(-f->top, 900, 900), MAYBE) : NEVER;
+    case PRODUCT:
+        return between(f->product, FP16_MAX - 32, 1e30);
+    case SCORE:
+        return between(fmax(f->score, -f->least_score), FP16_MAX / M_LOG2E, 1e30);
+    case TANH:
+        return c->softcap ? between(2 * fmax(f->score, -f->least_score) / c->softcap, 11, 1e30)
+                          : NEVER;
+    case SUM:
+        return between(f->sum, FP16_MAX / 2, 2 * FP16_MAX);
+    case NO_MAX:
+        return f->top > 0 ? between(f->top, 10, EXP_LIMIT) : between(-f->top, 80, 1e30);
+    case LOW_MAX:
+        return between(-f->top, 9, keys % 16 ? 110 : 1e30);
+    case FIRST_MAX:
+        return between(f->top - f->early, 10, 1e30);
+    case LOW_LSE:
+        return keys % 512 ? between(-f->lse, 10, 1e30) : NEVER;
+    case MASKED_MAX:
+        return between(f->hidden - f->top, 10, 1e30);
+    case HIGH_SINK:
+        return between(f->sink - f->top, 80, 90);
+    case FIRST_TILE:
+        return by_first_tile(t, f);
+    case EMPTY_SPLIT:
+        return between((double)f->gap, 15, 1e30);
+    case PADDING:
+        return c->pad == AC_PAD_NAN && (keys < c->skv || c->page || c->batching) && keys % 512
+                   ? MAYBE
+                   : NEVER;
+    default:
+        return NEVER;
+    }
+}
+
+/* How well a rule parts the rows: how many right rows it sets apart, and how many it need not have
+ * left in doubt. It is 0 if the rule is broken. */
+static double score_of(const trial *t) {
+    const ac_case *c = &t->scene->view;
+    double apart = 0, doubtful = 0, explained = 0;
+    for (const facts *f = t->all; f < t->all + c->b * c->hq * c->sq; f++) {
+        const expectation e = f->judged ? expect(t, f) : MAYBE;
+        if (e == (f->bad ? NEVER : ALWAYS))
+            return 0;
+        apart += e == NEVER;
+        explained += f->bad && (f->kept || t->rule == EMPTY);
+        doubtful += f->judged && f->kept && !f->bad && e == MAYBE;
+    }
+    /* The log of the odds against as many rows at random all falling where the rule allows. */
+    const double odds =
+        explained * log((explained + doubtful + apart) / (explained + doubtful + 1e-9));
+    return odds > 3 || (t->rule == EMPTY && explained) ? odds + 1 : 0;
+}
+
+static char *symptom_of(const ac_scene *scene, ac_tensor_id tensor, bool *sharp) {
+    const int64_t width = ac_scene_shape(scene, tensor).n[3];
+    bool finite = false, nan = false, zeros = true;
+    for (int64_t row = 0; row < ac_shape_rows(ac_scene_shape(scene, tensor)); row++) {
+        bool whole = scene->bad[tensor][row];
+        for (const float *x = scene->got.at[tensor] + row * width;
+             scene->bad[tensor][row] && x < scene->got.at[tensor] + (row + 1) * width; x++) {
+            whole &= isfinite(*x) != 0;
+            nan |= isnan(*x) != 0;
+            zeros &= *x == 0;
+        }
+        finite |= whole;
+    }
+    *sharp = !finite || zeros;
+    return g_strdup(zeros ? "zero" : finite ? "wrong" : nan ? "NaN" : "infinite");
+}
+
+static const struct {
+    const char *rows, *why;
+    bool of_finite; /* it may also leave rows that are finite and wrong */
+    int pass;       /* the only one that it can be of; or -1 */
+} rules[RULES] = {
+    [EMPTY] = {"that have no keys",
+               "such a row should have an O and a dQ of zeros, and an LSE of -inf", true, -1},
+    [LOWEST] = {"that a bias of the lowest float masks wholly",
+                "that bias overflows to -inf once it is scaled or added to", true, -1},
+    [STAND_IN] = {"whose scores are all far below zero, as when a finite number stands for -inf",
+                  NULL, true, -1},
+    [PRODUCT] = {"where q . k, before it is scaled, overflows fp16", NULL, false, -1},
+    [SCORE] = {"where a score overflows fp16", NULL, false, -1},
+    [TANH] =
+        {"where a score is far above the softcap, as when tanh is made from an exp that overflows",
+         NULL, false, -1},
+    [SUM] = {"where the sum of P times V overflows fp16 before it is divided", NULL, false,
+             AC_FORWARD},
+    [NO_MAX] = {"where exp of a score is out of range, as when the max is not subtracted", NULL,
+                false, AC_FORWARD},
+    [LOW_MAX] = {"whose scores are all well below zero, as when the running max starts at 0, or "
+                 "takes in keys past the end that score 0",
+                 NULL, true, AC_FORWARD},
+    [FIRST_MAX] = {"whose later scores are far above their first, as when the max is not raised "
+                   "after the first tile",
+                   NULL, false, AC_FORWARD},
+    [LOW_LSE] = {"where exp(0 - LSE) overflows, as when the backward pass does not mask the keys "
+                 "past the end of the last tile",
+                 NULL, false, AC_BACKWARD},
+    [MASKED_MAX] = {"where a masked score is far above those that are kept, as when the mask is "
+                    "applied after the max or after exp",
+                    NULL, true, -1},
+    [HIGH_SINK] = {"whose sink is far above every score, as when the sink is left out of the max",
+                   NULL, false, AC_FORWARD},
+    [FIRST_TILE] = {"whose first tile of keys is wholly masked, where a running max of -inf is "
+                    "subtracted from itself",
+                    NULL, false, AC_FORWARD},
+    [EMPTY_SPLIT] = {"for which a whole tile or split of the keys is masked, as when a max or an "
+                     "LSE of -inf is subtracted from itself",
+                     NULL, false, AC_FORWARD},
+    [PADDING] = {"of sequences that end before their storage does, as when the NaN in the padding "
+                 "is read and multiplied by a weight of 0",
+                 NULL, false, -1},
+};
+
+static double best_tiles(trial *t) {
+    trial own = *t;
+    double best = 0;
+    for (own.tile = 512; own.tile >= 8; own.tile /= 2) {
+        for (own.query_tile = 0; own.query_tile <= 256;
+             own.query_tile = MAX(2 * own.query_tile, 16)) {
+            const double score = score_of(&own);
+            *t = score > best ? own : *t;
+            best = fmax(best, score);
+        }
+    }
+    return best;
+}
+
+/* Whether the dK or dV that fail are those of heads with an empty row, and only those. */
+static void read_keys(ac_search *s, const facts *all) {
+    const ac_case *c = &s->scene->view;
+    const int64_t queries = c->hq / c->hkv * c->sq;
+    bool any = false;
+    for (int64_t head = 0; head < c->b * c->hkv; head++) {
+        bool empty = false, bad = false;
+        for (const facts *f = all + head * queries; f < all + (head + 1) * queries; f++)
+            empty |= f->judged && !f->kept;
+        for (int64_t j = 0; j < c->skv; j++)
+            bad |= s->scene->bad[s->focus][head * c->skv + j];
+        if (bad && !empty)
+            return;
+        any |= !empty && ac_case_keys(c, head / c->hkv) && ac_case_queries(c, head / c->hkv);
+    }
+    if (any && s->scene->failed[s->focus] == AC_GATE_NONFINITE)
+        ac_search_accept(
+            s, ac_search_say(s, "not finite in just the heads that have a query with no keys"),
+            NULL);
+}
+
+void ac_read_patterns(ac_search *s) {
+    const ac_scene *scene = s->scene;
+    const ac_case *c = &scene->view;
+    if (scene->failed[s->focus] > AC_GATE_MAX || !ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
+        return;
+    g_autofree facts *all = gather_facts(scene);
+    if (ac_tensor_tokens(s->focus) == AC_KEY_TOKENS) {
+        read_keys(s, all);
+        return;
+    }
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
+        all[row].bad = scene->bad[s->focus][row];
+    bool sharp = false;
+    g_autofree char *symptom = symptom_of(scene, s->focus, &sharp);
+    trial trials[RULES];
+    double scores[RULES], best = 0;
+    for (int rule = 0; rule < RULES; rule++) {
+        trials[rule] = (trial){scene, all, .rule = rule};
+        const bool applies = (sharp || rules[rule].of_finite) && rules[rule].pass != !s->pass;
+        scores[rule] = !applies             ? 0
+                       : rule == FIRST_TILE ? best_tiles(&trials[rule])
+                                            : score_of(&trials[rule]);
+        best = fmax(best, scores[rule]);
+    }
+    for (int rule = 0; rule < RULES; rule++)
+        if (scores[rule] && scores[rule] >= 0.9 * best)
+            ac_search_accept(s,
+                             AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
+                                    symptom, rules[rule].rows),
+                             rule == FIRST_TILE
+                                 ? AC_SAY("the tiles have %" PRId64 " keys", trials[rule].tile)
+                                 : g_strdup(rules[rule].why));
+}

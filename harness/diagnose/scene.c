@@ -1,0 +1,263 @@
+#include "harness/diagnose/scene.h"
+
+#include "base/vector.h"
+#include "cases/nan.h"
+#include "harness/judge/compare.h"
+#include "harness/judge/sampling.h"
+
+/* Multiply-adds of a forward pass, and elements of the operands. */
+#define MOST_WORK 0x1p32
+#define MOST_ELEMENTS 0x1p25
+
+static bool fits(const ac_case *c) {
+    const double scores = (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * c->skv;
+    return scores * (double)(c->d + c->dv) <= MOST_WORK &&
+           ac_tensors_bytes(c, AC_OPERANDS) / sizeof(float) <= MOST_ELEMENTS;
+}
+
+static ac_lengths one_of(ac_lengths lengths, int64_t b) {
+    return lengths.count ? (ac_lengths){1, {lengths.of[b]}} : lengths;
+}
+
+static float *head_of(const ac_inputs *whole, const ac_case *part, ac_tensor_id tensor,
+                      const float *x, int64_t b, int64_t kv_head) {
+    const ac_shape own = ac_tensor_shape(part, tensor), all = ac_tensor_shape(&whole->c, tensor);
+    const int64_t first = ac_shape_broadcast_row(all, b, kv_head * own.n[1], 0);
+    if (x)
+        return g_memdup2(x + first, ac_shape_count(own) * sizeof *x);
+    float *made = ac_floats(ac_shape_count(own));
+    ac_inputs_generate_rows(whole, tensor, first / all.n[3], ac_shape_rows(own), made);
+    return made;
+}
+
+/* Keeps only the sequence and the KV head that have the first failure's worst element. */
+static void cut(ac_scene *s, ac_inputs *inputs, ac_tensors *outputs) {
+    const ac_inputs whole = *inputs;
+    ac_tensor_id wrong = ac_tensor_next(0, AC_TOKEN_OUTPUTS);
+    while (wrong != AC_NO_TENSOR && !s->verdict->measures[wrong].failed)
+        wrong = ac_tensor_next(wrong + 1, AC_TOKEN_OUTPUTS);
+    ac_case c = ac_case_unstored(&whole.c);
+    c.hq /= c.hkv;
+    c.b = c.hkv = 1;
+    if (wrong == AC_NO_TENSOR || c.nan ||
+        ac_tensors_bytes(&c, AC_OPERANDS) / sizeof(float) > MOST_ELEMENTS)
+        return;
+    const ac_shape shape = ac_tensor_shape(&whole.c, wrong);
+    const ac_shape at = ac_shape_index(shape, s->verdict->measures[wrong].heat_map.worst->at);
+    const int64_t b = at.n[0], kv_head = at.n[1] / (shape.n[1] / whole.c.hkv);
+    c.qlens = one_of(c.qlens, b);
+    c.kvlens = one_of(c.kvlens, b);
+    c.leftpad = one_of(c.leftpad, b);
+    c.prefix = 0;
+    *inputs = (ac_inputs){.c = c};
+    AC_FOR_TENSORS (tensor, AC_INPUTS)
+        if (ac_tensor_present(&c, tensor))
+            inputs->tensors.at[tensor] = s->own.at[tensor] =
+                head_of(&whole, &c, tensor, whole.tensors.at[tensor], b, kv_head);
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        outputs->at[tensor] = s->own.at[tensor] =
+            outputs->at[tensor] && ac_tensor_is(tensor, AC_TOKEN_OUTPUTS)
+                ? head_of(&whole, &c, tensor, outputs->at[tensor], b, kv_head)
+                : NULL;
+    if (c.rows)
+        inputs->chosen = s->queries = ac_inputs_rows(&whole);
+    s->part = g_strdup_printf("The case is large, so only KV head %d of sequence %d was examined.",
+                              (int)kv_head, (int)b);
+}
+
+static bool take_whole(ac_scene *s, ac_cache *cache, const ac_tensors *outputs, GError **error) {
+    g_auto(ac_golden) golden;
+    if (!ac_cache_get(cache, &s->inputs, &s->verdict->accuracy, false, &golden, error))
+        return false;
+    s->truth = golden.truth;
+    golden.truth = (ac_truth){0};
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (outputs->at[tensor])
+            s->got.at[tensor] = g_memdup2(outputs->at[tensor],
+                                          ac_tensor_elements(&s->view, tensor) * sizeof(float));
+    return true;
+}
+
+static void take_sample(ac_scene *s, const ac_sample *sample, const ac_truth *truth,
+                        ac_tensor_id tensor, const float *output) {
+    const ac_shape own = ac_tensor_shape(&sample->inputs.c, tensor),
+                   all = ac_scene_shape(s, tensor);
+    if (!sample->kv_head) {
+        s->got.at[tensor] = output ? ac_floats(ac_shape_count(all)) : NULL;
+        s->truth.value[tensor] = ac_doubles(ac_shape_count(all));
+        s->truth.sigma[tensor] = ac_floats(ac_shape_count(all));
+        s->truth.live_rows[tensor] = truth->live_rows[tensor];
+    }
+    s->truth.slack[tensor] = fmax(s->truth.slack[tensor], truth->slack[tensor]);
+    g_autofree float *got = output ? ac_sample_take(sample, tensor, output) : NULL;
+    const size_t each = ac_shape_count(own) / (size_t)own.n[0];
+    for (int64_t b = 0; b < own.n[0]; b++) {
+        const int64_t to = ac_shape_broadcast_row(all, b, sample->kv_head * own.n[1], 0);
+        if (got)
+            memcpy(s->got.at[tensor] + to, got + b * each, each * sizeof(float));
+        memcpy(s->truth.value[tensor] + to, truth->value[tensor] + b * each, each * sizeof(double));
+        memcpy(s->truth.sigma[tensor] + to, truth->sigma[tensor] + b * each, each * sizeof(float));
+    }
+}
+
+static void take_samples(ac_scene *s, const ac_tensors *outputs) {
+    s->view.sq = s->view.rows;
+    s->view.rows = 0;
+    for (int64_t head = 0; head < s->view.hkv; head++) {
+        g_auto(ac_sample) sample;
+        ac_sample_init(&sample, &s->inputs, head);
+        g_auto(ac_truth) truth;
+        ac_truth_compute(&truth, &sample.inputs, &s->verdict->accuracy);
+        s->truth.precision = truth.precision;
+        s->view.qlens = sample.inputs.c.qlens;
+        AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+            if (truth.value[tensor])
+                take_sample(s, &sample, &truth, tensor, outputs->at[tensor]);
+    }
+}
+
+bool ac_scene_judges(const ac_scene *s, ac_tensor_id tensor, int64_t row) {
+    const ac_shape shape = ac_scene_shape(s, tensor);
+    const int64_t b = row / shape.n[2] / shape.n[1], token = row % shape.n[2];
+    return token < ac_tensor_length(&s->view, tensor, b) &&
+           !(ac_tensor_tokens(tensor) == AC_QUERY_TOKENS &&
+             ac_case_query_is_unread(&s->view, b, token));
+}
+
+/* Returns the sum of the row's finite squares of z. */
+static double inspect_row(ac_scene *s, ac_tensor_id tensor, int64_t row, int64_t width) {
+    const bool judged = ac_scene_judges(s, tensor, row);
+    const bool near_nan = ac_nan_may_reach(&s->view, tensor, row);
+    double squares = 0;
+    for (int64_t at = row * width; at < (row + 1) * width; at++) {
+        const double got = s->got.at[tensor][at], value = s->truth.value[tensor][at];
+        float *sigma = &s->truth.sigma[tensor][at];
+        s->lost_nans += judged && isnan(value) && isfinite(got);
+        if (!judged || isnan(value) || (near_nan && !isfinite(got))) {
+            *sigma = INFINITY;
+            continue;
+        }
+        const double z = got == value ? 0 : (got - value) / *sigma;
+        squares += isfinite(got) ? fmin(z * z, 1e8) : 0;
+        s->bad[tensor][row] |=
+            !(fabs(z) <= AC_MAX_Z) && ac_gates_reject(&(ac_element){.got = got, .expected = value},
+                                                      *sigma, s->truth.precision.stored[tensor]);
+    }
+    return squares;
+}
+
+static void inspect(ac_scene *s, ac_tensor_id tensor) {
+    const ac_shape shape = ac_scene_shape(s, tensor);
+    g_autofree ac_measure *measure = g_new(ac_measure, 1);
+    ac_gates_measure(measure, &s->view, &s->truth, tensor, s->got.at[tensor]);
+    s->failed[tensor] = s->verdict->measures[tensor].failed ? measure->failed : AC_GATE_NONE;
+    /* One KV head of a sampled case can fail a gate that all of them together pass. */
+    if (!s->failed[tensor] && s->verdict->measures[tensor].failed > AC_GATE_MAX)
+        s->failed[tensor] = s->verdict->measures[tensor].failed;
+    s->bad[tensor] = g_new0(bool, (size_t)ac_shape_rows(shape));
+    double most = -1;
+    for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
+        const double squares = inspect_row(s, tensor, row, shape.n[3]);
+        const double weight = s->bad[tensor][row] ? 1e6 + squares : squares;
+        if (weight > most) {
+            most = weight;
+            s->worst[tensor] = row;
+        }
+    }
+}
+
+bool ac_scene_init(ac_scene *s, const ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
+                   const ac_tensors *outputs, GError **error) {
+    *s = (ac_scene){.verdict = verdict};
+    ac_inputs used = ac_inputs_used(inputs, outputs);
+    ac_tensors judged = *outputs;
+    if (!fits(&used.c))
+        cut(s, &used, &judged);
+    g_auto(ac_sampling) sampling;
+    if (!ac_sampling_init(&sampling, &used, &judged, verdict->sample || !fits(&used.c), NULL) ||
+        !fits(&sampling.inputs.c))
+        return true;
+    s->inputs = sampling.inputs;
+    s->view = s->inputs.c;
+    int64_t *queries = s->view.rows ? ac_inputs_rows(&s->inputs) : g_new(int64_t, s->view.sq);
+    for (int64_t i = 0; !s->view.rows && i < s->view.sq; i++)
+        queries[i] = i;
+    g_free(s->queries);
+    s->queries = queries;
+    s->inputs.chosen = s->view.rows ? queries : NULL;
+    AC_FOR_TENSORS (tensor, AC_OPERANDS)
+        if (ac_tensor_present(&s->view, tensor) && !s->inputs.tensors.at[tensor])
+            s->inputs.tensors.at[tensor] = s->own.at[tensor] = ac_inputs_copy(inputs, tensor);
+    if (s->view.rows)
+        take_samples(s, &sampling.outputs);
+    else if (!take_whole(s, cache, &sampling.outputs, error))
+        return false;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        if (s->got.at[tensor])
+            inspect(s, tensor);
+    s->view.nan = AC_NAN_NONE;
+    return true;
+}
+
+void ac_scene_clear(ac_scene *s) {
+    g_free(s->queries);
+    g_free(s->part);
+    ac_tensors_clear(&s->got);
+    ac_tensors_clear(&s->own);
+    ac_truth_clear(&s->truth);
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+        g_free(s->bad[tensor]);
+}
+
+const char *ac_scene_noun(const ac_scene *s, ac_tensor_id tensor) {
+    static const char *const nouns[AC_TENSOR_COUNT] = {
+        [AC_Q] = "Q",
+        [AC_K] = "K",
+        [AC_V] = "V",
+        [AC_DO] = "dO",
+        [AC_MASK] = "the mask",
+        [AC_BIAS] = "the bias",
+        [AC_PREBIAS] = "the pre-scale bias",
+        [AC_SLOPES] = "the ALiBi slope",
+        [AC_SINK] = "the sink",
+        [AC_KEEP] = "the dropout mask",
+        [AC_Q_SEGMENTS] = "the queries' segment id",
+        [AC_KV_SEGMENTS] = "the keys' segment id",
+        [AC_INDICES] = "the list of keys",
+        [AC_BLOCK_INDICES] = "the list of blocks",
+        [AC_PARENTS] = "the tree",
+        [AC_SPANS] = "the list of spans",
+        [AC_DLSE] = "dLSE",
+        [AC_Q_DESCALE] = "Q's descale",
+        [AC_K_DESCALE] = "K's descale",
+        [AC_V_DESCALE] = "V's descale",
+        [AC_K_SCALE] = "K's scale",
+        [AC_V_SCALE] = "V's scale",
+        [AC_K_ZERO] = "K's zero point",
+        [AC_V_ZERO] = "V's zero point",
+        [AC_K_HEAD_ZERO] = "K's zero point",
+        [AC_V_HEAD_ZERO] = "V's zero point",
+        [AC_O_DESCALE] = "O's descale",
+        [AC_O] = "O",
+        [AC_LSE] = "LSE",
+        [AC_DQ] = "dQ",
+        [AC_DK] = "dK",
+        [AC_DV] = "dV",
+        [AC_DBIAS] = "dBias",
+        [AC_DPREBIAS] = "dPrebias",
+        [AC_DSINK] = "dSink",
+    };
+    if (s->view.merge && (tensor == AC_BIAS || tensor == AC_V))
+        return tensor == AC_V ? "each state's O" : "each state's LSE";
+    return nouns[tensor] ? nouns[tensor] : ac_tensor_name(tensor);
+}
+
+char *ac_scene_nouns(const ac_scene *s, ac_tensor_set tensors) {
+    GString *text = g_string_new(NULL);
+    AC_FOR_SET (tensor, tensors) {
+        const bool last = !(tensors >> tensor >> 1);
+        g_string_append(text, !text->len ? "" : last ? " and " : ", ");
+        g_string_append(text, ac_scene_noun(s, tensor));
+    }
+    return g_string_free(text, FALSE);
+}

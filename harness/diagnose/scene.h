@@ -1,0 +1,52 @@
+/* A failure, laid out for diagnosis: its inputs, what the kernel gave, and the truth. */
+#pragma once
+
+#include "harness/judge/verdict.h"
+
+typedef struct {
+    ac_inputs inputs; /* with every tensor held, and the kernel's own dropout mask */
+    const ac_verdict *verdict;
+    bool any_strides; /* whether the kernel takes them, which decides how tensors were stored */
+
+    /* Outputs have the shapes of `view`. In a sampled case that has fewer queries, and `queries`
+     * says which each of them is. */
+    ac_case view;
+    int64_t *queries;
+    ac_tensors got;
+    ac_truth truth; /* an element that is not judged has an infinite sigma */
+
+    /* By tensor id. */
+    ac_gate failed[AC_TENSOR_COUNT];
+    bool *bad[AC_TENSOR_COUNT];     /* for each row, whether an element of it fails */
+    int64_t worst[AC_TENSOR_COUNT]; /* the row with the largest finite errors, if there is one */
+
+    int64_t lost_nans; /* elements that are finite, though a NaN in an input should reach them */
+    char *part;        /* if the case is too large, a sentence on which part of it is here */
+    ac_tensors own;
+} ac_scene;
+
+/* The outputs are those that the verdict judged. If the case is too large, and so is its worst
+ * head, no tensor of the scene has failed. Clear it whether or not this succeeds. */
+bool ac_scene_init(ac_scene *scene, const ac_verdict *verdict, ac_cache *cache,
+                   const ac_inputs *inputs, const ac_tensors *outputs, GError **error);
+void ac_scene_clear(ac_scene *scene);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_scene, ac_scene_clear)
+
+static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor) {
+    return ac_tensor_shape(&scene->view, tensor);
+}
+
+/* Whether a row of an output is judged, as padding is not. */
+bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
+
+/* A tensor's name in a sentence, such as "dQ" or "the bias". */
+const char *ac_scene_noun(const ac_scene *scene, ac_tensor_id tensor);
+
+/* A set of tensors has a bit for each id. This names them, as in "dK and dV", in a new string. */
+typedef uint64_t ac_tensor_set;
+#define AC_SET(tensor) (UINT64_C(1) << (tensor))
+char *ac_scene_nouns(const ac_scene *scene, ac_tensor_set tensors);
+
+#define AC_FOR_SET(tensor, set)              \
+    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) \
+        if ((set)&AC_SET(tensor))

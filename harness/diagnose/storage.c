@@ -1,0 +1,194 @@
+/* Mistakes in finding an operand in memory: its strides, pages and packed offsets; and the use of
+ * what an earlier call left. */
+#include "cases/earlier.h"
+#include "cases/scaling.h"
+#include "harness/diagnose/catalogue.h"
+#include "harness/diagnose/strides.h"
+
+/* Finding the sequence that owns a page takes a search of the table. */
+#define MOST_PAGE_WORK 0x1p24
+
+#define KEYS_AND_VALUES (AC_SET(AC_K) | AC_SET(AC_V))
+
+static void try_reading(ac_search *s, const ac_mistake *m, const char *how) {
+    g_autofree char *nouns = ac_scene_nouns(s->scene, m->misread);
+    ac_search_try(
+        s, m, AC_SAY("%s %s %s", nouns, m->misread & (m->misread - 1) ? "are" : "is", how), NULL);
+}
+
+/* The data are an ac_strides for each operand. */
+static void gather(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double *row) {
+    const ac_case *c = &m->seen.c;
+    const ac_strides *x = (const ac_strides *)m->data + tensor;
+    const ac_shape shape = ac_tensor_shape(c, tensor);
+    const ac_row_scaling scaling =
+        ac_scaling_of_row(c, &m->seen.tensors, tensor,
+                          ac_shape_broadcast_row(shape, at.n[0], at.n[1], at.n[2]) / shape.n[3]);
+    const bool by_rows = x->real.strides[3] == 1 && x->assumed.strides[3] == 1;
+    ac_strides_store(c, tensor, &at);
+    ac_shape from = {{0}};
+    bool found = false;
+    for (int64_t e = 0; e < shape.n[3]; e++) {
+        if (!found || !by_rows || ++from.n[3] == shape.n[3]) {
+            from = (ac_shape){{at.n[0], at.n[1], at.n[2], e}};
+            found = ac_strides_convert(x, &x->assumed, &x->real, &from) &&
+                    ac_strides_unstore(c, tensor, &from);
+        }
+        row[e] =
+            found && !scaling.scale
+                ? (m->seen.tensors
+                       .at[tensor][ac_shape_broadcast_row(shape, from.n[0], from.n[1], from.n[2]) +
+                                   from.n[3]] -
+                   scaling.head_zero) *
+                      scaling.descale
+                : NAN;
+    }
+}
+
+static void try_strides(ac_search *s, ac_tensor_set tensors) {
+    ac_strides strides[AC_DO + 1];
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.alter = gather;
+    m.data = strides;
+    for (bool more = true; more; m.variant++) {
+        g_autofree char *how = NULL;
+        m.misread = 0;
+        AC_FOR_SET (tensor, tensors) {
+            g_autofree char *own = NULL;
+            more = ac_strides_assume(&strides[tensor], s->scene, tensor, m.variant, &own);
+            m.misread |= own ? AC_SET(tensor) : 0;
+            how = own && !how ? g_strconcat("read ", own, NULL) : how;
+        }
+        if (how && (m.misread == tensors || m.misread & (m.misread - 1)))
+            try_reading(s, &m, how);
+    }
+}
+
+enum {
+    NO_TABLE,
+    IN_ORDER,
+    FIRST_PAGE,
+    NEXT_ENTRY,
+    EARLIER_TABLE,
+    PER_TILE,
+    FROM_PADDED,
+    END_TO_END,
+    FROM_OTHER,
+    FROM_ZERO
+};
+
+static void misplace(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
+    const ac_case *c = &m->seen.c;
+    const int64_t b = at->n[0], token = at->n[2];
+    if (m->variant < FROM_PADDED) {
+        const int64_t block = token / c->page, start = ac_round_down(token, m->tile) / c->page;
+        const int64_t pages[] = {
+            [NO_TABLE] = b * ac_storage_blocks(c) + block,
+            [IN_ORDER] = ac_storage_page(c, b, 0) + block,
+            [FIRST_PAGE] = ac_storage_page(c, b, 0),
+            [NEXT_ENTRY] = ac_storage_page(c, b, block + 1),
+            [EARLIER_TABLE] = ac_storage_page(m->data, b, block),
+            [PER_TILE] = ac_storage_page(c, b, start) + block - start,
+        };
+        *at = (ac_shape){{pages[m->variant], at->n[1], token % c->page}};
+    } else {
+        ac_case other = *c;
+        other.batching = AC_PACKED;
+        const int64_t starts[] = {
+            [FROM_PADDED] = b * ac_tensor_shape(c, tensor).n[2],
+            [END_TO_END] = ac_storage_start(&other, tensor, b),
+            [FROM_OTHER] =
+                ac_storage_start(c, ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? AC_Q : AC_K, b),
+            [FROM_ZERO] = 0,
+        };
+        *at = (ac_shape){{0, at->n[1], starts[m->variant] + token}};
+    }
+    const ac_shape stored = ac_storage_shape(c, tensor);
+    const bool inside = at->n[0] < stored.n[0] && at->n[2] < stored.n[2];
+    if (!inside || !ac_strides_unstore(c, tensor, at))
+        at->n[0] = inside ? -1 : c->b;
+}
+
+static void try_offsets(ac_search *s, ac_tensor_set tensors) {
+    static const char *const hows[] = {
+        [NO_TABLE] = "read without the page table, as if each sequence's pages lay in order",
+        [IN_ORDER] =
+            "read as if a sequence's pages followed its first, without the rest of the page table",
+        [FIRST_PAGE] = "read from a sequence's first page, in place of each of its pages",
+        [NEXT_ENTRY] = "read through the next entry of the page table",
+        [EARLIER_TABLE] = "read through the page table of the call before",
+        [PER_TILE] =
+            "read with one look at the page table for each tile, though a tile spans several pages",
+        [FROM_PADDED] =
+            "read at offsets that come from the padded length, and not from the sequences' starts",
+        [END_TO_END] =
+            "read as if the packed sequences lay end to end, without the gaps between them",
+        [FROM_OTHER] = "read with the starts of the queries and of the keys confused",
+        [FROM_ZERO] = "read from the start of the packed batch, for every sequence",
+    };
+    const ac_case *c = &s->scene->inputs.c, earlier = ac_earlier_case(c);
+    const bool paged = c->page && !(tensors & ~KEYS_AND_VALUES);
+    const bool packed = c->batching && !(c->page && tensors & KEYS_AND_VALUES);
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = tensors;
+    m.move = misplace;
+    m.data = &earlier;
+    for (m.variant = 0; m.variant <= FROM_ZERO; m.variant++)
+        for (m.tile = m.variant == PER_TILE ? 256 : 16; m.tile >= 16; m.tile /= 2)
+            if (m.variant < FROM_PADDED ? paged : packed)
+                try_reading(s, &m, hows[m.variant]);
+}
+
+static void try_earlier_call(ac_search *s) {
+    const ac_inputs *inputs = &s->scene->inputs;
+    g_auto(ac_inputs) earlier;
+    ac_earlier_inputs(&earlier, inputs);
+    ac_mistake all = ac_mistake_none(s->scene), m = all;
+    AC_FOR_TENSORS (tensor, AC_INPUTS) {
+        const float *now = inputs->tensors.at[tensor];
+        if (!now || !memcmp(now, earlier.tensors.at[tensor],
+                            ac_tensor_elements(&inputs->c, tensor) * sizeof *now))
+            continue;
+        m = ac_mistake_none(s->scene);
+        all.seen.tensors.at[tensor] = m.seen.tensors.at[tensor] = earlier.tensors.at[tensor];
+        ac_search_try(s, &m,
+                      AC_SAY("%s is stale: the kernel uses that of the call before",
+                             ac_scene_noun(s->scene, tensor)),
+                      NULL);
+    }
+    ac_search_try(
+        s, &all,
+        AC_SAY("the inputs that changed are stale: the kernel uses those of the call before"),
+        NULL);
+    m = ac_mistake_none(s->scene);
+    m.seen.c.scale = earlier.c.scale;
+    ac_search_try(s, &m, AC_SAY("the scale is stale: the kernel uses that of the call before"),
+                  NULL);
+    for (int queries = 0; queries < 2; queries++) {
+        m = ac_mistake_none(s->scene);
+        m.seen.c.kvlens = earlier.c.kvlens;
+        m.seen.c.qlens = queries ? earlier.c.qlens : m.seen.c.qlens;
+        ac_search_try(
+            s, &m,
+            AC_SAY("the sequences' lengths are stale: the kernel uses those of the call before"),
+            NULL);
+    }
+}
+
+void ac_try_storage(ac_search *s) {
+    const ac_case *c = &s->scene->inputs.c;
+    const ac_tensor_set sets[] = {AC_SET(AC_Q) | KEYS_AND_VALUES,
+                                  KEYS_AND_VALUES,
+                                  AC_SET(AC_Q),
+                                  AC_SET(AC_K),
+                                  AC_SET(AC_V),
+                                  AC_SET(AC_DO)};
+    const bool slow = c->page && (double)(c->b * ac_storage_blocks(c) * c->skv) > MOST_PAGE_WORK;
+    for (size_t n = 0; !slow && n < G_N_ELEMENTS(sets) - (s->pass == AC_FORWARD); n++) {
+        try_offsets(s, sets[n]);
+        if (!c->page || !(sets[n] & KEYS_AND_VALUES) || c->page >= 16)
+            try_strides(s, sets[n]);
+    }
+    if (c->changed)
+        try_earlier_call(s);
+}
