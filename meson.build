@@ -103,7 +103,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/selftest/candidate.c', 'harness/selftest/like.c', 'harness/selftest/matrix.c',
     'harness/selftest/other_rules.c',
     'reports/blind_spots.c', 'reports/changes.c', 'reports/coverage.c', 'reports/failures.c',
-    'reports/html.c', 'reports/junit.c',
+    'reports/diagnoses.c', 'reports/html.c', 'reports/junit.c',
     'reports/markdown.c', 'reports/package.c', 'reports/record.c', 'reports/results.c',
     'reports/statement.c', 'reports/summary.c', 'reports/times.c', 'reports/traits.c',
     c_args: '-DAC_PYTHON_PACKAGE="@0@"'.format(wheel ? '../' : 'python/attncheck/'),

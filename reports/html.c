@@ -59,12 +59,25 @@ static json_t *row_of(const json_t *record) {
         ac_json_real(ac_record_used(record)), "details", details->str, "pictures", pictures);
 }
 
-static void add_data(const json_t *records, GString *text) {
+/* The cause of the group that each record is in, or NULL, in a new array. */
+static const char **causes_of(const json_t *records, const json_t *summary) {
+    const char **causes = g_new0(const char *, json_array_size(records));
+    size_t index = 0, n = 0;
+    const json_t *group = NULL, *member = NULL;
+    json_array_foreach (json_object_get(summary, "diagnoses"), index, group)
+        json_array_foreach (json_object_get(group, "cases"), n, member)
+            causes[json_integer_value(member)] = ac_record_text(group, "cause");
+    return causes;
+}
+
+static void add_data(const json_t *records, const json_t *summary, GString *text) {
+    g_autofree const char **causes = causes_of(records, summary);
     g_string_append(text, "<script type=\"application/json\" id=\"data\">[");
     size_t index = 0;
     const json_t *record = NULL;
     json_array_foreach (records, index, record) {
         g_autoptr(json_t) row = row_of(record);
+        json_object_set_new(row, "cause", json_string(causes[index] ? causes[index] : ""));
         char *dump = json_dumps(row, JSON_COMPACT | JSON_REAL_PRECISION(9));
         g_autoptr(GString) safe = g_string_new(dump);
         free(dump);
@@ -73,6 +86,30 @@ static void add_data(const json_t *records, GString *text) {
         g_string_append_printf(text, "%s\n%s", index ? "," : "", safe->str);
     }
     g_string_append(text, "]</script>\n");
+}
+
+/* `filter` is how page.js knows the group. */
+static void add_group(const char *filter, double count, const char *cause, GString *text) {
+    g_autofree char *escaped = g_uri_escape_string(filter, NULL, FALSE);
+    ac_append_markup(text,
+                     "<tr><td class=\"number\"><a href=\"#status=failed&amp;diagnosis=%s\">%.0f "
+                     "failed</a></td><td>%s</td></tr>\n",
+                     escaped, count, cause);
+}
+
+static void add_diagnoses(const json_t *summary, GString *text) {
+    const json_t *groups = json_object_get(summary, "diagnoses"), *group = NULL;
+    if (!json_array_size(groups))
+        return;
+    g_string_append(text, "<h2>Failures by diagnosis</h2><table id=\"diagnoses\">\n");
+    size_t index = 0;
+    json_array_foreach (groups, index, group) {
+        const char *cause = ac_record_text(group, "cause");
+        add_group(cause, ac_record_real(group, "failed"), cause, text);
+    }
+    if (ac_record_real(summary, "undiagnosed") > 0)
+        add_group("none", ac_record_real(summary, "undiagnosed"), "No diagnosis.", text);
+    g_string_append(text, "</table>\n");
 }
 
 /* What a reader needs in order to know how much the verdict means. */
@@ -108,6 +145,7 @@ void ac_format_html(const json_t *results, GString *text) {
     ac_html_begin(text, title);
     ac_append_markup(text, "<h1>%s: <b class=\"%s\">%s</b></h1>\n<p class=\"lead\">%s. %s</p>\n",
                      name, verdict, verdict, counts, classes);
+    add_diagnoses(summary, text);
     size_t index = 0;
     json_array_foreach (json_object_get(summary, "failures_share"), index, sentence)
         ac_append_markup(text, "<p class=\"shared\">Of the failures, %s.</p>\n",
@@ -125,6 +163,6 @@ void ac_format_html(const json_t *results, GString *text) {
                      "<h2>Cases</h2><div id=\"cases\"><noscript>The list needs JavaScript; "
                      "results.json has the same.</noscript></div>\n",
                      overview->str);
-    add_data(records, text);
+    add_data(records, summary, text);
     g_string_append_printf(text, "<script>%s</script>\n</html>\n", page_js);
 }

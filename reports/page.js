@@ -35,7 +35,7 @@ for (const one of cases) {
   const keys = Object.fromEntries(one.id.split(",").map((pair) => pair.split("=")));
   one.length = Number(keys.skv ?? keys.sq);
   one.headroom = 1 / number(one.used);
-  one.words = `${one.title}, ${one.id}, ${one.group} ${one.reason}`.toLowerCase();
+  one.words = `${one.title}, ${one.id}, ${one.group} ${one.reason} ${one.cause}`.toLowerCase();
 }
 
 function plot(shown) {
@@ -140,7 +140,7 @@ function rowsOf(one, open) {
     html("td", { class: one.status }, `${MARKS[one.status]} ${one.status}`), html("td", {}, button),
     html("td", { class: "number" }, String(one.length)),
     html("td", { class: "number" }, Number.isNaN(one.headroom) ? "" : short(one.headroom, 2)),
-    html("td", {}, one.reason.split("\n")[0]));
+    html("td", {}, one.cause || one.reason.split("\n")[0]));
   row.onclick = () => {
     if (below) below.remove();
     else row.after(details(one));
@@ -155,7 +155,7 @@ const ORDERS = {
   case: (one) => one.title,
   keys: (one) => one.length,
   headroom: (one) => (Number.isNaN(one.headroom) ? Number.MAX_VALUE : one.headroom),
-  reason: (one) => one.reason,
+  reason: (one) => one.cause || one.reason,
 };
 let view = new URLSearchParams();
 
@@ -168,25 +168,28 @@ function change(name, value) {
 function choice(name, values) {
   return html("label", {}, `${name} `,
     html("select", { name, onchange: (event) => change(name, event.target.value) },
-      html("option", { value: "" }, "any"), values.map((value) => html("option", {}, value))));
+      html("option", { value: "" }, "any"), values.map((value) => html("option", { value }, value))));
 }
 
 const counter = html("span", { id: "count" });
 const list = html("table", { id: "list" });
 const more = html("button", {}, "Show more");
+const causes = [...new Set(cases.map((one) => one.cause).filter(Boolean))];
 const form = html("form", { onsubmit: () => false }, choice("status", Object.keys(MARKS)),
   choice("feature", [...new Set(cases.flatMap((one) => one.features))]),
+  causes.length ? choice("diagnosis", [...causes, "none"]) : "",
   html("label", {}, "text ", html("input", { name: "text", type: "search", size: 32,
     placeholder: "causal=1 bf16", oninput: (event) => change("text", event.target.value) })),
   counter);
 
 function draw() {
-  const [status, feature] = [view.get("status"), view.get("feature")];
+  const [status, feature, diagnosis] = ["status", "feature", "diagnosis"].map((n) => view.get(n));
   const words = (view.get("text") ?? "").toLowerCase().split(/\s+/);
   const order = view.get("sort") ?? "status", sign = order.startsWith("-") ? -1 : 1;
   const key = ORDERS[order.replace("-", "")] ?? ORDERS.status;
   const shown = cases
     .filter((one) => (!status || one.status === status) &&
+      (!diagnosis || (one.cause || "none") === diagnosis) &&
       (!feature || one.features.includes(feature)) && words.every((w) => one.words.includes(w)))
     .sort((a, b) => sign * (key(a) < key(b) ? -1 : Number(key(a) > key(b))));
   counter.textContent = `${shown.length} of ${cases.length} cases`;

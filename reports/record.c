@@ -222,9 +222,26 @@ static void describe_limits(const json_t *record, const char *indent, GString *t
                                sums);
 }
 
+void ac_record_describe_diagnosis(const json_t *record, const char *indent, GString *text) {
+    enum { MOST_ALIKE = 3 };
+    const json_t *diagnosis = json_object_get(record, "diagnosis"), *alike = NULL;
+    const char *cause = ac_record_text(diagnosis, "cause");
+    const char *detail = ac_record_text(diagnosis, "detail");
+    if (!*cause)
+        return;
+    g_string_append_printf(text, "%sdiagnosis: %s%s%s\n", indent, cause, *detail ? " " : "",
+                           detail);
+    size_t index = 0;
+    json_array_foreach (json_object_get(diagnosis, "alike"), index, alike)
+        if (index < MOST_ALIKE && json_is_string(alike))
+            g_string_append_printf(text, "%sthis case cannot tell that from: %s\n", indent,
+                                   json_string_value(alike));
+}
+
 void ac_record_describe(const json_t *record, const char *indent, GString *text) {
     if (*ac_record_text(record, "file"))
         g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
+    ac_record_describe_diagnosis(record, indent, text);
     g_auto(GStrv) reason = g_strsplit(ac_record_text(record, "reason"), "\n", -1);
     for (char **line = reason; *line; line++)
         g_string_append_printf(text, "%s%s\n", indent, *line);

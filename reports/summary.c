@@ -3,6 +3,7 @@
 #include "reference/budget/accuracy.h"
 #include "reports/blind_spots.h"
 #include "reports/coverage.h"
+#include "reports/diagnoses.h"
 #include "reports/traits.h"
 
 #include <math.h>
@@ -61,6 +62,7 @@ json_t *ac_summary_of(const json_t *records) {
     json_array_foreach (records, index, record)
         add_record(summary, record);
     json_object_set_new(summary, "failures_share", ac_traits_shared(records));
+    ac_diagnoses_summarise(records, summary);
     return summary;
 }
 
@@ -189,6 +191,7 @@ void ac_summary_describe(const json_t *results, GString *text) {
     const json_t *sentence = NULL;
     json_array_foreach (json_object_get(summary, "failures_share"), index, sentence)
         g_string_append_printf(text, "of the failures, %s\n", json_string_value(sentence));
+    ac_diagnoses_describe(summary, text);
     if (!json_is_true(json_object_get(results, "complete")))
         g_string_append(text, "INCOMPLETE: not every case was judged\n");
     if (json_object_get(results, AC_FAILED_ON_WARNING))

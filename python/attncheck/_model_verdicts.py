@@ -57,7 +57,7 @@ class Verdicts:
                 self.doubts.append(f"{call}: {error}")
             except AssertionError as error:
                 # What follows the case is advice on how to call assert_attention.
-                verdict, _, rest = str(error).partition("case: ")
+                verdict, _, rest = str(error).partition("\ncase: ")
                 lines = [verdict.rstrip(), f"case: {rest}".splitlines()[0], fault, *notes]
                 raise self.failure(call, arguments, lines) from None
             except ValueError as error:
