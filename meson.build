@@ -98,6 +98,8 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/session/recording.c', 'harness/session/reporter.c', 'harness/session/saved_outputs.c',
     'harness/session/selection.c', 'harness/session/session.c', 'harness/session/soak.c',
     'harness/session/split.c',
+    'harness/explain/alike.c', 'harness/explain/boundary.c', 'harness/explain/neighbours.c',
+    'harness/explain/clauses.c', 'harness/explain/reduce.c', 'harness/explain/trigger.c',
     'harness/explain/conventions.c', 'harness/explain/scale.c', 'harness/explain/shrink.c',
     'harness/explain/similarity.c', 'harness/explain/suspects.c', 'harness/explain/trial.c',
     'harness/selftest/candidate.c', 'harness/selftest/like.c', 'harness/selftest/matrix.c',

@@ -1,15 +1,14 @@
 #include "cases/simplify.h"
 
 /* Going by way of the id applies the rules, and the defaults that follow from other keys. */
-static void offer(GArray *list, const char *id) {
-    ac_case c;
-    if (ac_case_parse(&c, id, NULL))
-        g_array_append_val(list, c);
+static bool settle(ac_case *c) {
+    g_autofree char *id = ac_case_id(c);
+    return ac_case_parse(c, id, NULL);
 }
 
-static void offer_case(GArray *list, const ac_case *c) {
-    g_autofree char *id = ac_case_id(c);
-    offer(list, id);
+static void offer_case(GArray *list, ac_case c) {
+    if (settle(&c))
+        g_array_append_val(list, c);
 }
 
 static bool is_among(const char *pair, const char *names) {
@@ -18,20 +17,16 @@ static bool is_among(const char *pair, const char *names) {
 }
 
 /* `names` has a space before and after each key. */
-static void offer_without(GArray *list, char **pairs, const char *names) {
-    g_autoptr(GString) id = g_string_new(NULL);
-    bool dropped = false;
-    for (char **pair = pairs; *pair; pair++) {
+static void add_feature(GStrvBuilder *features, char **pairs, const char *names) {
+    g_autoptr(GString) feature = g_string_new(NULL);
+    for (char **pair = pairs; *pair; pair++)
         if (is_among(*pair, names))
-            dropped = true;
-        else
-            g_string_append_printf(id, "%s,", *pair);
-    }
-    if (dropped)
-        offer(list, id->str);
+            g_string_append_printf(feature, "%s%s", feature->len ? "," : "", *pair);
+    if (feature->len)
+        g_strv_builder_add(features, feature->str);
 }
 
-static void drop_features(GArray *list, const ac_case *c) {
+GStrv ac_case_features(const ac_case *c, bool counts) {
     static const char *const together[] = {
         " dp tp ring ulysses dcp order stripe kv ",
         " qlens kvlens prefix batching page pad ",
@@ -44,23 +39,39 @@ static void drop_features(GArray *list, const ac_case *c) {
         " qexp kexp "};
     /* Leaving these out would not make the case smaller. */
     static const char sizes[] = " dtype merge hkv sq skv d dv grad rows ";
-    ac_case forward = *c;
-    forward.grad = forward.dlse = 0;
-    if (c->grad)
-        offer_case(list, &forward);
+    g_autoptr(GStrvBuilder) features = g_strv_builder_new();
     g_autofree char *id = ac_case_id(c);
     g_auto(GStrv) pairs = g_strsplit(id, ",", -1);
     for (size_t i = 0; i < G_N_ELEMENTS(together); i++)
-        offer_without(list, pairs, together[i]);
-    for (guint i = g_strv_length(pairs); i-- > 0;) {
-        g_autofree char *name = g_strdup_printf(" %.*s ", (int)strcspn(pairs[i], "="), pairs[i]);
-        if (!is_among(pairs[i], sizes))
-            offer_without(list, pairs, name);
-    }
+        add_feature(features, pairs, together[i]);
+    for (guint i = g_strv_length(pairs); i-- > 0;)
+        if (!is_among(pairs[i], sizes) && (counts || !is_among(pairs[i], " b hq ")))
+            g_strv_builder_add(features, pairs[i]);
+    return g_strv_builder_end(features);
 }
 
-/* Keeps `count` sequences, from `first`. */
-static void offer_sequences(GArray *list, const ac_case *c, int64_t first, int64_t count) {
+bool ac_case_without(const ac_case *c, const char *feature, ac_case *simpler) {
+    g_autofree char *id = ac_case_id(c);
+    g_auto(GStrv) pairs = g_strsplit(id, ",", -1), dropped = g_strsplit(feature, ",", -1);
+    g_autoptr(GString) rest = g_string_new(NULL);
+    for (char **pair = pairs; *pair; pair++)
+        if (!g_strv_contains((const char *const *)dropped, *pair))
+            g_string_append_printf(rest, "%s,", *pair);
+    return ac_case_parse(simpler, rest->str, NULL);
+}
+
+static void drop_features(GArray *list, const ac_case *c) {
+    ac_case simpler = *c;
+    simpler.grad = simpler.dlse = 0;
+    if (c->grad)
+        offer_case(list, simpler);
+    g_auto(GStrv) features = ac_case_features(c, true);
+    for (char **feature = features; *feature; feature++)
+        if (ac_case_without(c, *feature, &simpler))
+            g_array_append_val(list, simpler);
+}
+
+ac_case ac_case_sequences(const ac_case *c, int64_t first, int64_t count) {
     ac_case fewer = *c;
     fewer.b = count;
     ac_lengths *lists[] = {&fewer.qlens, &fewer.kvlens, &fewer.leftpad};
@@ -71,18 +82,18 @@ static void offer_sequences(GArray *list, const ac_case *c, int64_t first, int64
         for (int n = 0; n < lengths->count; n++)
             lengths->of[n] = all.of[first + n];
     }
-    offer_case(list, &fewer);
+    return fewer;
 }
 
-static void offer_sizes(GArray *list, const ac_case *c, ac_case smaller) {
+bool ac_case_resize(const ac_case *c, ac_case *resized) {
     for (int n = 0; n < AC_MAX_SEQUENCES; n++) {
-        smaller.qlens.of[n] = (int32_t)MIN(smaller.qlens.of[n], smaller.sq);
-        smaller.kvlens.of[n] = (int32_t)MIN(smaller.kvlens.of[n], smaller.skv);
-        smaller.leftpad.of[n] = (int32_t)MIN(smaller.leftpad.of[n], smaller.skv);
+        resized->qlens.of[n] = (int32_t)MIN(resized->qlens.of[n], resized->sq);
+        resized->kvlens.of[n] = (int32_t)MIN(resized->kvlens.of[n], resized->skv);
+        resized->leftpad.of[n] = (int32_t)MIN(resized->leftpad.of[n], resized->skv);
     }
-    if (smaller.d > 0 && c->scale == ac_default_scale(c->d))
-        smaller.scale = ac_default_scale(smaller.d);
-    offer_case(list, &smaller);
+    if (resized->d > 0 && c->scale == ac_default_scale(c->d))
+        resized->scale = ac_default_scale(resized->d);
+    return settle(resized);
 }
 
 #define AT(field) offsetof(ac_case, field)
@@ -96,7 +107,8 @@ static void cut(GArray *list, const ac_case *c, size_t one, size_t other, int64_
         ac_case smaller = *c;
         G_STRUCT_MEMBER(int64_t, &smaller, one) = a - step;
         G_STRUCT_MEMBER(int64_t, &smaller, other) = b - step;
-        offer_sizes(list, c, smaller);
+        if (ac_case_resize(c, &smaller))
+            g_array_append_val(list, smaller);
     }
 }
 
@@ -114,7 +126,7 @@ static void cut_heads(GArray *list, const ac_case *c) {
         fewer.hkv = choices[i][0];
         fewer.hq = choices[i][0] * choices[i][1];
         if (fewer.hq < c->hq)
-            offer_case(list, &fewer);
+            offer_case(list, fewer);
     }
 }
 
@@ -142,9 +154,9 @@ GArray *ac_case_simplifications(const ac_case *c) {
     GArray *list = g_array_new(FALSE, FALSE, sizeof(ac_case));
     drop_features(list, c);
     for (int64_t first = 0; c->b > 1 && first < MIN(c->b, AC_MAX_SEQUENCES); first++)
-        offer_sequences(list, c, first, 1);
+        offer_case(list, ac_case_sequences(c, first, 1));
     for (int64_t first = 0; c->b > 2 && first < 2; first++)
-        offer_sequences(list, c, first, c->b - 1);
+        offer_case(list, ac_case_sequences(c, first, c->b - 1));
     cut_heads(list, c);
     for (size_t i = 0; i < G_N_ELEMENTS(sizes); i++)
         cut(list, c, sizes[i].one, sizes[i].other, sizes[i].least);

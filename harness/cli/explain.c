@@ -3,6 +3,7 @@
 #include "harness/cli/terminal.h"
 #include "harness/exec/reruns.h"
 #include "harness/explain/suspects.h"
+#include "harness/explain/trigger.h"
 #include "harness/judge/classify.h"
 #include "harness/session/from_python.h"
 
@@ -106,6 +107,20 @@ static ac_exit explain(const ac_inputs *inputs, ac_tensors *outputs, ac_verdict 
     return AC_EXIT_FAILED;
 }
 
+static void print_trigger(ac_session *s, const ac_inputs *inputs, const ac_verdict *verdict,
+                          GError **error) {
+    ac_trials trials = {&s->runner, verdict->cause == AC_CAUSE_NUMERICS ? 0 : s->reruns,
+                        g_get_monotonic_time() + 12 * G_TIME_SPAN_SECOND, ac_terminal_progress};
+    g_auto(ac_trigger) trigger;
+    if (!ac_trigger_find(&trials, inputs, verdict, &trigger, error) || !trigger.sentence)
+        return;
+    printf("\nWhat triggers it:\n  %s\n", trigger.sentence);
+    if (trigger.cut_short)
+        puts("  The search was cut short, so there may be more conditions.");
+    for (guint i = 0; i < trigger.evidence->len; i++)
+        printf("    %s\n", (const char *)trigger.evidence->pdata[i]);
+}
+
 static bool load_case(ac_inputs *inputs, const char *id, GError **error) {
     ac_case c;
     if (!ac_case_parse(&c, id, error) || !ac_runner_fits(&c, true, 1, error))
@@ -160,8 +175,11 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
                                   ac_reruns_execute(&s.runner, &capture.inputs, s.reruns,
                                                     &execution, &verdict, error)
                             : ac_declaration_apply(&declaration, &verdict, error);
-    ac_runner_clear(&s.runner);
     if (runs)
         capture.outputs = execution.outputs;
-    return ready ? explain(&capture.inputs, &capture.outputs, &verdict, error) : AC_EXIT_USAGE;
+    const ac_exit status =
+        ready ? explain(&capture.inputs, &capture.outputs, &verdict, error) : AC_EXIT_USAGE;
+    if (runs && status == AC_EXIT_FAILED && !*error)
+        print_trigger(&s, &capture.inputs, &verdict, error);
+    return status;
 }

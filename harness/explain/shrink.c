@@ -1,27 +1,7 @@
 #include "harness/explain/shrink.h"
 
 #include "cases/simplify.h"
-
-/* AC_NO_TENSOR if none of them fails. */
-static ac_tensor_id first_wrong(const ac_verdict *verdict) {
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
-        if (verdict->measures[tensor].failed)
-            return tensor;
-    return AC_NO_TENSOR;
-}
-
-/* The same cause, in the same pass. For wrong numbers, the first tensor that failed still does, as
- * much or as little finite as it was. */
-static bool fails_alike(const ac_verdict *original, const ac_verdict *other) {
-    if (other->cause != original->cause)
-        return false;
-    if (original->cause != AC_CAUSE_NUMERICS)
-        return other->in_backward == original->in_backward;
-    return other->measures[first_wrong(original)].failed &&
-           ac_verdict_is_nonfinite(other) == ac_verdict_is_nonfinite(original) &&
-           (ac_verdict_pass_fails(original, AC_FORWARD) ||
-            !ac_verdict_pass_fails(other, AC_FORWARD));
-}
+#include "harness/explain/alike.h"
 
 typedef struct {
     ac_session *session;
@@ -52,7 +32,7 @@ static bool take_step(search *s, GError **error) {
         g_autoptr(json_t) record = ac_session_verdict(s->session, &entry, &verdict, error);
         if (!record)
             return false;
-        if (fails_alike(s->original, &verdict)) {
+        if (ac_fails_alike(s->original, &verdict)) {
             json_decref(s->record);
             s->record = g_steal_pointer(&record);
             s->smallest = entry.c;
