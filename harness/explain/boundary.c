@@ -130,6 +130,11 @@ static void confirm(search *s) {
                 break;
         }
     }
+    /* A remainder of a modulus that is no power of two looks like a limit, until it comes round. */
+    static const int64_t periods[] = {3, 6, 48, 210, 240, 288};
+    for (size_t i = 0; i < G_N_ELEMENTS(periods) && s->rules->len == 1; i++)
+        if (rule_at(s, 0).kind == AC_RULE_AT_MOST && periods[i] <= span)
+            test_rules(s, s->axis->value + periods[i]);
 }
 
 /* Only larger values are tried, which no threshold can make pass. */

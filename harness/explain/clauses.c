@@ -138,7 +138,7 @@ void ac_clauses_add_boundary(ac_clauses *clauses, const ac_neighbours *n, const 
         g_autofree char *predicate = predicate_of(b->rule);
         ac_clauses_add(clauses, AC_CLAUSE_WHEN, &above, "%s is %s", w->name, predicate);
     } else if (!b->below && b->lowest < b->highest) {
-        ac_clauses_add(clauses, AC_CLAUSE_IRRELEVANT, NULL, "with %s%s and %s%s", w->before,
+        ac_clauses_add(clauses, AC_CLAUSE_IRRELEVANT, NULL, "with %s%s or %s%s", w->before,
                        numeral_of(b->lowest).text, numeral_of(b->highest).text, w->after);
     }
 }

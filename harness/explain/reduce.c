@@ -50,6 +50,15 @@ static void cut_heads(ac_neighbours *n) {
         move_to_heads(n, c->hkv, group);
 }
 
+/* With few queries and many keys, the time goes with the size of K and V. */
+static void cut_head_size(ac_neighbours *n) {
+    ac_case c = n->at.c;
+    if (c.d != c.dv || c.d <= 32 || (double)(c.b * c.hq * c.d) * (double)c.skv <= 8 * COSTLY)
+        return;
+    c.d = c.dv = 32;
+    ac_neighbours_move(n, c);
+}
+
 /* Keeps the remainder that tiles leave. */
 static void cut_queries(ac_neighbours *n) {
     const ac_case whole = n->at.c;
@@ -97,20 +106,20 @@ static void drop_features(ac_neighbours *n) {
         continue;
 }
 
-/* What was found on shorter lengths, on those of `whole` again; or `whole`, if that does not fail.
+/* What was found on smaller sizes, with those of `whole` again; or `whole`, if that does not fail.
  */
 static ac_case lengthen(ac_neighbours *n, const ac_case *whole, int64_t worst) {
     ac_case c = n->at.c;
-    if (c.sq == whole->sq && c.skv == whole->skv)
+    if (c.sq == whole->sq && c.skv == whole->skv && c.d == whole->d)
         return c;
     c.sq = whole->sq;
     c.skv = whole->skv;
     c.rows = whole->rows;
-    if (!ac_has_lengths(&c)) {
-        const ac_neighbour even = ac_neighbours_try(n, c);
-        if (even.outcome == AC_NEIGHBOUR_FAILS)
-            return even.c;
-    }
+    c.d = whole->d;
+    c.dv = whole->dv;
+    const ac_neighbour same = ac_neighbours_try(n, c);
+    if (same.outcome == AC_NEIGHBOUR_FAILS)
+        return same.c;
     const ac_case kept = ac_case_sequences(whole, MAX(worst + 1 - c.b, 0), c.b);
     c.qlens = kept.qlens;
     c.kvlens = kept.kvlens;
@@ -125,11 +134,12 @@ ac_case ac_reduce(ac_neighbours *n) {
     const bool costly = ac_scores_of(&n->at.c) > 8 * COSTLY;
     ac_case whole = n->at.c;
     int64_t worst_of_whole = worst;
+    cut_head_size(n);
     if (costly)
         cut_queries(n);
     cut_sequences(n, &worst);
     cut_heads(n);
-    if (n->at.c.sq == whole.sq) {
+    if (n->at.c.sq == whole.sq && n->at.c.d == whole.d) {
         whole = n->at.c;
         worst_of_whole = worst;
     }

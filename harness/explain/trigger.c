@@ -51,8 +51,6 @@ static void set_tokens(ac_case *c, int64_t value) {
 }
 
 static void set_head_size(ac_case *c, int64_t value) {
-    if (c->scale == ac_default_scale(c->d))
-        c->scale = ac_default_scale(value);
     c->d = c->dv = value;
 }
 
@@ -215,7 +213,7 @@ static ac_size_axis length_axis(const ac_case *c, void (*set)(ac_case *, int64_t
     const int64_t period = value < 2 * TILE ? TILE : value < 4 * TILE ? 2 * TILE : 4 * TILE;
     const int64_t modulus =
         c->page ? c->page : ac_mesh_context(c) * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
-    return (ac_size_axis){set, value, FEWEST, INT32_MAX, period, period, modulus};
+    return (ac_size_axis){set, value, FEWEST, INT32_MAX, period, MAX(period, 2 * TILE), modulus};
 }
 
 static void vary_lengths(ac_neighbours *n, ac_clauses *clauses) {

@@ -92,3 +92,15 @@ def test_a_group_links_to_its_cases_and_stays_text(tool):
         [["0"], [LATE], LATE],
         [["3"], [outcome.cases[3]["reason"]], "none"],
     ]
+
+
+def test_a_resumed_run_groups_its_earlier_failures(tool):
+    cases = [f"--case=dtype=bf16,sq=2,skv={keys},d=8,grad=0" for keys in (257, 8)]
+    tool.run(FAULT, *cases, status=1)
+    log = tool.folder / "out/results.jsonl"
+    run, *records = map(json.loads, log.read_text().splitlines())
+    failure = next(x for x in records if x.get("status") == "failed") | diagnosed(WIDE)
+    log.write_text(f"{json.dumps(run)}\n{json.dumps(failure)}\n")
+    summary = tool.run(FAULT, *cases, "--resume", status=1).results["summary"]
+    assert summary["passed"] == 1
+    assert summary["diagnoses"] == [{"cause": WIDE, "failed": 1, "cases": [0]}]

@@ -42,7 +42,8 @@ def test_each_clause_of_a_compound_trigger_has_a_case_that_passes(tool):
         (
             "p.skv % 16 and p.causal",
             "dtype=bf16,sq=9,skv=20,d=8,causal=1",
-            "It fails only with a causal mask, only when the number of keys is not a multiple of 16.",
+            "It fails only with a causal mask, "
+            "only when the number of keys is not a multiple of 16.",
         ),
         (
             "p.sq == 1 and p.d > 16 and dtype == 'float16'",
@@ -117,6 +118,13 @@ def test_a_declined_case_bears_out_no_clause(tool):
 )
 def test_the_trigger_of_a_planted_fault_is_stated(tool, fault, case, sentence):
     assert trigger(tool, f"fault:{fault}", "--case", case)[0] == sentence
+
+
+def test_a_large_case_is_cut_down_before_it_is_varied(tool):
+    case = "dtype=fp32,sq=2049,d=8,grad=0"
+    sentence, failing, _ = trigger(tool, "fault:tail-lone-key", "--case", case)
+    assert sentence == "It fails only when the number of keys is 1 more than a multiple of 256."
+    assert failing == ["dtype=fp32,sq=65,skv=2049,d=8,grad=0"]
 
 
 def test_a_file_may_be_needed_for_its_values(tool):
