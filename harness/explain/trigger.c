@@ -9,7 +9,7 @@
 enum { FEWEST = 8 };
 
 /* A step in a length that keeps its remainders. */
-enum { TILE = 256 };
+static const int64_t TILE = 256;
 
 static bool passes(ac_neighbours *n, ac_case c) {
     return ac_neighbours_try(n, c).outcome == AC_NEIGHBOUR_PASSES;
