@@ -121,10 +121,10 @@ def test_the_trigger_of_a_planted_fault_is_stated(tool, fault, case, sentence):
 
 
 def test_a_large_case_is_cut_down_before_it_is_varied(tool):
-    case = "dtype=fp32,sq=2049,d=8,grad=0"
+    case = "dtype=fp32,sq=769,d=8,grad=0"
     sentence, failing, _ = trigger(tool, "fault:tail-lone-key", "--case", case)
     assert sentence == "It fails only when the number of keys is 1 more than a multiple of 256."
-    assert failing == ["dtype=fp32,sq=65,skv=2049,d=8,grad=0"]
+    assert failing == ["dtype=fp32,sq=65,skv=769,d=8,grad=0"]
 
 
 def test_a_file_may_be_needed_for_its_values(tool):
