@@ -19,6 +19,8 @@ void ac_read_patterns(ac_search *s);
 void ac_read_gaps(ac_search *s);
 
 /* Mistakes, each in the file of its name. Those that fit a number come only if none else holds. */
+void ac_try_stale(ac_search *s);
+void ac_try_prefix(ac_search *s);
 void ac_try_masks(ac_search *s);
 void ac_try_tiles(ac_search *s);
 void ac_fit_edges(ac_search *s);
@@ -40,6 +42,9 @@ static inline int64_t ac_round_down(int64_t x, int64_t tile) {
 static inline int64_t ac_round_up(int64_t x, int64_t tile) {
     return ac_round_down(x + tile - 1, tile);
 }
+
+/* The keys in the tiles that a kernel visits for a query's tile, by m->tile and m->query_tile. */
+ac_range ac_tiles_visited(const ac_mistake *m, const ac_query *q);
 
 static inline const char *ac_dtype_name(ac_dtype dtype) {
     return ac_dtype_format(dtype)->name;

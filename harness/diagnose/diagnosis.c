@@ -6,19 +6,19 @@ typedef void family(ac_search *s);
 
 /* A round is tried only if no account of an earlier one holds outright. */
 static const struct {
-    bool vague;
-    family *families[12];
+    ac_depth depth;
+    family *families[14];
 } rounds[] = {
-    {false, {ac_read_contents}},
-    {false,
-     {ac_try_masks, ac_try_scores, ac_try_tiles, ac_try_gradients, ac_try_softmax, ac_try_indices,
-      ac_try_formats, ac_read_factors, ac_try_storage}},
-    {false, {ac_read_places, ac_fit_edges}},
-    {false, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
-    {true, {ac_read_patterns}},
-    {true, {ac_read_gaps}},
-    {true, {ac_fit_gradients}},
-    {true, {ac_read_own_factors}},
+    {AC_MECHANISM, {ac_read_contents}},
+    {AC_MECHANISM,
+     {ac_try_stale, ac_try_prefix, ac_try_masks, ac_try_scores, ac_try_tiles, ac_try_gradients,
+      ac_try_softmax, ac_try_indices, ac_try_formats, ac_read_factors, ac_try_storage}},
+    {AC_MECHANISM, {ac_read_places, ac_fit_edges}},
+    {AC_MECHANISM, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
+    {AC_PATTERN, {ac_read_patterns}},
+    {AC_PATTERN, {ac_fit_gradients}},
+    {AC_SYMPTOM, {ac_read_gaps}},
+    {AC_SYMPTOM, {ac_read_own_factors}},
 };
 
 static const ac_account *account_at(const ac_search *s, guint n) {
@@ -41,21 +41,28 @@ static bool is_beaten(const ac_search *s, const ac_account *a) {
     return false;
 }
 
-json_t *ac_diagnosis_of_search(const ac_search *s) {
-    json_t *diagnosis = NULL;
+json_t *ac_accounts_of_search(const ac_search *s) {
+    json_t *accounts = s->accounts->len ? json_array() : NULL;
     g_autoptr(GHashTable) said = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint n = 0; n < s->accounts->len; n++) {
         const ac_account *a = account_at(s, n);
         if (g_getenv("AC_DEBUG"))
             printf("    [%d %g %g/%g] %s %s\n", a->doubts, a->fit.unknown, a->fit.after,
                    a->fit.before, a->cause, a->detail);
-        if (is_beaten(s, a) || !g_hash_table_add(said, a->cause))
-            continue;
-        if (diagnosis)
-            json_array_append_new(json_object_get(diagnosis, "alike"), json_string(a->cause));
-        else
-            diagnosis = json_pack("{ss ss s[]}", "cause", a->cause, "detail", a->detail, "alike");
+        if (!is_beaten(s, a) && g_hash_table_add(said, a->cause))
+            json_array_append_new(accounts,
+                                  json_pack("{ss ss}", "cause", a->cause, "detail", a->detail));
     }
+    return accounts;
+}
+
+json_t *ac_diagnosis_of(const json_t *accounts) {
+    if (!accounts)
+        return NULL;
+    json_t *diagnosis = json_copy(json_array_get(accounts, 0)), *alike = json_array();
+    for (size_t n = 1; n < json_array_size(accounts); n++)
+        json_array_append(alike, json_object_get(json_array_get(accounts, n), "cause"));
+    json_object_set_new(diagnosis, "alike", alike);
     return diagnosis;
 }
 
@@ -66,16 +73,20 @@ static bool is_sure(const ac_search *s) {
     return false;
 }
 
-static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, bool vague) {
+static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_depth depth) {
     g_auto(ac_search) s;
     ac_search_init(&s, scene, wanted);
     for (size_t n = 0; n < G_N_ELEMENTS(rounds); n++) {
-        if (vague ? s.accounts->len : is_sure(&s))
+        if (is_sure(&s))
             break;
-        for (family *const *f = rounds[n].families; *f && rounds[n].vague == vague; f++)
+        for (family *const *f = rounds[n].families; *f && rounds[n].depth == depth; f++)
             (*f)(&s);
     }
-    return ac_diagnosis_of_search(&s);
+    /* An account that covers neither every output nor every row is too likely to fit by chance. */
+    for (guint n = s.accounts->len; wanted != ac_diagnosis_subjects(scene) && n-- > 0;)
+        if (account_at(&s, n)->doubts)
+            g_array_remove_index(s.accounts, n);
+    return ac_accounts_of_search(&s);
 }
 
 ac_tensor_set ac_diagnosis_subjects(const ac_scene *scene) {
@@ -85,10 +96,14 @@ ac_tensor_set ac_diagnosis_subjects(const ac_scene *scene) {
     return failed[AC_FORWARD] ? failed[AC_FORWARD] : failed[AC_BACKWARD];
 }
 
-static void add_detail(json_t *diagnosis, const char *sentence) {
-    const char *detail = ac_record_text(diagnosis, "detail");
-    json_object_set_new(diagnosis, "detail",
-                        json_sprintf("%s%s%s", detail, *detail ? " " : "", sentence));
+void ac_accounts_add_detail(json_t *accounts, const char *sentence) {
+    size_t index = 0;
+    json_t *account = NULL;
+    json_array_foreach (accounts, index, account) {
+        const char *detail = ac_record_text(account, "detail");
+        json_object_set_new(account, "detail",
+                            json_sprintf("%s%s%s", detail, *detail ? " " : "", sentence));
+    }
 }
 
 /* Where no one account covers all of the outputs that fail, one may cover some of them. */
@@ -98,16 +113,16 @@ static json_t *search_some(const ac_scene *scene, ac_tensor_set all) {
                                      AC_SET(AC_DQ), AC_SET(AC_DV), AC_SET(AC_DK)};
     for (size_t n = 0; n < G_N_ELEMENTS(subsets); n++) {
         const ac_tensor_set some = subsets[n];
-        json_t *diagnosis =
-            (all & some) == some && some != all ? search_rounds(scene, some, false) : NULL;
-        if (!diagnosis)
+        json_t *accounts =
+            (all & some) == some && some != all ? search_rounds(scene, some, AC_MECHANISM) : NULL;
+        if (!accounts)
             continue;
         g_autofree char *covered = ac_scene_nouns(scene, some),
                         *rest = ac_scene_nouns(scene, all & ~some);
         g_autofree char *sentence =
             g_strdup_printf("That accounts for %s, but not for the error in %s.", covered, rest);
-        add_detail(diagnosis, sentence);
-        return diagnosis;
+        ac_accounts_add_detail(accounts, sentence);
+        return accounts;
     }
     return NULL;
 }
@@ -115,26 +130,27 @@ static json_t *search_some(const ac_scene *scene, ac_tensor_set all) {
 static json_t *lost_nan(const ac_scene *scene) {
     static const ac_tensor_id tensors[] = {AC_NO_TENSOR, AC_Q, AC_K, AC_V};
     return json_pack(
-        "{so so s[]}", "cause",
+        "[{so so}]", "cause",
         json_sprintf("A NaN in %s is hidden: outputs that depend on it are finite.",
                      ac_scene_noun(scene, tensors[scene->inputs.c.nan])),
         "detail",
-        json_sprintf("%" PRId64 " elements should be NaN, and are not.", scene->lost_nans),
-        "alike");
+        json_sprintf("%" PRId64 " elements should be NaN, and are not.", scene->lost_nans));
 }
 
-json_t *ac_diagnosis_of_scene(const ac_scene *scene, bool *vague) {
+json_t *ac_accounts_of_scene(const ac_scene *scene, ac_depth *depth) {
     const ac_tensor_set all = ac_diagnosis_subjects(scene);
-    *vague = false;
+    *depth = all ? AC_MECHANISM : AC_UNEXPLAINED;
     if (!all || scene->lost_nans)
         return all ? lost_nan(scene) : NULL;
-    json_t *diagnosis = search_rounds(scene, all, false);
-    diagnosis = diagnosis ? diagnosis : search_some(scene, all);
-    *vague = !diagnosis;
-    diagnosis = diagnosis ? diagnosis : search_rounds(scene, all, true);
-    if (diagnosis && scene->part)
-        add_detail(diagnosis, scene->part);
-    return diagnosis;
+    json_t *accounts = search_rounds(scene, all, AC_MECHANISM);
+    accounts = accounts ? accounts : search_some(scene, all);
+    while (!accounts && --*depth != AC_UNEXPLAINED) {
+        ac_scene_renew(scene);
+        accounts = search_rounds(scene, all, *depth);
+    }
+    if (scene->part)
+        ac_accounts_add_detail(accounts, scene->part);
+    return accounts;
 }
 
 bool ac_diagnose(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
@@ -145,6 +161,7 @@ bool ac_diagnose(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
     if (!ac_scene_init(&scene, verdict, cache, inputs, outputs, error))
         return false;
     scene.any_strides = any_strides;
-    verdict->diagnosis = ac_diagnosis_of_scene(&scene, &(bool){0});
+    g_autoptr(json_t) accounts = ac_accounts_of_scene(&scene, &(ac_depth){0});
+    verdict->diagnosis = ac_diagnosis_of(accounts);
     return true;
 }

@@ -4,20 +4,25 @@
 
 #include "harness/diagnose/search.h"
 
-/* A diagnosis is the object that a record has under that name: `cause`, `detail` and `alike`. */
-
 /* Sets verdict->diagnosis of a failure of numerics, if some account of it holds. The outputs are
  * those that were judged. `any_strides` is whether the kernel takes them. An error is attncheck's
  * own. */
 bool ac_diagnose(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
                  const ac_tensors *outputs, bool any_strides, GError **error);
 
-/* A new diagnosis, or NULL. *vague says that it tells what is wrong, but not how that came about.
- */
-json_t *ac_diagnosis_of_scene(const ac_scene *scene, bool *vague);
-
 /* The failing outputs of the first pass that has any. */
 ac_tensor_set ac_diagnosis_subjects(const ac_scene *scene);
 
-/* A new diagnosis from the accounts that hold; or NULL if there are none. */
-json_t *ac_diagnosis_of_search(const ac_search *s);
+/* How much an account says: what is wrong; which rows that is so in, and what sets them apart; or
+ * what the kernel does. */
+typedef enum { AC_UNEXPLAINED, AC_SYMPTOM, AC_PATTERN, AC_MECHANISM } ac_depth;
+
+/* Each gives a new array of the accounts that hold best, the likeliest first; or NULL if none
+ * holds. An account has a `cause` and a `detail`. */
+json_t *ac_accounts_of_scene(const ac_scene *scene, ac_depth *depth);
+json_t *ac_accounts_of_search(const ac_search *s);
+
+void ac_accounts_add_detail(json_t *accounts, const char *sentence);
+
+/* A new object, as a record has it: the first account, and the causes of the others as `alike`. */
+json_t *ac_diagnosis_of(const json_t *accounts);

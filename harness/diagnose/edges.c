@@ -134,7 +134,7 @@ static void try_move(ac_search *s, const row_sums *x, ac_range near, int sides) 
     if (sides == (LEFT | RIGHT) ? bounded[LEFT] && bounded[RIGHT] : bounded[sides])
         ac_search_try(
             s, &m, AC_SAY("%s lies too far to the %s", edges[sides], amount < 0 ? "left" : "right"),
-            AC_SAY("it is off by %" PRId64 " keys", (int64_t)llabs(amount)));
+            AC_SAY("it is off by %" PRId64, (int64_t)llabs(amount)));
     else if (sides == RIGHT)
         ac_search_try(s, &m, AC_SAY("the last keys of each sequence are dropped"),
                       AC_SAY("it loses %" PRId64 " of them", -amount));
@@ -165,7 +165,7 @@ static void try_stretch(ac_search *s, const row_sums *x, ac_range near, double t
 }
 
 void ac_fit_edges(ac_search *s) {
-    if (s->focus != AC_O && s->focus != AC_DQ)
+    if ((s->focus != AC_O && s->focus != AC_DQ) || !ac_search_goes_on(s))
         return;
     const ac_inputs *inputs = &s->scene->inputs;
     const ac_case *c = &inputs->c;

@@ -95,13 +95,69 @@ static void try_scales(ac_search *s) {
 }
 
 /* The same bits in another dtype. One that is narrower takes the first of the bytes. */
-static float *reinterpreted(const ac_inputs *inputs, ac_tensor_id tensor, ac_dtype other) {
-    const size_t count = ac_tensor_elements(&inputs->c, tensor);
+static void reinterpret(const float *x, size_t count, ac_dtype own, ac_dtype other, float *values) {
     g_autofree uint32_t *bits = g_new0(uint32_t, count);
-    float *values = ac_floats(count);
-    ac_dtype_encode(ac_tensor_dtype(&inputs->c, tensor), inputs->tensors.at[tensor], count, bits);
+    ac_dtype_encode(own, x, count, bits);
     ac_dtype_decode(other, bits, count, values);
-    return values;
+}
+
+enum { AS_DTYPE, PAIRS_SWAPPED, SATURATED, FLUSHED, MIDDLE_ZERO };
+
+/* Changes a row's stored elements, and then gives them their real values. */
+static void misread_row(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double *row) {
+    const ac_shape shape = ac_tensor_shape(&m->seen.c, tensor);
+    const ac_dtype own = ac_tensor_dtype(&m->seen.c, tensor);
+    const ac_format *format = ac_dtype_format(own);
+    const int64_t width = shape.n[3],
+                  first = ac_shape_broadcast_row(shape, at.n[0], at.n[1], at.n[2]);
+    const float *x = m->seen.tensors.at[tensor] + first;
+    g_autofree float *other = m->variant == AS_DTYPE ? ac_floats(width) : NULL;
+    if (other)
+        reinterpret(x, (size_t)width, own, m->dtype, other);
+    const ac_row_scaling s = ac_scaling_of_row(&m->seen.c, &m->seen.tensors, tensor, first / width);
+    const float *of_o = tensor == AC_V ? m->seen.tensors.at[AC_O_DESCALE] : NULL;
+    const double limit = own == AC_E4M3 ? ac_dtype_format(AC_E4M3FNUZ)->max : format->max;
+    const double normal = ac_dtype_min_normal(own);
+    for (int64_t e = 0; e < width; e++) {
+        const double stored = other                         ? other[e]
+                              : m->variant == PAIRS_SWAPPED ? x[MIN(e ^ 1, width - 1)]
+                              : m->variant == SATURATED     ? CLAMP(x[e], -limit, limit)
+                              : m->variant == FLUSHED && fabsf(x[e]) < normal ? 0
+                                                                              : x[e];
+        const double zero_point = m->variant == MIDDLE_ZERO ? (format->min + format->max + 1) / 2
+                                  : s.zero                  ? s.zero[e / s.block]
+                                                            : s.head_zero;
+        row[e] = (stored - zero_point) * (s.scale ? s.scale[e / s.block] : 1) * s.descale /
+                 (of_o ? *of_o : 1);
+    }
+}
+
+static void try_codes(ac_search *s, ac_tensor_set tensors) {
+    const ac_dtype dtype = ac_tensor_dtype(&s->scene->view, tensors & AC_SET(AC_K) ? AC_K : AC_V);
+    const struct {
+        int variant;
+        bool applies;
+        const char *format;
+    } table[] = {
+        {PAIRS_SWAPPED, true,
+         "each pair of adjacent channels of %s is swapped, as the halves of a byte may be"},
+        {SATURATED, dtype == AC_E4M3,
+         "the e4m3 values of %s are clamped to 240, the limit of its fnuz form"},
+        {SATURATED, ac_dtype_is_integer(dtype),
+         "the lowest integer of %s is read as the one above it"},
+        {FLUSHED, !ac_dtype_is_integer(dtype), "the subnormal values of %s are read as 0"},
+        {MIDDLE_ZERO, s->scene->view.kvzero,
+         "the zero point of %s is taken to be the middle of the range"},
+    };
+    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = tensors;
+    m.alter = misread_row;
+    for (size_t n = 0; ac_dtype_is_narrow(dtype) && n < G_N_ELEMENTS(table); n++) {
+        m.variant = table[n].variant;
+        if (table[n].applies)
+            ac_search_try(s, &m, AC_SAY(table[n].format, nouns), NULL);
+    }
 }
 
 static void try_dtype(ac_search *s, ac_tensor_set tensors, ac_dtype other) {
@@ -115,8 +171,16 @@ static void try_dtype(ac_search *s, ac_tensor_set tensors, ac_dtype other) {
         const bool dense = !ac_tensor_is(tensor, AC_OPERANDS) && assumed >= 2;
         if (!inputs->tensors.at[tensor] || own == other || (bytes != assumed && !dense))
             return;
-        m.seen.tensors.at[tensor] = copies.at[tensor] = reinterpreted(inputs, tensor, other);
+        const size_t count = ac_tensor_elements(&inputs->c, tensor);
+        if (ac_tensor_is(tensor, AC_OPERANDS)) {
+            m.misread |= AC_SET(tensor);
+        } else {
+            m.seen.tensors.at[tensor] = copies.at[tensor] = ac_floats(count);
+            reinterpret(inputs->tensors.at[tensor], count, own, other, copies.at[tensor]);
+        }
     }
+    m.alter = misread_row;
+    m.dtype = other;
     g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
     ac_search_try(
         s, &m, AC_SAY("the bits of %s are read as another dtype", nouns),
@@ -172,8 +236,13 @@ void ac_try_formats(ac_search *s) {
                                          AC_SET(AC_SLOPES)};
     static const ac_dtype dtypes[] = {AC_FP32,     AC_FP16,     AC_BF16, AC_E4M3, AC_E5M2,
                                       AC_E4M3FNUZ, AC_E5M2FNUZ, AC_INT8, AC_UINT8};
+    if (!ac_search_goes_on(s))
+        return;
     try_scales(s);
     try_channels(s);
+    try_codes(s, AC_SET(AC_K) | AC_SET(AC_V));
+    try_codes(s, AC_SET(AC_K));
+    try_codes(s, AC_SET(AC_V));
     for (size_t n = 0; n < G_N_ELEMENTS(sets); n++)
         for (size_t other = 0; other < G_N_ELEMENTS(dtypes); other++)
             try_dtype(s, sets[n], dtypes[other]);

@@ -261,7 +261,8 @@ void ac_fit_gradients(ac_search *s) {
         "P is computed from a wrong LSE, and the rest of dS is right"};
     const ac_scene *scene = s->scene;
     const ac_shape shape = ac_scene_shape(scene, AC_DQ);
-    for (int variant = 0; s->focus == AC_DQ && shape.n[3] >= 8 && variant < 2; variant++) {
+    for (int variant = 0;
+         s->focus == AC_DQ && ac_search_goes_on(s) && shape.n[3] >= 8 && variant < 2; variant++) {
         g_autofree double *numbers = ac_zeros((size_t)ac_shape_rows(shape));
         ac_mistake m = ac_mistake_none(scene);
         m.saved = own_saved;

@@ -6,6 +6,9 @@
 #include "harness/exec/storage.h"
 #include "reference/exact/scores.h"
 
+/* About how many multiply-adds take as long as loading an element, reading it, and one score. */
+enum { LOAD_WORK = 80, READ_WORK = 8, SCORE_WORK = 400 };
+
 double ac_mistake_cap(const ac_mistake *m, double score) {
     const double cap = m->seen.c.softcap;
     return cap ? cap * tanh(score / cap) : score;
@@ -85,19 +88,35 @@ double ac_head_read(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, doubl
     return place >= 0 && (size_t)place < ac_shape_count(shape) ? x[place] : NAN;
 }
 
+static bool is_plain(const ac_mistake *m, ac_tensor_id tensor) {
+    const ac_scaling_ids ids = ac_scaling_ids_of(tensor);
+    const ac_tensor_id parts[] = {tensor,   ids.descale,   ids.scale,
+                                  ids.zero, ids.head_zero, AC_O_DESCALE};
+    bool plain = !(m->misread & AC_SET(tensor));
+    for (size_t n = 0; n < G_N_ELEMENTS(parts); n++)
+        plain &= m->seen.tensors.at[parts[n]] == m->scene->inputs.tensors.at[parts[n]];
+    return plain;
+}
+
 static double *load_keys(const ac_head *head, ac_tensor_id tensor) {
     const ac_mistake *m = head->m;
     const ac_case *c = &m->scene->inputs.c;
-    const int64_t width = ac_tensor_shape(c, tensor).n[3], first = head->keys.begin;
-    double *x = ac_doubles(MAX(ac_range_size(head->keys), 1) * width);
-    const ac_range plain = ac_range_overlap(
-        head->keys, (ac_range){0, m->misread & AC_SET(tensor) ? 0 : ac_case_keys(c, head->b)});
-    if (ac_range_size(plain))
-        ac_inputs_load(&m->seen, tensor, (head->b * c->hkv + head->kv_head) * c->skv + first,
-                       ac_range_size(plain), x);
-    for (int64_t j = plain.end; j < head->keys.end; j++)
-        ac_head_load(m, tensor, (ac_shape){{head->b, head->kv_head, j}}, x + (j - first) * width);
-    return x;
+    const int64_t width = ac_tensor_shape(c, tensor).n[3],
+                  number = head->b * c->hkv + head->kv_head;
+    const int64_t length = ac_case_keys(c, head->b);
+    const bool plain = is_plain(m, tensor);
+    ac_bench *bench = m->scene->bench;
+    double *x = plain ? bench->keys[tensor - AC_K].plain : bench->keys[tensor - AC_K].altered;
+    if (plain && bench->keys[tensor - AC_K].head != number) {
+        ac_inputs_load(&m->seen, tensor, number * c->skv, length, x);
+        bench->keys[tensor - AC_K].head = number;
+    }
+    for (int64_t j = MAX(head->keys.begin, plain ? length : 0); j < head->keys.end; j++) {
+        ac_head_load(m, tensor, (ac_shape){{head->b, head->kv_head, j}}, x + j * width);
+        bench->work -= (double)width * LOAD_WORK;
+    }
+    bench->work -= (double)(ac_range_size(head->keys) * width) * READ_WORK;
+    return x + head->keys.begin * width;
 }
 
 void ac_head_init(ac_head *head, const ac_mistake *m, int64_t number, ac_range keys) {
@@ -106,8 +125,10 @@ void ac_head_init(ac_head *head, const ac_mistake *m, int64_t number, ac_range k
     head->kv_head = m->kv_head ? m->kv_head(m, head->h) : head->h / (c->hq / c->hkv);
     head->length = ac_case_keys(c, head->b);
     if (m->end)
-        head->length = MAX(m->end(m, head->length), 0);
+        head->length = CLAMP(m->end(m, head->length), 0, c->skv + AC_SPARE_KEYS);
     head->keys = ac_range_overlap(keys, (ac_range){0, head->length});
+    head->keys.begin = MIN(head->keys.begin, head->length);
+    head->keys.end = MIN(head->keys.end, head->length);
     head->k = load_keys(head, AC_K);
     head->v = load_keys(head, AC_V);
 
@@ -123,8 +144,7 @@ void ac_head_init(ac_head *head, const ac_mistake *m, int64_t number, ac_range k
 }
 
 void ac_head_clear(ac_head *head) {
-    g_free(head->k);
-    g_free(head->v);
+
     g_free(head->list);
 }
 
@@ -190,6 +210,8 @@ void ac_head_logits(ac_head *head, const ac_query *q, double *scores, double *dr
     const strip mask = strip_of(m, q, AC_MASK, 1), bias = strip_of(m, q, AC_BIAS, 0),
                 prebias = strip_of(m, q, AC_PREBIAS, 0), keep = strip_of(m, q, AC_KEEP, 1);
     const double alibi = ac_head_read(m, AC_SLOPES, (ac_shape){{q->b, q->h}}, 0);
+    m->scene->bench->work -=
+        (double)((ac_range_size(head->keys) + 8) * (SCORE_WORK + c->d + c->dv));
     const double kept_factor = 1 / (1 - c->dropout);
     for (int64_t j = head->keys.begin, x = 0; j < head->keys.end; j++, x++) {
         const double masked = entry_of(m, q, &mask, j);

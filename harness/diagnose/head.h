@@ -6,9 +6,9 @@
 typedef struct {
     const ac_mistake *m;
     int64_t b, h, kv_head;
-    int64_t length; /* of the sequence's keys, as the kernel takes it */
-    ac_range keys;  /* those that are loaded */
-    double *k, *v;
+    int64_t length;           /* of the sequence's keys, as the kernel takes it */
+    ac_range keys;            /* those that are loaded */
+    double *k, *v;            /* on the scene's bench, so there is one head at a time */
     ac_inputs placed, listed; /* with only the masks by position, and with only the others */
     double *list;             /* a row of the second kind, if the case has any */
 } ac_head;

@@ -78,7 +78,9 @@ static void try_move(ac_search *s, ac_mistake m, const char *how) {
     const bool tiled = m.variant == IN_TILE || m.variant == PITCH;
     ac_search_try(s, &m,
                   AC_SAY("%s %s read %s", nouns, m.misread & (m.misread - 1) ? "are" : "is", how),
-                  tiled ? AC_SAY("that is of %" PRId64 " elements", m.tile) : NULL);
+                  tiled ? AC_SAY("the %s is %" PRId64 " elements long",
+                                 m.variant == PITCH ? "stride" : "tile", m.tile)
+                        : NULL);
 }
 
 static void try_sequences_and_heads(ac_search *s, ac_mistake m, ac_shape shape) {

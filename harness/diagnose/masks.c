@@ -58,8 +58,10 @@ static void try_windows(ac_search *s) {
                         : "the window's right edge is exclusive, so each query loses its last key");
     if (!ac_case_has_window(c))
         return;
-    try_edges(s, true, true, -1, "both of the window's edges are exclusive");
-    try_edges(s, true, true, 1, "the window reaches one key too far on both sides");
+    if (!c->causal) {
+        try_edges(s, true, true, -1, "both of the window's edges are exclusive");
+        try_edges(s, true, true, 1, "the window reaches one key too far on both sides");
+    }
     try_window(s, (ac_window){AC_UNBOUNDED, AC_UNBOUNDED}, "the window is ignored");
     try_window(s, (ac_window){AC_UNBOUNDED, right}, "the window's left bound is ignored");
     try_window(s, (ac_window){left, AC_UNBOUNDED}, "the window's right bound is ignored");
@@ -158,8 +160,14 @@ static void try_diagonals(ac_search *s) {
         if (table[n].applies)
             ac_search_try(s, &m, g_strdup(table[n].cause), NULL);
     }
+}
+
+static void try_shifts(ac_search *s) {
+    const ac_case *c = &s->scene->view;
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.position = wrong_position;
     m.variant = SHIFTED;
-    for (m.amount = -1; ac_has_band(c) && m.amount <= 1; m.amount += 2)
+    for (m.amount = -1; (ac_case_has_window(c) || c->chunk) && m.amount <= 1; m.amount += 2)
         ac_search_try(
             s, &m,
             AC_SAY("the diagonal is one key too far to the %s", m.amount < 0 ? "left" : "right"),
@@ -234,10 +242,14 @@ static void try_leaving_out(ac_search *s) {
     }
 }
 
+/* With a tile, those that lie wholly outside the masks of a tile of queries are skipped. */
 static double masked_to_number(const ac_mistake *m, const ac_entry *e) {
-    const double open = ac_mistake_open_logit(m, e);
-    const bool hidden = !e->kept || e->bias == -INFINITY;
-    return !hidden ? open : m->variant && !e->near ? -INFINITY : m->factor;
+    if (e->kept && e->bias > -INFINITY)
+        return ac_mistake_open_logit(m, e);
+    const ac_range visited = m->tile ? ac_tiles_visited(m, e->query) : (ac_range){0, INT64_MAX};
+    if ((m->variant && !e->near) || e->j < visited.begin || e->j >= visited.end)
+        return -INFINITY;
+    return m->factor + (m->amount ? e->bias + e->alibi : 0);
 }
 
 static double mask_added(const ac_mistake *m, const ac_entry *e) {
@@ -254,11 +266,19 @@ static double mask_before_scale(const ac_mistake *m, const ac_entry *e) {
 }
 
 static void try_numbers_for_masked(ac_search *s, double number, const char *cause) {
+    const ac_case *c = &s->scene->view;
     ac_mistake m = ac_mistake_none(s->scene);
     m.logit = masked_to_number;
     m.factor = number;
-    for (m.variant = 0; m.variant < 2; m.variant++)
-        ac_search_try(s, &m, g_strdup(cause), NULL);
+    for (m.amount = 0; m.amount <= (c->bias || c->alibi); m.amount++) {
+        m.tile = 0;
+        for (m.variant = 1; m.variant >= 0; m.variant--)
+            ac_search_try(s, &m, g_strdup(cause), NULL);
+        m.variant = 0;
+        for (m.tile = 16; ac_has_band(c) && m.tile <= 256; m.tile *= 2)
+            for (m.query_tile = 16; m.query_tile <= 256; m.query_tile *= 2)
+                ac_search_try(s, &m, g_strdup(cause), NULL);
+    }
 }
 
 static void try_applications(ac_search *s) {
@@ -289,6 +309,7 @@ void ac_try_masks(ac_search *s) {
     try_diagonals(s);
     try_windows(s);
     try_leaving_out(s);
+    try_shifts(s);
     if (s->scene->view.chunk)
         try_chunks(s);
     try_applications(s);

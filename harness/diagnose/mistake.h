@@ -27,6 +27,7 @@ typedef struct {
 
 /* One row of the softmax. A hook sets `weights` and `lse`. */
 typedef struct {
+    const ac_query *query;
     int64_t count;
     const double *logits;
     double sink, top; /* -inf if there is no sink; and the largest of it and the logits */

@@ -72,8 +72,8 @@ static void block_init(block *x, ac_head *head, ac_range tokens, bool backward) 
 }
 
 /* A key that is masked adds nothing, whatever its rows hold. */
-static void hide_unknown(double *x, int64_t count, int64_t width, bool *unknown) {
-    for (int64_t j = 0; j < count; j++) {
+static void hide_unknown(double *x, ac_range rows, int64_t width, bool *unknown) {
+    for (int64_t j = rows.begin; j < rows.end; j++) {
         double sum = 0;
         for (int64_t e = 0; e < width; e++)
             sum += x[j * width + e];
@@ -86,13 +86,16 @@ static void hide_unknown(double *x, int64_t count, int64_t width, bool *unknown)
 /* Returns which keys have a NaN in V or, for the backward pass, in K; or NULL if none can. */
 static bool *unknown_keys(ac_head *head, bool backward) {
     const ac_mistake *m = head->m;
-    if (!m->misread && head->length <= ac_case_keys(&m->scene->view, head->b))
+    const int64_t length = ac_case_keys(&m->scene->view, head->b),
+                  count = ac_range_size(head->keys);
+    const bool misread = m->misread & (AC_SET(AC_K) | AC_SET(AC_V));
+    const ac_range rows = {misread ? 0 : MAX(length - head->keys.begin, 0), count};
+    if (rows.begin >= rows.end)
         return NULL;
-    const int64_t count = ac_range_size(head->keys);
-    bool *unknown = g_new0(bool, (size_t)count + 1);
-    hide_unknown(head->v, count, m->seen.c.dv, unknown);
+    bool *unknown = g_new0(bool, (size_t)count);
+    hide_unknown(head->v, rows, m->seen.c.dv, unknown);
     if (backward)
-        hide_unknown(head->k, count, m->seen.c.d, unknown);
+        hide_unknown(head->k, rows, m->seen.c.d, unknown);
     return unknown;
 }
 
@@ -120,7 +123,7 @@ static void forward_block(const block *x, const bool *unknown, ac_values *out) {
     g_autofree double *weights = ac_doubles(x->rows * MAX(cols, 1));
     double *o = out->at[AC_O] + x->queries->row * dv;
     for (int64_t r = 0; r < x->rows; r++) {
-        ac_softmax row = {cols, x->s + r * cols, sink_of(m, &x->queries[r]),
+        ac_softmax row = {&x->queries[r], cols, x->s + r * cols, sink_of(m, &x->queries[r]),
                           .weights = weights + r * cols};
         row.top = row.sink;
         for (int64_t j = 0; j < cols; j++)
@@ -175,7 +178,7 @@ static void differentiate(const block *x, int64_t r, const bool *unknown, double
     if (out->at[AC_DSINK] && !empty)
         out->at[AC_DSINK][q->h] -= share * exp(sink_of(m, q) - saved.lse) * saved.delta;
     for (int64_t n = 0, at = r * x->cols; n < x->cols; n++, at++) {
-        double p = x->s[at] == -INFINITY || saved.lse == -INFINITY ? 0 : exp(x->s[at] - saved.lse);
+        double p = x->s[at] == -INFINITY ? 0 : empty ? NAN : exp(x->s[at] - saved.lse);
         p = p && unknown && unknown[n] ? NAN : p;
         const double ds = p ? p * (dp[at] * x->drops[at] - saved.delta) : 0;
         x->s[at] = p * x->drops[at];
@@ -295,7 +298,7 @@ void ac_mistake_terms(const ac_mistake *m, ac_tensor_id tensor, int64_t row, dou
         memcpy(vectors, head.k, (size_t)(x.cols * c->d) * sizeof *vectors);
         return;
     }
-    ac_softmax all = {x.cols, x.s, sink_of(m, x.queries), .weights = weights};
+    ac_softmax all = {x.queries, x.cols, x.s, sink_of(m, x.queries), .weights = weights};
     all.top = all.sink;
     for (int64_t j = 0; j < x.cols; j++)
         all.top = fmax(all.top, x.s[j]);

@@ -83,8 +83,7 @@ void ac_read_contents(ac_search *s) {
     if (all_are(s, ac_is_unwritten))
         ac_search_accept(s, ac_search_say(s, "never written"),
                          AC_SAY("every element still has the bits that it had before the call"));
-    else if (all_are(s, is_zero))
-        ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
+
     read_grid(s);
     read_bits(s);
 }
@@ -111,7 +110,9 @@ void ac_read_gaps(ac_search *s) {
         unwritten = unwritten && failures_are(s->scene, tensor, ac_is_unwritten, &nonzero);
         zeros = zeros && failures_are(s->scene, tensor, is_zero, &(bool){0});
     }
-    if (unwritten)
+    if (all_are(s, is_zero))
+        ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
+    else if (unwritten)
         ac_search_accept(
             s,
             ac_search_say(

@@ -4,8 +4,10 @@
 #include "harness/diagnose/catalogue.h"
 #include "harness/diagnose/head.h"
 
-/* exp overflows fp32 above this, and is 0 or subnormal below its negative. */
+/* In fp32, exp overflows above the first, and is 0 below minus the second. */
 #define EXP_LIMIT 88.72
+#define EXP_FLOOR 103.97
+#define FEWEST_ODDS 1.5
 #define FP16_MAX 65504.0
 
 /* What is known of one query. */
@@ -71,12 +73,12 @@ static facts *gather_facts(const ac_scene *scene) {
     return all;
 }
 
-typedef enum { NEVER, MAYBE, ALWAYS } expectation;
+/* A rule's measure of a row. The row cannot fail up to `low`, and must fail past `high`. */
+typedef struct {
+    double x, low, high;
+} risk;
 
-/* NEVER up to the first limit, and ALWAYS past the second. */
-static expectation between(double x, double low, double high) {
-    return x > high ? ALWAYS : x > low ? MAYBE : NEVER;
-}
+#define SAFE ((risk){0, 0, 0})
 
 enum {
     EMPTY,
@@ -85,6 +87,7 @@ enum {
     PRODUCT,
     SCORE,
     TANH,
+    TANH_OF_SIZE,
     SUM,
     NO_MAX,
     LOW_MAX,
@@ -105,77 +108,71 @@ typedef struct {
     int64_t tile, query_tile; /* 0 for a kernel that skips no tile */
 } trial;
 
-static expectation by_first_tile(const trial *t, const facts *f) {
+static risk by_first_tile(const trial *t, const facts *f) {
     const ac_case *c = &t->scene->inputs.c;
     int64_t start = 0;
     if (t->query_tile && c->window.left != AC_UNBOUNDED)
         start = ac_round_down(ac_round_down(f->i, t->query_tile) - c->window.left +
                                   (c->align ? ac_case_keys(c, f->b) - ac_case_queries(c, f->b) : 0),
                               t->tile);
-    return f->first >= start + t->tile ? ALWAYS : NEVER;
+    return (risk){f->first >= start + t->tile, 0, 0};
 }
 
-static expectation expect(const trial *t, const facts *f) {
+static risk risk_of(const trial *t, const facts *f) {
     const ac_case *c = &t->scene->inputs.c;
     const int64_t keys = ac_case_keys(c, f->b);
-    if (!f->kept)
-        return t->rule == EMPTY ? (keys ? ALWAYS : MAYBE) : MAYBE;
-    switch (t->rule) {
-    case LOWEST:
-        return between(-f->bias, 6e4, 1e38);
-    case STAND_IN:
-        return f->kept < keys || keys % 16 ? MIN(between(-f->top, 900, 900), MAYBE) : NEVER;
-    case PRODUCT:
-        return between(f->product, FP16_MAX - 32, 1e30);
-    case SCORE:
-        return between(fmax(f->score, -f->least_score), FP16_MAX / M_LOG2E, 1e30);
-    case TANH:
-        return c->softcap ? between(2 * fmax(f->score, -f->least_score) / c->softcap, 11, 1e30)
-                          : NEVER;
-    case SUM:
-        return between(f->sum, FP16_MAX / 2, 2 * FP16_MAX);
-    case NO_MAX:
-        return f->top > 0 ? between(f->top, 10, EXP_LIMIT) : between(-f->top, 80, 1e30);
-    case LOW_MAX:
-        return between(-f->top, 9, keys % 16 ? 110 : 1e30);
-    case FIRST_MAX:
-        return between(f->top - f->early, 10, 1e30);
-    case LOW_LSE:
-        return keys % 512 ? between(-f->lse, 10, 1e30) : NEVER;
-    case MASKED_MAX:
-        return between(f->hidden - f->top, 10, 1e30);
-    case HIGH_SINK:
-        return between(f->sink - f->top, 80, 90);
-    case FIRST_TILE:
-        return by_first_tile(t, f);
-    case EMPTY_SPLIT:
-        return between((double)f->gap, 15, 1e30);
-    case PADDING:
-        return c->pad == AC_PAD_NAN && (keys < c->skv || c->page || c->batching) && keys % 512
-                   ? MAYBE
-                   : NEVER;
-    default:
-        return NEVER;
-    }
+    const double size = fmax(f->score, -f->least_score), cap = c->softcap ? c->softcap : INFINITY;
+    /* Where exp leaves the range that P is held in. */
+    const double limit = t->scene->truth.precision.weights == AC_FP16 ? 9 : 80;
+    const bool padded = c->pad == AC_PAD_NAN && (keys < c->skv || c->page || c->batching);
+    const risk risks[RULES] = {
+        [EMPTY] = {!f->kept, 0, 0},
+        [LOWEST] = {-f->bias > 6e4, 0, INFINITY},
+        [STAND_IN] = {f->kept < keys || keys % 16 ? -f->top : 0, 900, INFINITY},
+        [PRODUCT] = {f->product, FP16_MAX - 32, INFINITY},
+        [SCORE] = {size, FP16_MAX / M_LOG2E, INFINITY},
+        [TANH] = {2 * f->score / cap, limit, INFINITY},
+        [TANH_OF_SIZE] = {2 * size / cap, limit, INFINITY},
+        [SUM] = {f->sum, FP16_MAX / 2, 2 * FP16_MAX},
+        [NO_MAX] = {f->top > 0 ? f->top : -f->top * EXP_LIMIT / EXP_FLOOR, limit, EXP_LIMIT + 4},
+        [LOW_MAX] = {-f->top, limit, keys % 16 ? EXP_FLOOR + 4 : INFINITY},
+        [FIRST_MAX] = {f->top - f->early, limit, INFINITY},
+        [LOW_LSE] = {keys % 512 ? -f->lse : 0, limit, INFINITY},
+        [MASKED_MAX] = {f->hidden - f->top, limit, INFINITY},
+        [HIGH_SINK] = {f->sink - f->top, 80, EXP_LIMIT + 4},
+        [FIRST_TILE] = t->tile ? by_first_tile(t, f) : SAFE,
+        [EMPTY_SPLIT] = {(double)f->gap, 15, INFINITY},
+        [PADDING] = {padded && keys % 512, 0, INFINITY},
+    };
+    return risks[t->rule];
 }
 
-/* How well a rule parts the rows: how many right rows it sets apart, and how many it need not have
- * left in doubt. It is 0 if the rule is broken. */
+/* Whether the rule has anything to say of the row. */
+static bool counts(const trial *t, const facts *f) {
+    return f->judged &&
+           (f->kept || (t->rule == EMPTY && (f->bad || ac_case_keys(&t->scene->view, f->b))));
+}
+
+/* The log of the odds against as many rows at random all having the rule's measure as high as the
+ * failing rows do; or 0 if the rule is broken, or the right rows do not set it apart. */
 static double score_of(const trial *t) {
-    const ac_case *c = &t->scene->view;
-    double apart = 0, doubtful = 0, explained = 0;
-    for (const facts *f = t->all; f < t->all + c->b * c->hq * c->sq; f++) {
-        const expectation e = f->judged ? expect(t, f) : MAYBE;
-        if (e == (f->bad ? NEVER : ALWAYS))
+    const facts *end = t->all + t->scene->view.b * t->scene->view.hq * t->scene->view.sq;
+    double least = INFINITY, bad = 0, above = 0, below = 0;
+    for (const facts *f = t->all; f < end; f++) {
+        const risk r = counts(t, f) ? risk_of(t, f) : (risk){NAN, 0, 0};
+        if (f->bad ? r.x <= r.low : r.x > r.high)
             return 0;
-        apart += e == NEVER;
-        explained += f->bad && (f->kept || t->rule == EMPTY);
-        doubtful += f->judged && f->kept && !f->bad && e == MAYBE;
+        least = f->bad ? fmin(least, r.x) : least;
+        bad += f->bad && counts(t, f);
     }
-    /* The log of the odds against as many rows at random all falling where the rule allows. */
-    const double odds =
-        explained * log((explained + doubtful + apart) / (explained + doubtful + 1e-9));
-    return odds > 3 || (t->rule == EMPTY && explained) ? odds + 1 : 0;
+    for (const facts *f = t->all; f < end; f++)
+        if (counts(t, f) && !f->bad)
+            *(risk_of(t, f).x >= least ? &above : &below) += 1;
+    const double odds = lgamma(bad + above + below + 1) - lgamma(above + below + 1) -
+                        lgamma(bad + above + 1) + lgamma(above + 1);
+    if (t->rule == EMPTY)
+        return bad ? odds + FEWEST_ODDS : 0;
+    return odds > FEWEST_ODDS && (above <= bad || t->rule == PADDING) ? odds : 0;
 }
 
 static char *symptom_of(const ac_scene *scene, ac_tensor_id tensor, bool *sharp) {
@@ -209,6 +206,9 @@ static const struct {
     [PRODUCT] = {"where q . k, before it is scaled, overflows fp16", NULL, false, -1},
     [SCORE] = {"where a score overflows fp16", NULL, false, -1},
     [TANH] =
+        {"where a score is far above the softcap, as when tanh is made from an exp that overflows",
+         NULL, false, -1},
+    [TANH_OF_SIZE] =
         {"where a score is far above the softcap, as when tanh is made from an exp that overflows",
          NULL, false, -1},
     [SUM] = {"where the sum of P times V overflows fp16 before it is divided", NULL, false,
@@ -300,7 +300,7 @@ void ac_read_patterns(ac_search *s) {
         best = fmax(best, scores[rule]);
     }
     for (int rule = 0; rule < RULES; rule++)
-        if (scores[rule] && scores[rule] >= 0.9 * best)
+        if (scores[rule] && scores[rule] >= 0.97 * best)
             ac_search_accept(s,
                              AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
                                     symptom, rules[rule].rows),

@@ -101,7 +101,7 @@ static void predict_scattered(const ac_mistake *m, ac_tensor_id tensor, ac_range
         if (found)
             ac_strides_store(c, tensor, &at);
         found = found && ac_strides_convert(x, &x->real, &x->assumed, &at) &&
-                ac_strides_unstore(c, tensor, &at);
+                ac_strides_unstore(m->scene, tensor, &at);
         out[n] =
             found ? m->scene->truth
                         .value[tensor]

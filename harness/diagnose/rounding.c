@@ -31,6 +31,7 @@ static void for_each_format(ac_search *s, ac_mistake m, ac_dtype last, int modes
     for (m.dtype = AC_FP32; m.dtype <= last; m.dtype++)
         for (m.amount = 0; m.amount < modes; m.amount++)
             if ((m.dtype != AC_FP32 || s->scene->view.dtype == AC_FP32) &&
+                (m.dtype != AC_FP16 || m.amount != TRUNCATED || s->scene->view.dtype != AC_FP32) &&
                 (m.amount != FLUSHED || m.dtype == AC_FP16 || m.dtype == AC_E4M3))
                 ac_search_try(s, &m, AC_SAY("%s %s %s", what, verbs[m.amount], format_name(&m)),
                               NULL);

@@ -2,12 +2,15 @@
 
 #include "base/vector.h"
 #include "cases/nan.h"
+#include "harness/exec/storage.h"
 #include "harness/judge/compare.h"
 #include "harness/judge/sampling.h"
 
 /* Multiply-adds of a forward pass, and elements of the operands. */
 #define MOST_WORK 0x1p32
 #define MOST_ELEMENTS 0x1p25
+/* Multiply-adds for all of its accounts, which take a few seconds. */
+#define MOST_SEARCH 0x1p37
 
 static bool fits(const ac_case *c) {
     const double scores = (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * c->skv;
@@ -124,6 +127,14 @@ bool ac_scene_judges(const ac_scene *s, ac_tensor_id tensor, int64_t row) {
              ac_case_query_is_unread(&s->view, b, token));
 }
 
+bool ac_scene_is_blank(const ac_scene *s, ac_tensor_id tensor, int64_t row) {
+    const int64_t width = ac_scene_shape(s, tensor).n[3];
+    const float *x = s->got.at[tensor] + row * width;
+    if (tensor == AC_LSE)
+        return *x < -1e30 || *x == s->verdict->lse.empty;
+    return (tensor == AC_O || tensor == AC_DQ) && ac_all_within(x, width, 0);
+}
+
 /* Returns the sum of the row's finite squares of z. */
 static double inspect_row(ac_scene *s, ac_tensor_id tensor, int64_t row, int64_t width) {
     const bool judged = ac_scene_judges(s, tensor, row);
@@ -158,12 +169,39 @@ static void inspect(ac_scene *s, ac_tensor_id tensor) {
     double most = -1;
     for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
         const double squares = inspect_row(s, tensor, row, shape.n[3]);
-        const double weight = s->bad[tensor][row] ? 1e6 + squares : squares;
+        const bool telling = !ac_scene_is_blank(s, tensor, row) &&
+                             (s->failed[tensor] > AC_GATE_MAX || squares > AC_MAX_Z * AC_MAX_Z) &&
+                             (s->bad[tensor][row] || s->failed[tensor] > AC_GATE_MAX);
+        const double weight = telling ? 2 + squares : s->bad[tensor][row];
+        s->telling[tensor] |= telling;
         if (weight > most) {
             most = weight;
             s->worst[tensor] = row;
         }
     }
+}
+
+void ac_scene_renew(const ac_scene *s) {
+    s->bench->work = MOST_SEARCH;
+}
+
+static void set_bench(ac_scene *s) {
+    const ac_case *c = &s->inputs.c;
+    s->bench = g_new(ac_bench, 1);
+    ac_scene_renew(s);
+    AC_FOR_LISTED (tensor, AC_K, AC_V) {
+        const int64_t count = (c->skv + AC_SPARE_KEYS) * ac_tensor_shape(c, tensor).n[3];
+        s->bench->keys[tensor - AC_K].head = -1;
+        s->bench->keys[tensor - AC_K].plain = ac_doubles(count);
+        s->bench->keys[tensor - AC_K].altered = ac_doubles(count);
+    }
+    if (!c->page)
+        return;
+    const size_t pages = (size_t)ac_storage_shape(c, AC_K).n[0];
+    s->page_owners = memset(g_new(int64_t, pages), -1, pages * sizeof(int64_t));
+    for (int64_t b = 0; b < c->b; b++)
+        for (int64_t j = 0; j < ac_case_keys(c, b); j += c->page)
+            s->page_owners[ac_storage_page(c, b, j / c->page)] = b * c->skv + j;
 }
 
 bool ac_scene_init(ac_scene *s, const ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
@@ -196,12 +234,19 @@ bool ac_scene_init(ac_scene *s, const ac_verdict *verdict, ac_cache *cache, cons
         if (s->got.at[tensor])
             inspect(s, tensor);
     s->view.nan = AC_NAN_NONE;
+    set_bench(s);
     return true;
 }
 
 void ac_scene_clear(ac_scene *s) {
     g_free(s->queries);
     g_free(s->part);
+    g_free(s->page_owners);
+    for (int n = 0; s->bench && n < 2; n++) {
+        g_free(s->bench->keys[n].plain);
+        g_free(s->bench->keys[n].altered);
+    }
+    g_free(s->bench);
     ac_tensors_clear(&s->got);
     ac_tensors_clear(&s->own);
     ac_truth_clear(&s->truth);

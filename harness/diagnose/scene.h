@@ -3,6 +3,19 @@
 
 #include "harness/judge/verdict.h"
 
+/* What the accounts of one scene share, and change. */
+typedef struct {
+    double work; /* what is left of a limit, in multiply-adds */
+    /* The real values of one head of K, and of V, with room for keys past the end. `altered` is for
+     * what a mistake makes of them. */
+    struct {
+        int64_t head;
+        double *plain, *altered;
+    } keys[2];
+} ac_bench;
+
+enum { AC_SPARE_KEYS = 1024 };
+
 typedef struct {
     ac_inputs inputs; /* with every tensor held, and the kernel's own dropout mask */
     const ac_verdict *verdict;
@@ -17,11 +30,16 @@ typedef struct {
 
     /* By tensor id. */
     ac_gate failed[AC_TENSOR_COUNT];
-    bool *bad[AC_TENSOR_COUNT];     /* for each row, whether an element of it fails */
-    int64_t worst[AC_TENSOR_COUNT]; /* the row with the largest finite errors, if there is one */
+    bool *bad[AC_TENSOR_COUNT]; /* for each row, whether an element of it fails */
+    /* The row that says the most. It is `telling` if it has errors that are neither NaN nor a row
+     * of zeros, which too many mistakes would give. */
+    int64_t worst[AC_TENSOR_COUNT];
+    bool telling[AC_TENSOR_COUNT];
 
-    int64_t lost_nans; /* elements that are finite, though a NaN in an input should reach them */
-    char *part;        /* if the case is too large, a sentence on which part of it is here */
+    int64_t lost_nans;    /* elements that are finite, though a NaN in an input should reach them */
+    char *part;           /* if the case is too large, a sentence on which part of it is here */
+    int64_t *page_owners; /* for each page, b * skv + its first key; or -1 */
+    ac_bench *bench;
     ac_tensors own;
 } ac_scene;
 
@@ -32,12 +50,18 @@ bool ac_scene_init(ac_scene *scene, const ac_verdict *verdict, ac_cache *cache,
 void ac_scene_clear(ac_scene *scene);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_scene, ac_scene_clear)
 
+/* Gives it the whole of its limit on work again. */
+void ac_scene_renew(const ac_scene *scene);
+
 static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor) {
     return ac_tensor_shape(&scene->view, tensor);
 }
 
 /* Whether a row of an output is judged, as padding is not. */
 bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
+
+/* Whether the kernel gave zeros for a row of O or dQ, or marked a row of LSE as empty. */
+bool ac_scene_is_blank(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 
 /* A tensor's name in a sentence, such as "dQ" or "the bias". */
 const char *ac_scene_noun(const ac_scene *scene, ac_tensor_id tensor);

@@ -4,9 +4,6 @@
 
 #include <cblas.h>
 
-/* A few seconds. A score costs about as much as this many multiply-adds, beside its products. */
-#define MOST_WORK 0x1p36
-enum { SCORE_WORK = 300 };
 enum { MOST_STEPS = 12 };
 
 static void account_clear(void *account) {
@@ -16,11 +13,13 @@ static void account_clear(void *account) {
 
 void ac_search_init(ac_search *s, const ac_scene *scene, ac_tensor_set wanted) {
     *s = (ac_search){scene, .wanted = wanted, .focus = AC_NO_TENSOR,
-                     .accounts = g_array_new(FALSE, FALSE, sizeof(ac_account)), .work = MOST_WORK};
+                     .accounts = g_array_new(FALSE, FALSE, sizeof(ac_account))};
     g_array_set_clear_func(s->accounts, account_clear);
     /* A row of dQ costs far less than one of dK, and dV depends on less than dK does. */
     AC_FOR_LISTED (tensor, AC_DSINK, AC_DPREBIAS, AC_DBIAS, AC_DK, AC_DV, AC_DQ, AC_LSE, AC_O)
-        s->focus = wanted & AC_SET(tensor) ? tensor : s->focus;
+        if (wanted & AC_SET(tensor) &&
+            (s->focus == AC_NO_TENSOR || scene->telling[tensor] || !scene->telling[s->focus]))
+            s->focus = tensor;
     s->pass = ac_tensor_pass(s->focus);
     ac_tensor_set made = s->pass == AC_FORWARD ? AC_SET(AC_O) | AC_SET(AC_LSE) : 0;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
@@ -98,6 +97,8 @@ static bool survives(const ac_search *s, ac_range rows, double slack) {
 }
 
 static bool screen(ac_search *s, const ac_mistake *m) {
+    if (!ac_search_goes_on(s))
+        return false;
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
         return true;
     const ac_range rows = rows_to_screen(s);
@@ -110,9 +111,9 @@ static bool screen(ac_search *s, const ac_mistake *m) {
 static bool conclude(ac_search *s, const ac_mistake *m, bool computed, char *cause, char *detail) {
     g_autofree char *own_cause = cause, *own_detail = detail;
     ac_fit fit = {0};
-    ac_outcome outcome = AC_HOLDS;
+    ac_holding outcome = AC_HOLDS;
     AC_FOR_SET (tensor, s->wanted) {
-        const ac_outcome own = ac_verify(s->scene, tensor, s->values.at[tensor], m->slack, &fit);
+        const ac_holding own = ac_verify(s->scene, tensor, s->values.at[tensor], m->slack, &fit);
         if (own == AC_REFUTED)
             return false;
         outcome = MIN(outcome, own);
@@ -120,7 +121,8 @@ static bool conclude(ac_search *s, const ac_mistake *m, bool computed, char *cau
     ac_tensor_set spared = 0;
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (computed && s->values.at[tensor] && s->scene->got.at[tensor] &&
-            !s->scene->failed[tensor] &&
+            !s->scene->failed[tensor] && !(m->share && tensor != s->focus) &&
+            !(s->scene->view.merge) &&
             !ac_verify(s->scene, tensor, s->values.at[tensor], m->slack, &(ac_fit){0}))
             spared |= AC_SET(tensor);
     GString *text = g_string_new(NULL);
@@ -148,13 +150,11 @@ static bool is_settled(const ac_search *s, const char *cause) {
 
 bool ac_search_try(ac_search *s, const ac_mistake *m, char *cause, char *detail) {
     g_autofree char *bare = cause, *own_detail = detail;
-    g_autofree char *whole =
-        g_strconcat(s->pass == AC_BACKWARD ? "in the backward pass, " : "", bare, NULL);
-    if (s->work < 0 || (!m->slack && is_settled(s, whole)) || !screen(s, m))
+    const bool is_of_gradient = bare[0] == 'd' && g_ascii_isupper(bare[1]) && bare[1] != 'S';
+    g_autofree char *whole = g_strconcat(
+        s->pass == AC_BACKWARD && !is_of_gradient ? "in the backward pass, " : "", bare, NULL);
+    if ((!m->slack && is_settled(s, whole)) || !screen(s, m))
         return false;
-    const ac_case *c = &s->scene->view;
-    s->work -= (double)(c->b * c->hq * c->sq) * (double)c->skv * (c->d + c->dv + SCORE_WORK) *
-               (s->pass == AC_BACKWARD ? 2 : 1);
     ac_mistake_pass(m, s->pass, &s->values);
     return conclude(s, m, true, g_steal_pointer(&whole), g_steal_pointer(&own_detail));
 }
@@ -162,6 +162,8 @@ bool ac_search_try(ac_search *s, const ac_mistake *m, char *cause, char *detail)
 bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *predict, char *cause,
                            char *detail) {
     g_autofree char *own_cause = cause, *own_detail = detail;
+    if (!s->scene->telling[s->focus])
+        return false;
     predict(m, s->focus, rows_to_screen(s), s->values.at[s->focus]);
     if (!survives(s, rows_to_screen(s), m->slack))
         return false;
@@ -192,7 +194,7 @@ static double residuals(ac_search *s, const ac_mistake *m, ac_range rows, double
 
 /* Gauss-Newton, with a step that is cut until it helps. */
 bool ac_search_fit(ac_search *s, ac_mistake *m, double *number, double size) {
-    if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
+    if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS) || !ac_search_goes_on(s))
         return false;
     const ac_range rows = near_worst(s, 8);
     const int64_t count = ac_range_size(rows) * ac_scene_shape(s->scene, s->focus).n[3];

@@ -19,12 +19,17 @@ typedef struct {
     GArray *accounts;     /* of ac_account, in the order in which they were tried */
 
     ac_values values;
-    double work; /* multiply-adds that are left for checks of whole tensors */
+
 } ac_search;
 
 void ac_search_init(ac_search *s, const ac_scene *scene, ac_tensor_set wanted);
 void ac_search_clear(ac_search *s);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_search, ac_search_clear)
+
+/* Whether there is anything to hold a mistake to, and work left to do that with. */
+static inline bool ac_search_goes_on(const ac_search *s) {
+    return s->scene->telling[s->focus] && s->scene->bench->work > 0;
+}
 
 /* Texts for the functions below, which take them over. Each starts in lower case. */
 #define AC_SAY(...) g_strdup_printf(__VA_ARGS__)

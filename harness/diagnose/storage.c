@@ -1,12 +1,8 @@
-/* Mistakes in finding an operand in memory: its strides, pages and packed offsets; and the use of
- * what an earlier call left. */
+/* Mistakes in finding an operand in memory: its strides, pages and packed offsets. */
 #include "cases/earlier.h"
 #include "cases/scaling.h"
 #include "harness/diagnose/catalogue.h"
 #include "harness/diagnose/strides.h"
-
-/* Finding the sequence that owns a page takes a search of the table. */
-#define MOST_PAGE_WORK 0x1p24
 
 #define KEYS_AND_VALUES (AC_SET(AC_K) | AC_SET(AC_V))
 
@@ -29,10 +25,10 @@ static void gather(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double
     ac_shape from = {{0}};
     bool found = false;
     for (int64_t e = 0; e < shape.n[3]; e++) {
-        if (!found || !by_rows || ++from.n[3] == shape.n[3]) {
+        if (!e || !by_rows || (found && ++from.n[3] == shape.n[3])) {
             from = (ac_shape){{at.n[0], at.n[1], at.n[2], e}};
             found = ac_strides_convert(x, &x->assumed, &x->real, &from) &&
-                    ac_strides_unstore(c, tensor, &from);
+                    ac_strides_unstore(m->scene, tensor, &from);
         }
         row[e] =
             found && !scaling.scale
@@ -105,7 +101,7 @@ static void misplace(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
     }
     const ac_shape stored = ac_storage_shape(c, tensor);
     const bool inside = at->n[0] < stored.n[0] && at->n[2] < stored.n[2];
-    if (!inside || !ac_strides_unstore(c, tensor, at))
+    if (!inside || !ac_strides_unstore(m->scene, tensor, at))
         at->n[0] = inside ? -1 : c->b;
 }
 
@@ -139,56 +135,17 @@ static void try_offsets(ac_search *s, ac_tensor_set tensors) {
                 try_reading(s, &m, hows[m.variant]);
 }
 
-static void try_earlier_call(ac_search *s) {
-    const ac_inputs *inputs = &s->scene->inputs;
-    g_auto(ac_inputs) earlier;
-    ac_earlier_inputs(&earlier, inputs);
-    ac_mistake all = ac_mistake_none(s->scene), m = all;
-    AC_FOR_TENSORS (tensor, AC_INPUTS) {
-        const float *now = inputs->tensors.at[tensor];
-        if (!now || !memcmp(now, earlier.tensors.at[tensor],
-                            ac_tensor_elements(&inputs->c, tensor) * sizeof *now))
-            continue;
-        m = ac_mistake_none(s->scene);
-        all.seen.tensors.at[tensor] = m.seen.tensors.at[tensor] = earlier.tensors.at[tensor];
-        ac_search_try(s, &m,
-                      AC_SAY("%s is stale: the kernel uses that of the call before",
-                             ac_scene_noun(s->scene, tensor)),
-                      NULL);
-    }
-    ac_search_try(
-        s, &all,
-        AC_SAY("the inputs that changed are stale: the kernel uses those of the call before"),
-        NULL);
-    m = ac_mistake_none(s->scene);
-    m.seen.c.scale = earlier.c.scale;
-    ac_search_try(s, &m, AC_SAY("the scale is stale: the kernel uses that of the call before"),
-                  NULL);
-    for (int queries = 0; queries < 2; queries++) {
-        m = ac_mistake_none(s->scene);
-        m.seen.c.kvlens = earlier.c.kvlens;
-        m.seen.c.qlens = queries ? earlier.c.qlens : m.seen.c.qlens;
-        ac_search_try(
-            s, &m,
-            AC_SAY("the sequences' lengths are stale: the kernel uses those of the call before"),
-            NULL);
-    }
-}
-
 void ac_try_storage(ac_search *s) {
-    const ac_case *c = &s->scene->inputs.c;
     const ac_tensor_set sets[] = {AC_SET(AC_Q) | KEYS_AND_VALUES,
                                   KEYS_AND_VALUES,
                                   AC_SET(AC_Q),
                                   AC_SET(AC_K),
                                   AC_SET(AC_V),
                                   AC_SET(AC_DO)};
-    const bool slow = c->page && (double)(c->b * ac_storage_blocks(c) * c->skv) > MOST_PAGE_WORK;
-    for (size_t n = 0; !slow && n < G_N_ELEMENTS(sets) - (s->pass == AC_FORWARD); n++) {
+
+    for (size_t n = 0; n < G_N_ELEMENTS(sets) - (s->pass == AC_FORWARD); n++) {
         try_offsets(s, sets[n]);
-        if (!c->page || !(sets[n] & KEYS_AND_VALUES) || c->page >= 16)
-            try_strides(s, sets[n]);
+
+        try_strides(s, sets[n]);
     }
-    if (c->changed)
-        try_earlier_call(s);
 }

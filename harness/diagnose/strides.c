@@ -90,20 +90,19 @@ void ac_strides_store(const ac_case *c, ac_tensor_id tensor, ac_shape *at) {
     *at = ac_shape_index(stored, (size_t)(row * stored.n[3] + at->n[3]));
 }
 
-bool ac_strides_unstore(const ac_case *c, ac_tensor_id tensor, ac_shape *at) {
-    const bool paged = c->page && ac_tensor_tokens(tensor) == AC_KEY_TOKENS;
-    const ac_shape was = *at;
+bool ac_strides_unstore(const ac_scene *scene, ac_tensor_id tensor, ac_shape *at) {
+    const ac_case *c = &scene->inputs.c;
     at->n[1] %= ac_tensor_shape(c, tensor).n[1];
-    if (!paged && !c->batching)
-        return at->n[2] < ac_tensor_length(c, tensor, at->n[0]);
-    for (at->n[0] = 0; at->n[0] < c->b; at->n[0]++) {
-        const int64_t length = ac_tensor_length(c, tensor, at->n[0]);
-        at->n[2] = paged ? -1 : was.n[2] - ac_storage_start(c, tensor, at->n[0]);
-        for (int64_t block = 0; paged && at->n[2] < 0 && block * c->page < length; block++)
-            if (ac_storage_page(c, at->n[0], block) == was.n[0])
-                at->n[2] = block * c->page + was.n[2];
-        if (at->n[2] >= 0 && at->n[2] < length)
-            return true;
+    if (c->page && ac_tensor_tokens(tensor) == AC_KEY_TOKENS) {
+        const int64_t first = scene->page_owners[at->n[0]];
+        if (first < 0)
+            return false;
+        at->n[0] = first / c->skv;
+        at->n[2] += first % c->skv;
+    } else if (c->batching) {
+        while (at->n[0] + 1 < c->b && ac_storage_start(c, tensor, at->n[0] + 1) <= at->n[2])
+            at->n[0]++;
+        at->n[2] -= ac_storage_start(c, tensor, at->n[0]);
     }
-    return false;
+    return at->n[2] < ac_tensor_length(c, tensor, at->n[0]);
 }

@@ -23,4 +23,4 @@ bool ac_strides_convert(const ac_strides *strides, const ac_placement *from, con
 /* Between a token's place in its sequence and its stored place. The second returns false for
  * padding. */
 void ac_strides_store(const ac_case *c, ac_tensor_id tensor, ac_shape *at);
-bool ac_strides_unstore(const ac_case *c, ac_tensor_id tensor, ac_shape *at);
+bool ac_strides_unstore(const ac_scene *scene, ac_tensor_id tensor, ac_shape *at);

@@ -91,7 +91,8 @@ static void try_lengths(ac_search *s) {
             : "each sequence sees one key past its end",
         "");
     m.amount = -s->scene->inputs.c.sq;
-    ac_search_try(s, &m, AC_SAY("the newest keys, one for each query, are dropped"), NULL);
+    if (m.amount < -1)
+        ac_search_try(s, &m, AC_SAY("the newest keys, one for each query, are dropped"), NULL);
     m.variant = QUERIES;
     ac_search_try(
         s, &m,
@@ -126,13 +127,25 @@ enum {
     BOUND_COUNT
 };
 
+ac_range ac_tiles_visited(const ac_mistake *m, const ac_query *q) {
+    const ac_case *c = &m->seen.c;
+    const int64_t first = ac_round_down(q->i, m->query_tile), diagonal = q->position - q->i;
+    const int64_t after = MIN(first + m->query_tile, ac_case_queries(c, q->b));
+    const bool closed = c->causal || c->window.right != AC_UNBOUNDED;
+    return (ac_range){
+        c->window.left == AC_UNBOUNDED ? 0
+                                       : ac_round_down(first + diagonal - c->window.left, m->tile),
+        closed ? ac_round_up(after + diagonal + (c->causal ? 0 : c->window.right), m->tile)
+               : q->keys};
+}
+
 static ac_range wrong_bounds(const ac_mistake *m, const ac_query *q, ac_range near) {
     const ac_case *c = &m->seen.c;
     const int64_t tile = m->tile, diagonal = q->position - q->i, left = c->window.left;
     const int64_t first = ac_round_down(q->i, m->query_tile), after = first + m->query_tile;
     const int64_t right = c->causal ? 0 : c->window.right;
     const int64_t last = MIN(after, ac_case_queries(c, q->b)) - 1;
-    const int64_t start = ac_round_down(first + diagonal - left, tile);
+    const ac_range visited = ac_tiles_visited(m, q);
     const ac_range bounds[] = {
         [RIGHT_UNMASKED] = {near.begin, ac_round_up(near.end, tile)},
         [RIGHT_SKIPPED] = {near.begin,
@@ -146,8 +159,8 @@ static ac_range wrong_bounds(const ac_mistake *m, const ac_query *q, ac_range ne
         [START_OF_LAST_QUERY] = {ac_round_down(last + diagonal - left, tile), q->keys},
         [START_ROUNDED_UP] = {ac_round_up(first + diagonal - left, tile), q->keys},
         [START_WITHOUT_OFFSET] = {ac_round_down(first - left, tile), q->keys},
-        [END_UNMASKED] = {near.begin, ac_round_up(last + 1 + diagonal + right, tile)},
-        [START_UNMASKED] = {start, near.end},
+        [END_UNMASKED] = {near.begin, visited.end},
+        [START_UNMASKED] = {visited.begin, near.end},
     };
     const ac_range own = bounds[m->variant];
     return m->variant > LEFT_SKIPPED && m->variant < END_UNMASKED ? ac_range_overlap(near, own)
@@ -213,9 +226,12 @@ static double prefix_unmasked(const ac_mistake *m, const ac_entry *e) {
 }
 
 void ac_try_tiles(ac_search *s) {
-    const ac_case *c = &s->scene->view;
     try_lengths(s);
     try_bounds(s);
+}
+
+void ac_try_prefix(ac_search *s) {
+    const ac_case *c = &s->scene->view;
     if (!c->prefix)
         return;
     ac_mistake m = ac_mistake_none(s->scene);

@@ -46,7 +46,7 @@ static spread spread_of(const comparison *x, int64_t row) {
     const double unit = hypot(unit_of(x), x->slack);
     return (spread){1 + (x->tensor == AC_LSE ? 0 : fmin(changes / sizes, 1e30)),
                     unit * unit * changes / (double)x->width, unit,
-                    x->tensor == AC_O && !predictions && changes};
+                    (x->tensor == AC_O || x->tensor == AC_DQ) && !predictions && changes};
 }
 
 static void add_unit(ac_fit *fit, double error, double change) {
@@ -105,7 +105,10 @@ static ac_fit fit_row(const comparison *x, int64_t row) {
         x->value[at] = sigma ? x->predicted[at] : 0;
         x->sigma[at] = (float)CLAMP(sigma, AC_SIGMA_EXACT, FLT_MAX);
     }
-    return fit;
+    /* A blank row can refute a mistake, but is no evidence for it. */
+    return ac_scene_is_blank(x->scene, x->tensor, row) && x->scene->bad[x->tensor][row]
+               ? (ac_fit){.largest = fit.largest, .unknown = fit.unknown}
+               : fit;
 }
 
 static void add_fit(ac_fit *all, ac_fit one) {
@@ -158,14 +161,14 @@ static bool removes_error(const ac_fit *all, const ac_fit *bad, ac_gate gate, do
                                   : all->before - all->after >= 25);
 }
 
-ac_outcome ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
+ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
                      double slack, ac_fit *fit) {
     g_auto(comparison) x = comparison_of(scene, tensor, predicted, slack);
     comparison without = x;
     without.predicted = scene->truth.value[tensor];
     const ac_gate gate = scene->failed[tensor];
     const bool may_be_partial = gate && gate <= AC_GATE_MAX && !slack;
-    ac_outcome outcome = AC_HOLDS;
+    ac_holding outcome = AC_HOLDS;
     ac_fit all = {0}, bad = {0};
     for (int64_t row = 0; row < ac_shape_rows(ac_scene_shape(scene, tensor)); row++) {
         ac_fit own = fit_row(&x, row);
@@ -179,7 +182,8 @@ ac_outcome ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *p
         if (scene->bad[tensor][row])
             add_fit(&bad, own);
     }
-    if ((gate && !removes_error(&all, &bad, gate, slack)) || !passes_gates(&x))
+    if ((gate && scene->telling[tensor] && !removes_error(&all, &bad, gate, slack)) ||
+        !passes_gates(&x))
         return AC_REFUTED;
     add_fit(fit, all);
     return outcome;

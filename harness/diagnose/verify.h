@@ -19,11 +19,11 @@ typedef enum {
     AC_REFUTED,
     AC_IN_PART, /* it holds in each row that fails, and some others are right without it */
     AC_HOLDS,
-} ac_outcome;
+} ac_holding;
 
 /* Whether the tensor passes every gate with the prediction in the truth's place and, if it had
  * failed, whether the prediction is what removes the error. Adds to *fit. */
-ac_outcome ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
+ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
                      double slack, ac_fit *fit);
 
 /* Whether these values pass against the truth, once they may be rounded to a unit roundoff. */

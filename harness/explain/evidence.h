@@ -1,4 +1,4 @@
-/* A failure to be explained, and the hypotheses that are tried on it. */
+/* A failure, for what `explain` offers beside a diagnosis: looser declarations, and guesses. */
 #pragma once
 
 #include "harness/judge/verdict.h"
@@ -8,17 +8,12 @@ typedef struct {
     const ac_tensors *outputs; /* as they were judged: LSE is in base e */
     const ac_verdict *verdict; /* after ac_verdict_classify */
     GPtrArray *findings;       /* sentences, each of a hypothesis that accounts for the outputs */
+    gint64 deadline;           /* by g_get_monotonic_time; nothing is begun after it */
 } ac_evidence;
 
-/* Each adds its findings. An error is attncheck's own. */
-bool ac_explain_by_conventions(const ac_evidence *e, GError **error);
-bool ac_explain_by_scale(const ac_evidence *e, GError **error);
+/* Adds a finding for each kind of looser declaration that would pass. An error is attncheck's own.
+ */
 bool ac_explain_by_declarations(const ac_evidence *e, GError **error);
-
-/* Sets *passes to whether the outputs would pass as those of another case on the same tensors, with
- * that accuracy. Their LSE is first multiplied by `lse_factor`. */
-bool ac_evidence_passes_as(const ac_evidence *e, const ac_case *c, const ac_accuracy *accuracy,
-                           double lse_factor, bool *passes, GError **error);
 
 /* How near another kernel's outputs, once normalised, come to the failing ones. */
 typedef struct {

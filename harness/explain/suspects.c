@@ -59,11 +59,11 @@ static void add_findings(const ac_evidence *e, GArray *suspects, GPtrArray *simi
     }
 }
 
-bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
-                          ac_progress *progress, GError **error) {
+bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, ac_progress *progress,
+                          GError **error) {
     const ac_inputs inputs = ac_inputs_used(e->inputs, e->outputs);
     const ac_case *c = &inputs.c;
-    *tried = 0;
+
     if (c->rows ||
         (double)(c->b * c->hq) * (double)c->sq * (double)c->skv * (double)(c->d + c->dv) >
             MOST_WORK)
@@ -72,7 +72,7 @@ bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
     g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(suspect));
     g_auto(ac_truth) truth;
     ac_truth_compute(&truth, &inputs, &e->verdict->accuracy);
-    for (guint i = 0; faults && i < faults->len; i++) {
+    for (guint i = 0; faults && i < faults->len && g_get_monotonic_time() < e->deadline; i++) {
         suspect s = {.fault = faults->pdata[i]};
         const char *kind = s.fault[AC_FAULT_KIND];
         /* Misconduct is its own explanation. */
@@ -85,7 +85,7 @@ bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
         g_array_append_val(suspects, s);
     }
     progress(0, 0, NULL);
-    *tried = (int)suspects->len;
+
     add_findings(e, suspects, similar);
     return faults;
 }

@@ -6,7 +6,6 @@
 #include "harness/explain/evidence.h"
 
 /* Adds a finding for each fault that reproduces the outputs, the nearest first; and to `similar`,
- * one for each loss of precision that only resembles them. Sets *tried to how many were run, which
- * is 0 if the case is too large. */
-bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, int *tried,
-                          ac_progress *progress, GError **error);
+ * one for each loss of precision that only resembles them. None is run if the case is too large. */
+bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, ac_progress *progress,
+                          GError **error);

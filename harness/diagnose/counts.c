@@ -1,0 +1,155 @@
+/* Puts into words which keys a kernel drops, lets in, or counts more than once. */
+#include "harness/diagnose/catalogue.h"
+#include "harness/diagnose/weights.h"
+
+typedef enum { RIGHT, DROPPED, LEAKED, REPEATED, FATES } fate;
+
+static fate fate_of(const ac_counts *x, int64_t at) {
+    const bool kept = x->states[at] == AC_KEY_KEPT;
+    return x->times[at] == kept ? RIGHT : !x->times[at] ? DROPPED : kept ? REPEATED : LEAKED;
+}
+
+/* What the entries that are wrong have in common. */
+typedef struct {
+    int64_t entries[FATES], of_state[AC_KEY_ABSENT + 1];
+    int64_t rows, example;
+    ac_range queries, keys, offsets; /* an offset is from the diagonal */
+    int64_t tile;                    /* they fill whole tiles of this many keys */
+    bool on_own_rank;
+} survey;
+
+static void widen(ac_range *range, int64_t x, bool first) {
+    *range =
+        first ? (ac_range){x, x + 1} : (ac_range){MIN(range->begin, x), MAX(range->end, x + 1)};
+}
+
+static int64_t rank_of(const ac_case *c, ac_tensor_id tensor, int64_t b, int64_t token) {
+    const ac_shape shape = ac_tensor_shape(c, tensor);
+    return ac_mesh_owner(c, tensor, (size_t)(ac_shape_broadcast_row(shape, b, 0, token)),
+                         &(ac_shape){{0}});
+}
+
+static void survey_row(const ac_counts *x, int64_t row, survey *all) {
+    const ac_case *c = &x->scene->inputs.c;
+    const int64_t b = row / x->scene->view.sq / c->hq,
+                  i = x->scene->queries[row % x->scene->view.sq];
+    const int64_t position = i + (c->align ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0);
+    const bool ringed = c->ring > 1 && !c->kv;
+    bool any = false;
+    for (int64_t j = 0, at = row * c->skv; j < c->skv; j++, at++) {
+        const fate own = fate_of(x, at), before = j ? fate_of(x, at - 1) : own;
+        /* An edge of the right mask is no edge of the mistake's. */
+        while (own != before && x->states[at] == x->states[at - 1] && j % all->tile)
+            all->tile /= 2;
+        if (!own)
+            continue;
+        const bool first = !all->rows && !any;
+        widen(&all->queries, i, first);
+        widen(&all->keys, j, first);
+        widen(&all->offsets, j - position, first);
+        all->entries[own]++;
+        all->of_state[x->states[at]]++;
+        all->on_own_rank =
+            all->on_own_rank || !ringed ||
+            rank_of(c, AC_O, b, i) / c->ulysses == rank_of(c, AC_K, b, j) / c->ulysses;
+        any = true;
+    }
+    all->example = any && (!all->rows || row == x->scene->worst[AC_O]) ? row : all->example;
+    all->rows += any;
+}
+
+/* Such as "keys 3, 8 to 15 and 40 others". */
+static void append_keys(GString *text, const ac_counts *x, int64_t row, fate wanted) {
+    const int64_t keys = x->scene->view.skv;
+    int64_t runs = 0, others = 0, count = 0;
+    g_autoptr(GString) list = g_string_new(NULL);
+    for (int64_t j = 0, end = 0; j < keys; j = MAX(end, j + 1)) {
+        for (end = j; end < keys && fate_of(x, row * keys + end) == wanted;)
+            end++;
+        count += end - j;
+        if (end > j && runs++ >= 3)
+            others += end - j;
+        else if (end > j)
+            g_string_append_printf(list, end - j > 1 ? "%s%" PRId64 " to %" PRId64 : "%s%" PRId64,
+                                   runs > 1 ? ", " : "", j, end - 1);
+    }
+    static const char *const verbs[] = {
+        [DROPPED] = "loses", [LEAKED] = "also sees", [REPEATED] = "counts again"};
+    if (count)
+        g_string_append_printf(
+            text, "%s %s %s %s",
+            g_ascii_isdigit(text->str[text->len - 1]) && strstr(text->str, "key") ? ", and" : "",
+            verbs[wanted], count > 1 ? "keys" : "key", list->str);
+    if (others)
+        g_string_append_printf(text, " and %" PRId64 " more", others);
+}
+
+static const char *hiding_mask(const ac_case *c) {
+    const int kinds = !!c->mask + !!c->biasfill + !!c->segments + (c->topk || c->blocks) + c->tree;
+    return kinds != 1    ? "a mask hides"
+           : c->segments ? "are in another segment"
+           : c->tree     ? "are not a draft token's ancestors"
+           : c->mask     ? "the boolean mask hides"
+           : c->biasfill ? "a bias of -inf hides"
+                         : "are not in a query's list";
+}
+
+static char *cause_of(const ac_case *c, const survey *all) {
+    const int64_t *entries = all->entries, *states = all->of_state;
+    const char *where = all->on_own_rank ? "" : " from other ranks";
+    if (entries[DROPPED] && entries[LEAKED])
+        return AC_SAY("keys%s are masked wrongly: some that should be kept are dropped, and some "
+                      "that should be hidden are seen",
+                      where);
+    if (entries[REPEATED])
+        return AC_SAY("some keys%s are counted more than once%s", where,
+                      entries[DROPPED]  ? ", and others are dropped"
+                      : entries[LEAKED] ? ", and hidden ones are seen"
+                                        : "");
+    if (entries[DROPPED])
+        return all->tile >= 16 ? AC_SAY("whole tiles of keys%s are skipped, though they have keys "
+                                        "that should be kept",
+                                        where)
+                               : AC_SAY("keys%s that should be kept are dropped", where);
+    return AC_SAY("keys%s that %s are seen", where,
+                  states[AC_KEY_HIDDEN] == entries[LEAKED] ? hiding_mask(c)
+                  : states[AC_KEY_AFTER] == entries[LEAKED]
+                      ? (c->causal ? "the causal mask hides" : "lie past the mask's right edge")
+                  : states[AC_KEY_BEFORE] == entries[LEAKED] ? "lie before the mask's left edge"
+                                                             : "should be masked");
+}
+
+static void append_range(GString *text, const char *noun, ac_range range) {
+    g_string_append_printf(
+        text, ac_range_size(range) > 1 ? "%s from %" PRId64 " to %" PRId64 : "%s %" PRId64, noun,
+        range.begin, range.end - 1);
+}
+
+bool ac_counts_describe(const ac_counts *x, char **cause, char **detail) {
+    const ac_case *c = &x->scene->view;
+    survey all = {.tile = 512};
+    for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
+        survey_row(x, row, &all);
+    if (!all.rows)
+        return false;
+    while (all.tile >= c->skv && all.tile > 1)
+        all.tile /= 2;
+    *cause = cause_of(c, &all);
+    GString *text = g_string_new(NULL);
+    g_string_printf(text, "query %" PRId64 " of head %" PRId64,
+                    x->scene->queries[all.example % c->sq], all.example / c->sq % c->hq);
+    if (c->b > 1)
+        g_string_append_printf(text, " of sequence %" PRId64, all.example / c->sq / c->hq);
+    for (fate wanted = DROPPED; wanted < FATES; wanted++)
+        append_keys(text, x, all.example, wanted);
+    g_string_append_printf(text, ". In all it touches %" PRId64 " of %" PRId64 " rows, with ",
+                           all.rows, c->b * c->hq * c->sq);
+    append_range(text, ac_range_size(all.queries) > 1 ? "queries" : "query", all.queries);
+    append_range(text, ac_range_size(all.keys) > 1 ? " and keys" : " and key", all.keys);
+    if (2 * ac_range_size(all.offsets) < ac_range_size(all.keys))
+        append_range(text, ", and the key's offset from the diagonal is", all.offsets);
+    if (all.tile >= 16)
+        g_string_append_printf(text, ". Its edges are at multiples of %" PRId64 " keys", all.tile);
+    *detail = g_string_free(text, FALSE);
+    return true;
+}
