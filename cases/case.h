@@ -76,6 +76,8 @@ typedef struct {
     int64_t all_keys;
     /* Nor is this. It marks the call that comes before one with changed=replay. */
     bool captured;
+    /* Nor this. Outputs hold zeros before the call, in place of poison. */
+    bool cleared;
 } ac_case;
 
 enum {

@@ -92,6 +92,8 @@ static void print_diagnosis(const ac_inquiry *q) {
         printf("%s    %s\n",
                n == 1 ? "  These give the same outputs, and were not ruled out:\n" : "",
                ac_record_text(json_array_get(q->accounts, n), "cause"));
+    if (q->elsewhere)
+        printf("  %s\n", q->elsewhere);
     if (q->remark && q->depth < AC_MECHANISM)
         printf("  %s\n", q->remark);
 }

@@ -15,8 +15,9 @@ void ac_read_factors(ac_search *s);
 void ac_read_fitted_factor(ac_search *s);
 void ac_read_own_factors(ac_search *s);
 void ac_read_places(ac_search *s);
+void ac_read_sums(ac_search *s);
 void ac_read_patterns(ac_search *s);
-void ac_read_gaps(ac_search *s);
+void ac_read_zeros(ac_search *s);
 
 /* Mistakes, each in the file of its name. Those that fit a number come only if none else holds. */
 void ac_try_stale(ac_search *s);
@@ -28,6 +29,7 @@ void ac_try_scores(ac_search *s);
 void ac_fit_scores(ac_search *s);
 void ac_try_indices(ac_search *s);
 void ac_try_storage(ac_search *s);
+void ac_fit_offsets(ac_search *s);
 void ac_try_formats(ac_search *s);
 void ac_try_softmax(ac_search *s);
 void ac_fit_softmax(ac_search *s);

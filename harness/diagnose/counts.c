@@ -15,7 +15,7 @@ typedef struct {
     int64_t rows, example;
     ac_range queries, keys, offsets; /* an offset is from the diagonal */
     int64_t tile;                    /* they fill whole tiles of this many keys */
-    bool on_own_rank;
+    bool has_edge, on_own_rank;
 } survey;
 
 static void widen(ac_range *range, int64_t x, bool first) {
@@ -35,11 +35,16 @@ static void survey_row(const ac_counts *x, int64_t row, survey *all) {
                   i = x->scene->queries[row % x->scene->view.sq];
     const int64_t position = i + (c->align ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0);
     const bool ringed = c->ring > 1 && !c->kv;
+    int64_t last[] = {-1, -1, -1, -1, -1}; /* by state */
     bool any = false;
     for (int64_t j = 0, at = row * c->skv; j < c->skv; j++, at++) {
-        const fate own = fate_of(x, at), before = j ? fate_of(x, at - 1) : own;
+        const fate own = fate_of(x, at);
         /* An edge of the right mask is no edge of the mistake's. */
-        while (own != before && x->states[at] == x->states[at - 1] && j % all->tile)
+        const int64_t before = last[x->states[at]];
+        last[x->states[at]] = j;
+        const bool edge = before >= 0 && own != fate_of(x, at - j + before);
+        all->has_edge |= edge;
+        while (edge && j / all->tile == before / all->tile)
             all->tile /= 2;
         if (!own)
             continue;
@@ -132,8 +137,7 @@ bool ac_counts_describe(const ac_counts *x, char **cause, char **detail) {
         survey_row(x, row, &all);
     if (!all.rows)
         return false;
-    while (all.tile >= c->skv && all.tile > 1)
-        all.tile /= 2;
+    all.tile = all.has_edge ? all.tile : 1;
     *cause = cause_of(c, &all);
     GString *text = g_string_new(NULL);
     g_string_printf(text, "query %" PRId64 " of head %" PRId64,

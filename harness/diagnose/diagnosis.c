@@ -15,9 +15,11 @@ static const struct {
       ac_try_softmax, ac_try_indices, ac_try_formats, ac_read_factors, ac_try_storage}},
     {AC_MECHANISM, {ac_read_places, ac_fit_edges}},
     {AC_MECHANISM, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
+    {AC_MECHANISM, {ac_read_sums}},
+    {AC_MECHANISM, {ac_fit_offsets}},
     {AC_PATTERN, {ac_read_patterns}},
     {AC_PATTERN, {ac_fit_gradients}},
-    {AC_SYMPTOM, {ac_read_gaps}},
+    {AC_SYMPTOM, {ac_read_zeros}},
     {AC_SYMPTOM, {ac_read_own_factors}},
 };
 
@@ -31,6 +33,10 @@ static bool is_worse(const ac_account *a, const ac_account *than) {
         return a->doubts > than->doubts;
     if (a->fit.unknown != than->fit.unknown)
         return a->fit.unknown > than->fit.unknown;
+    /* A later round has fitted a number, and so is expected to come a little nearer. */
+    if (a->round != than->round)
+        return a->round > than->round ? a->fit.after + 16 > 0.98 * than->fit.after
+                                      : 0.98 * a->fit.after >= than->fit.after + 16;
     return a->fit.after > 1.002 * than->fit.after + 4;
 }
 
@@ -76,15 +82,18 @@ static bool is_sure(const ac_search *s) {
 static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_depth depth) {
     g_auto(ac_search) s;
     ac_search_init(&s, scene, wanted);
+    const double share = wanted == ac_diagnosis_subjects(scene) ? 1 : 0.25;
     for (size_t n = 0; n < G_N_ELEMENTS(rounds); n++) {
         if (is_sure(&s))
             break;
+        s.round = (int)n;
+        ac_scene_renew(scene, share);
         for (family *const *f = rounds[n].families; *f && rounds[n].depth == depth; f++)
             (*f)(&s);
     }
     /* An account that covers neither every output nor every row is too likely to fit by chance. */
     for (guint n = s.accounts->len; wanted != ac_diagnosis_subjects(scene) && n-- > 0;)
-        if (account_at(&s, n)->doubts)
+        if (account_at(&s, n)->partial)
             g_array_remove_index(s.accounts, n);
     return ac_accounts_of_search(&s);
 }
@@ -144,10 +153,8 @@ json_t *ac_accounts_of_scene(const ac_scene *scene, ac_depth *depth) {
         return all ? lost_nan(scene) : NULL;
     json_t *accounts = search_rounds(scene, all, AC_MECHANISM);
     accounts = accounts ? accounts : search_some(scene, all);
-    while (!accounts && --*depth != AC_UNEXPLAINED) {
-        ac_scene_renew(scene);
+    while (!accounts && --*depth != AC_UNEXPLAINED)
         accounts = search_rounds(scene, all, *depth);
-    }
     if (scene->part)
         ac_accounts_add_detail(accounts, scene->part);
     return accounts;

@@ -37,6 +37,12 @@ static void read_lse(ac_search *s) {
                           AC_SAY("LSE is in base %s, though base %s is declared", base2 ? "e" : "2",
                                  base2 ? "2" : "e"),
                           NULL);
+    m.factor = 1 / m.factor;
+    ac_search_try_reading(s, &m, predict,
+                          AC_SAY("LSE is multiplied by %s once too often, as when it is converted "
+                                 "to the base that it is already in",
+                                 base2 ? "log2(e)" : "ln 2"),
+                          NULL);
 }
 
 void ac_read_factors(ac_search *s) {
@@ -84,6 +90,9 @@ void ac_read_fitted_factor(ac_search *s) {
     const int64_t worst = scene->worst[s->focus], width = ac_scene_shape(scene, s->focus).n[3];
     const float *got = scene->got.at[s->focus];
     ac_mistake m = ac_mistake_none(scene);
+    /* A few elements fit some number by chance. */
+    if (all_rows(s, s->focus).end * width < 4)
+        return;
     for (int whole = 1; whole >= 0 && !s->accounts->len; whole--) {
         m.factor =
             1 + ac_verify_slope(scene, s->focus, NULL,

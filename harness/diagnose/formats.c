@@ -201,25 +201,34 @@ static void last_channels(const ac_mistake *m, ac_tensor_id tensor G_GNUC_UNUSED
     memcpy(row, k + c->d - c->dv, (size_t)c->dv * sizeof *row);
 }
 
-static void try_channels(ac_search *s) {
+static void try_channels(ac_search *s, ac_tensor_id tensor, const char *of, const char *from) {
     const ac_case *c = &s->scene->view;
+    const int64_t size = tensor == AC_Q ? c->d : c->dv, other = tensor == AC_Q ? c->dv : c->d;
     ac_mistake m = ac_mistake_none(s->scene);
-    m.misread = AC_SET(AC_Q);
+    m.misread = AC_SET(tensor);
     m.alter = lose_channels;
-    m.amount = c->dv;
-    if (c->dv < c->d)
-        ac_search_try(
-            s, &m, AC_SAY("the channels of Q and K past V's head size are left out of the scores"),
-            NULL);
-    for (int64_t tile = 2; tile < c->d; tile *= 2)
+    m.amount = other;
+    if (other < size)
+        ac_search_try(s, &m,
+                      AC_SAY("the channels of %s past %s head size are left out of %s", of,
+                             tensor == AC_Q ? "V's" : "K's", from),
+                      NULL);
+    for (int64_t tile = 2; tile < size; tile *= 2)
         for (int whole = 0; whole < 2; whole++)
-            if ((m.amount = whole ? ac_round_down(c->d - 1, tile) : tile) >= 8)
+            if ((m.amount = whole ? ac_round_down(size - 1, tile) : tile) >= 8)
                 ac_search_try(
-                    s, &m, AC_SAY("the last channels of Q and K are left out of the scores"),
-                    AC_SAY("only the first %" PRId64 " of %" PRId64 " are used", m.amount, c->d));
+                    s, &m, AC_SAY("the last channels of %s are left out of %s", of, from),
+                    AC_SAY("only the first %" PRId64 " of %" PRId64 " are used", m.amount, size));
+}
+
+static void try_parts(ac_search *s) {
+    try_channels(s, AC_Q, "Q and K", "the scores");
+    if (s->pass == AC_BACKWARD)
+        try_channels(s, AC_DO, "dO and V", "dP");
+    ac_mistake m = ac_mistake_none(s->scene);
     m.misread = AC_SET(AC_V);
     m.alter = last_channels;
-    if (c->vfromk)
+    if (s->scene->view.vfromk)
         ac_search_try(s, &m, AC_SAY("V is taken from the last channels of K, and not the first"),
                       NULL);
 }
@@ -239,7 +248,7 @@ void ac_try_formats(ac_search *s) {
     if (!ac_search_goes_on(s))
         return;
     try_scales(s);
-    try_channels(s);
+    try_parts(s);
     try_codes(s, AC_SET(AC_K) | AC_SET(AC_V));
     try_codes(s, AC_SET(AC_K));
     try_codes(s, AC_SET(AC_V));

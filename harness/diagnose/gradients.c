@@ -232,12 +232,38 @@ static void try_shares(ac_search *s) {
     }
 }
 
+/* Bits 0 and 1 of m->variant say how P has dropout, and bits 2 and 3 how dP has: not at all, as the
+ * mask alone, as the factor alone, or wholly. */
+static double wrong_dropout(const ac_mistake *m, double p, double dp, double drop, double delta) {
+    const double forms[] = {1, drop != 0, 1 / (1 - m->seen.c.dropout), drop};
+    return p * forms[m->variant & 3] * (dp * forms[m->variant >> 2 & 3] - delta);
+}
+
+static void try_dropout(ac_search *s) {
+    static const char *const of_p[] = {
+        "P before dropout", "P with dropout's mask but not its factor",
+        "P with dropout's factor but not its mask", "P after dropout"};
+    static const char *const of_dp[] = {
+        "a dP without dropout", "a dP with dropout's mask but not its factor",
+        "a dP with dropout's factor but not its mask", "dP after dropout"};
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.gradient = wrong_dropout;
+    for (m.variant = 0; m.variant < 16; m.variant++)
+        ac_search_try(s, &m,
+                      AC_SAY("dS is made from %s and %s, where it should be from P before dropout "
+                             "and dP after it",
+                             of_p[m.variant & 3], of_dp[m.variant >> 2]),
+                      NULL);
+}
+
 void ac_try_gradients(ac_search *s) {
     if (s->pass != AC_BACKWARD)
         return;
     if (s->focus != AC_DQ)
         try_shares(s);
     try_saved(s);
+    if (s->scene->view.dropout)
+        try_dropout(s);
     if (s->scene->view.softcap)
         try_slopes(s);
     if (ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))

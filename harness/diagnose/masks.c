@@ -63,8 +63,10 @@ static void try_windows(ac_search *s) {
         try_edges(s, true, true, 1, "the window reaches one key too far on both sides");
     }
     try_window(s, (ac_window){AC_UNBOUNDED, AC_UNBOUNDED}, "the window is ignored");
-    try_window(s, (ac_window){AC_UNBOUNDED, right}, "the window's left bound is ignored");
-    try_window(s, (ac_window){left, AC_UNBOUNDED}, "the window's right bound is ignored");
+    if (right != AC_UNBOUNDED && !c->causal)
+        try_window(s, (ac_window){AC_UNBOUNDED, right}, "the window's left bound is ignored");
+    if (left != AC_UNBOUNDED)
+        try_window(s, (ac_window){left, AC_UNBOUNDED}, "the window's right bound is ignored");
     try_window(s, (ac_window){right, left}, "the window's two sides are swapped");
     try_window(s, (ac_window){left, left}, "the window's left bound is used for both sides");
     try_window(s, (ac_window){right, right}, "the window's right bound is used for both sides");
@@ -94,7 +96,8 @@ enum {
     FIRST,
     LAST,
     SHIFTED,
-    BY_ROW
+    BY_ROW,
+    IN_TILE
 };
 
 static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
@@ -109,6 +112,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
         [CLAMPED] = MAX(diagonal, 0),
         [FIRST] = ac_case_keys(c, 0) - ac_case_queries(c, 0),
         [LAST] = q->keys - 1 - q->i,
+        [IN_TILE] = diagonal - ac_round_down(q->i, MAX(m->tile, 1)),
         [SHIFTED] = diagonal + m->amount,
         [BY_ROW] = diagonal + q->i * (c->hq / c->hkv - 1) + q->h % (c->hq / c->hkv),
     };
@@ -166,6 +170,11 @@ static void try_shifts(ac_search *s) {
     const ac_case *c = &s->scene->view;
     ac_mistake m = ac_mistake_none(s->scene);
     m.position = wrong_position;
+    m.variant = IN_TILE;
+    for (m.tile = 16; ac_has_band(c) && m.tile < s->scene->inputs.c.sq; m.tile *= 2)
+        ac_search_try(s, &m,
+                      AC_SAY("the mask uses a query's place within its tile for its position"),
+                      AC_SAY("the tiles have %" PRId64 " queries", m.tile));
     m.variant = SHIFTED;
     for (m.amount = -1; (ac_case_has_window(c) || c->chunk) && m.amount <= 1; m.amount += 2)
         ac_search_try(

@@ -80,6 +80,9 @@ struct ac_mistake {
 
     /* The backward pass, which starts from the true O and LSE. */
     void (*saved)(const ac_mistake *m, const ac_query *q, ac_saved *saved);
+    bool right_delta; /* whatever is misread */
+    /* dS for a weight, from dP before dropout; `drop` is 0 or 1 / (1 - rate). */
+    double (*gradient)(const ac_mistake *m, double p, double dp, double drop, double delta);
     double (*slope)(const ac_mistake *m, const ac_entry *e); /* of the softcap */
     double (*convert)(const ac_mistake *m, double x);        /* P and dS, for their products */
     double (*share)(const ac_mistake *m, const ac_query *q); /* in the sums over queries */

@@ -151,7 +151,12 @@ ac_saved ac_mistake_saved(const ac_mistake *m, int64_t row) {
     const ac_shape token = {{at.n[0], at.n[1], scene->queries[at.n[2]]}};
     const int64_t dv = scene->view.dv;
     g_autofree double *dout = ac_doubles(dv);
-    ac_head_load(m, AC_DO, token, dout);
+    if (m->right_delta)
+        ac_inputs_load(&scene->inputs, AC_DO,
+                       (at.n[0] * scene->view.hq + at.n[1]) * scene->inputs.c.sq + token.n[2], 1,
+                       dout);
+    else
+        ac_head_load(m, AC_DO, token, dout);
     return (ac_saved){scene->truth.value[AC_LSE][row],
                       cblas_ddot(dv, dout, 1, scene->truth.value[AC_O] + row * dv, 1) -
                           ac_head_read(m, AC_DLSE, token, 0)};
@@ -180,7 +185,9 @@ static void differentiate(const block *x, int64_t r, const bool *unknown, double
     for (int64_t n = 0, at = r * x->cols; n < x->cols; n++, at++) {
         double p = x->s[at] == -INFINITY ? 0 : empty ? NAN : exp(x->s[at] - saved.lse);
         p = p && unknown && unknown[n] ? NAN : p;
-        const double ds = p ? p * (dp[at] * x->drops[at] - saved.delta) : 0;
+        const double ds = !p            ? 0
+                          : m->gradient ? m->gradient(m, p, dp[at], x->drops[at], saved.delta)
+                                        : p * (dp[at] * x->drops[at] - saved.delta);
         x->s[at] = p * x->drops[at];
         dp[at] = ds * x->slopes[at];
         if (out->at[AC_DBIAS])

@@ -79,16 +79,7 @@ static void read_bits(ac_search *s) {
     }
 }
 
-void ac_read_contents(ac_search *s) {
-    if (all_are(s, ac_is_unwritten))
-        ac_search_accept(s, ac_search_say(s, "never written"),
-                         AC_SAY("every element still has the bits that it had before the call"));
-
-    read_grid(s);
-    read_bits(s);
-}
-
-/* Of the elements that fail: whether all are of one kind, and which rows and channels have any. */
+/* Whether the elements that fail are all of one kind. Sets *nonzero if any should not be 0. */
 static bool failures_are(const ac_scene *scene, ac_tensor_id tensor, bool (*test)(float),
                          bool *nonzero) {
     for (size_t at = 0, count = ac_tensor_elements(&scene->view, tensor); at < count; at++) {
@@ -104,24 +95,58 @@ static bool failures_are(const ac_scene *scene, ac_tensor_id tensor, bool (*test
     return scene->failed[tensor] <= AC_GATE_MAX;
 }
 
-void ac_read_gaps(ac_search *s) {
-    bool unwritten = true, zeros = true, nonzero = false;
-    AC_FOR_SET (tensor, s->wanted) {
-        unwritten = unwritten && failures_are(s->scene, tensor, ac_is_unwritten, &nonzero);
-        zeros = zeros && failures_are(s->scene, tensor, is_zero, &(bool){0});
+static bool all_failures_are(const ac_search *s, bool (*test)(float), bool *nonzero) {
+    bool all = true;
+    AC_FOR_SET (tensor, s->wanted)
+        all = all && failures_are(s->scene, tensor, test, nonzero);
+    return all;
+}
+
+/* Which part of the focus fails, if it has a name. */
+static const char *part_of(const ac_search *s) {
+    const ac_heat_map *map = &s->scene->verdict->measures[s->focus].heat_map;
+    const ac_shape shape = ac_tensor_shape(&s->scene->inputs.c, s->focus);
+    const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
+    bool ends = ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS), whole = ends;
+    const ac_shape rows = ac_scene_shape(s->scene, s->focus);
+    for (int64_t head = 0; head < rows.n[0] * rows.n[1]; head++) {
+        const bool *bad = s->scene->bad[s->focus] + head * rows.n[2];
+        for (int64_t i = 1; i < ac_tensor_length(&s->scene->view, s->focus, head / rows.n[1]);
+             i++) {
+            ends &= bad[i] >= bad[i - 1];
+            whole &= bad[i] == bad[i - 1];
+        }
     }
-    if (all_are(s, is_zero))
-        ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
-    else if (unwritten)
+    if (!s->scene->part && map->low.n[3] >= 8 && map->high.n[3] >= shape.n[3] - 8)
+        return "in the last channels";
+    return whole     ? "for some heads or sequences"
+           : !ends   ? "in part"
+           : of_keys ? "for the last keys"
+                     : "for the last queries";
+}
+
+void ac_read_contents(ac_search *s) {
+    bool nonzero = false;
+    if (all_are(s, ac_is_unwritten))
+        ac_search_accept(s, ac_search_say(s, "never written"),
+                         AC_SAY("every element still has the bits that it had before the call"));
+    else if (all_failures_are(s, ac_is_unwritten, &nonzero))
         ac_search_accept(
             s,
             ac_search_say(
-                s,
-                nonzero
-                    ? "left unwritten in part"
-                    : "left unwritten where the right value is 0, as for a key that no query sees"),
+                s, "left unwritten %s",
+                nonzero ? part_of(s)
+                        : "where the right value is 0, as it is for a key that no query sees"),
             ac_search_where(s));
-    else if (zeros)
-        ac_search_accept(s, ac_search_say(s, "zero in part, and right elsewhere"),
-                         ac_search_where(s));
+    read_grid(s);
+    read_bits(s);
+}
+
+void ac_read_zeros(ac_search *s) {
+    if (all_are(s, is_zero))
+        ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
+    else if (all_failures_are(s, is_zero, &(bool){0}))
+        ac_search_accept(
+            s, ac_search_say(s, "zero %s, as if never computed, and right elsewhere", part_of(s)),
+            ac_search_where(s));
 }

@@ -89,13 +89,14 @@ enum {
     TANH,
     TANH_OF_SIZE,
     SUM,
-    NO_MAX,
     LOW_MAX,
     FIRST_MAX,
+    NO_MAX,
     LOW_LSE,
     MASKED_MAX,
     HIGH_SINK,
     FIRST_TILE,
+    LEADING,
     EMPTY_SPLIT,
     PADDING,
     RULES
@@ -141,6 +142,7 @@ static risk risk_of(const trial *t, const facts *f) {
         [MASKED_MAX] = {f->hidden - f->top, limit, INFINITY},
         [HIGH_SINK] = {f->sink - f->top, 80, EXP_LIMIT + 4},
         [FIRST_TILE] = t->tile ? by_first_tile(t, f) : SAFE,
+        [LEADING] = {(double)f->first, 7, INFINITY},
         [EMPTY_SPLIT] = {(double)f->gap, 15, INFINITY},
         [PADDING] = {padded && keys % 512, 0, INFINITY},
     };
@@ -175,21 +177,27 @@ static double score_of(const trial *t) {
     return odds > FEWEST_ODDS && (above <= bad || t->rule == PADDING) ? odds : 0;
 }
 
-static char *symptom_of(const ac_scene *scene, ac_tensor_id tensor, bool *sharp) {
-    const int64_t width = ac_scene_shape(scene, tensor).n[3];
-    bool finite = false, nan = false, zeros = true;
-    for (int64_t row = 0; row < ac_shape_rows(ac_scene_shape(scene, tensor)); row++) {
-        bool whole = scene->bad[tensor][row];
-        for (const float *x = scene->got.at[tensor] + row * width;
-             scene->bad[tensor][row] && x < scene->got.at[tensor] + (row + 1) * width; x++) {
-            whole &= isfinite(*x) != 0;
-            nan |= isnan(*x) != 0;
-            zeros &= *x == 0;
-        }
-        finite |= whole;
+/* Sets *sharp to whether nearly all of the failing rows are blank or not finite. */
+static const char *symptom_of(const ac_scene *scene, ac_tensor_id tensor, bool *sharp) {
+    const ac_shape shape = ac_scene_shape(scene, tensor);
+    int64_t bad = 0, zeros = 0, nans = 0, infinities = 0;
+    for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
+        const float *x = scene->got.at[tensor] + row * shape.n[3];
+        if (!scene->bad[tensor][row])
+            continue;
+        const bool finite = ac_all_within(x, shape.n[3], FLT_MAX),
+                   nan = !ac_all_within(x, shape.n[3], INFINITY);
+        bad++;
+        zeros += ac_all_within(x, shape.n[3], 0);
+        nans += nan;
+        infinities += !finite && !nan;
     }
-    *sharp = !finite || zeros;
-    return g_strdup(zeros ? "zero" : finite ? "wrong" : nan ? "NaN" : "infinite");
+    *sharp = 10 * (zeros + nans + infinities) >= 9 * bad;
+    return zeros == bad               ? "zero"
+           : nans == bad              ? "NaN"
+           : infinities == bad        ? "infinite"
+           : nans + infinities == bad ? "not finite"
+                                      : "wrong";
 }
 
 static const struct {
@@ -218,9 +226,11 @@ static const struct {
     [LOW_MAX] = {"whose scores are all well below zero, as when the running max starts at 0, or "
                  "takes in keys past the end that score 0",
                  NULL, true, AC_FORWARD},
-    [FIRST_MAX] = {"whose later scores are far above their first, as when the max is not raised "
-                   "after the first tile",
-                   NULL, false, AC_FORWARD},
+    [FIRST_MAX] =
+        {"whose later scores are so far above their first that exp of the difference overflows",
+         "either the running max is not raised after the first tile, or partial results are merged "
+         "without subtracting the larger LSE",
+         false, AC_FORWARD},
     [LOW_LSE] = {"where exp(0 - LSE) overflows, as when the backward pass does not mask the keys "
                  "past the end of the last tile",
                  NULL, false, AC_BACKWARD},
@@ -232,6 +242,9 @@ static const struct {
     [FIRST_TILE] = {"whose first tile of keys is wholly masked, where a running max of -inf is "
                     "subtracted from itself",
                     NULL, false, AC_FORWARD},
+    [LEADING] = {"whose first tiles or splits of keys are wholly masked, as when a max or an LSE "
+                 "of -inf is subtracted from itself",
+                 NULL, false, AC_FORWARD},
     [EMPTY_SPLIT] = {"for which a whole tile or split of the keys is masked, as when a max or an "
                      "LSE of -inf is subtracted from itself",
                      NULL, false, AC_FORWARD},
@@ -288,7 +301,7 @@ void ac_read_patterns(ac_search *s) {
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
         all[row].bad = scene->bad[s->focus][row];
     bool sharp = false;
-    g_autofree char *symptom = symptom_of(scene, s->focus, &sharp);
+    const char *symptom = symptom_of(scene, s->focus, &sharp);
     trial trials[RULES];
     double scores[RULES], best = 0;
     for (int rule = 0; rule < RULES; rule++) {
@@ -300,7 +313,9 @@ void ac_read_patterns(ac_search *s) {
         best = fmax(best, scores[rule]);
     }
     for (int rule = 0; rule < RULES; rule++)
-        if (scores[rule] && scores[rule] >= 0.97 * best)
+        if (scores[rule] && scores[rule] >= 0.97 * best &&
+            !(rule > FIRST_TILE && rule < PADDING && s->accounts->len) &&
+            !(rule > LOWEST && scores[LOWEST] >= 0.97 * best))
             ac_search_accept(s,
                              AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
                                     symptom, rules[rule].rows),

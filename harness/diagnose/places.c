@@ -2,91 +2,149 @@
 #include "harness/diagnose/catalogue.h"
 #include "harness/diagnose/strides.h"
 
-/* Finding where each slice came from compares every pair of them. */
-enum { MOST_SLICES = 1024, MOST_COMPARED = 256 };
+/* Finding where each row came from compares every pair of them; and a short one matches by chance.
+ */
+#define MOST_PAIRS 0x1p28
+enum { FEWEST_ELEMENTS = 8 };
 
-/* The data say, for each index on axis m->variant, whose values it has. Heads count through the
- * batch. */
+/* The data say, for each row or with m->variant for each channel, whose values it has. */
 static void predict_permuted(const ac_mistake *m, ac_tensor_id tensor, ac_range rows, double *out) {
-    const ac_shape shape = ac_scene_shape(m->scene, tensor);
-    const int64_t *sources = m->data, width = shape.n[3], length = shape.n[2];
+    const int64_t *sources = m->data, width = ac_scene_shape(m->scene, tensor).n[3];
     const double *value = m->scene->truth.value[tensor];
-    for (int64_t row = rows.begin; row < rows.end; row++) {
-        const int64_t head = m->variant == 1 ? sources[row / length] : row / length;
-        const int64_t token = m->variant == 2 ? sources[row % length] : row % length;
+    for (int64_t row = rows.begin; row < rows.end; row++)
         for (int64_t e = 0; e < width; e++)
-            out[row * width + e] = value[(head * length + token) * width +
-                                         (m->variant == 3 ? sources[MIN(e, m->amount - 1)] : e)];
-    }
+            out[row * width + e] =
+                m->variant ? value[row * width + sources[e]] : value[sources[row] * width + e];
 }
 
-/* The squared distance from slice `own` of the output to slice `other` of the truth. */
-static double distance(const ac_search *s, int axis, int64_t own, int64_t other) {
-    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
-    const int64_t width = shape.n[3], size = shape.n[2] * width;
-    const int64_t head = s->scene->worst[s->focus] / shape.n[2] * size;
-    const int64_t stride = axis == 1 ? size : axis == 2 ? width : 1;
-    const int64_t count = axis == 1 ? size : axis == 2 ? width : shape.n[2];
-    const float *got = s->scene->got.at[s->focus];
+/* The squared distance between `count` elements of the output and of the truth; or anything past
+ * `limit`, once it is. */
+static double distance(const ac_search *s, int64_t own, int64_t other, int64_t count, int64_t step,
+                       double limit) {
+    const float *got = s->scene->got.at[s->focus] + own;
+    const double *value = s->scene->truth.value[s->focus] + other;
     double squares = 0;
-    for (int64_t n = 0; n < count; n += count / MOST_COMPARED + 1) {
-        const int64_t at = axis == 1 ? n : head + n * (axis == 2 ? 1 : width);
-        const double gap =
-            got[at + own * stride] - s->scene->truth.value[s->focus][at + other * stride];
-        squares += isfinite(s->scene->truth.sigma[s->focus][at + own * stride]) && !isnan(gap)
-                       ? gap * gap
-                       : 0;
-    }
+    for (int64_t n = 0; n < count && squares < limit; n++)
+        squares += (got[n * step] - value[n * step]) * (got[n * step] - value[n * step]);
     return squares;
 }
 
-static char *slice_name(ac_shape shape, int axis, const char *noun, int64_t index) {
-    if (axis != 1 || shape.n[0] == 1)
-        return AC_SAY("%s %" PRId64, noun, index);
-    return AC_SAY("head %" PRId64 " of sequence %" PRId64, index % shape.n[1], index / shape.n[1]);
+/* Of `slices` that lie `stride` apart from element `first` on, the nearest to slice `own`; or that
+ * slice itself, if none is far nearer than it is. */
+static int64_t nearest(const ac_search *s, int64_t first, int64_t own, int64_t slices,
+                       int64_t stride, int64_t count) {
+    const int64_t step = stride > 1 ? 1 : slices, at = first + own * stride;
+    double least = distance(s, at, at, count, step, INFINITY) / 16;
+    int64_t best = own;
+    for (int64_t other = 0; other < slices; other++) {
+        const double gap = distance(s, at, first + other * stride, count, step, least);
+        best = gap < least ? other : best;
+        least = fmin(gap, least);
+    }
+    return best;
 }
 
-static void read_permutation(ac_search *s, int axis) {
+static void append_place(GString *text, const ac_search *s, int64_t row, unsigned axes) {
     const ac_shape shape = ac_scene_shape(s->scene, s->focus);
-    const int64_t count = axis == 1 ? shape.n[0] * shape.n[1] : shape.n[axis];
-    bool alike = count > 1 && count <= MOST_SLICES && (int64_t)ac_shape_count(shape) / count >= 8 &&
-                 shape.n[axis == 2   ? 3
-                         : axis == 3 ? 2
-                                     : 0] >= (axis == 1 ? 1 : 8);
-    AC_FOR_SET (tensor, s->wanted)
-        alike &= axis == 3 || ac_scene_shape(s->scene, tensor).n[axis] == shape.n[axis];
-    if (!alike || (axis == 2 && s->scene->inputs.c.rows))
-        return;
-    g_autofree int64_t *sources = g_new(int64_t, (size_t)count);
-    g_autoptr(GString) examples = g_string_new(NULL);
-    const char *const nouns[] = {
-        NULL, "head", ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query", "channel"};
-    bool same_head = axis == 1;
+    const ac_shape at = ac_shape_index(shape, (size_t)(row * shape.n[3]));
+    const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
+    const char *const nouns[] = {"sequence", "head", of_keys ? "key" : "query"};
+    for (int axis = 2; axis >= 0; axis--)
+        if (axes >> axis & 1)
+            g_string_append_printf(text, "%s%s %" PRId64, axes >> axis >> 1 ? " of " : "",
+                                   nouns[axis],
+                                   axis < 2 || of_keys ? at.n[axis] : s->scene->queries[at.n[2]]);
+}
+
+/* Gives a few of the moves, on the axes that any of them changes. */
+static void try_rows(ac_search *s, const int64_t *sources) {
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    unsigned axes = 0;
     int64_t moved = 0;
-    for (int64_t own = 0; own < count; own++) {
-        double least = distance(s, axis, own, own) / 4;
-        sources[own] = own;
-        for (int64_t other = 0; other < count; other++) {
-            const double gap = distance(s, axis, own, other);
-            sources[own] = gap < least ? other : sources[own];
-            least = fmin(gap, least);
-        }
-        same_head &= sources[own] % shape.n[1] == own % shape.n[1];
-        g_autofree char *to = slice_name(shape, axis, nouns[axis], own),
-                        *from = slice_name(shape, axis, nouns[axis], sources[own]);
-        if (sources[own] != own && moved++ < 2)
-            g_string_append_printf(examples, "%s has the values of %s, ", to, from);
+    for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
+        const ac_shape to = ac_shape_index(shape, (size_t)(row * shape.n[3])),
+                       from = ac_shape_index(shape, (size_t)(sources[row] * shape.n[3]));
+        for (int axis = 0; axis < 3; axis++)
+            axes |= (unsigned)(to.n[axis] != from.n[axis]) << axis;
+        moved += sources[row] != row;
+    }
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (int64_t row = 0, shown = 0; row < ac_shape_rows(shape) && shown < 3; row++) {
+        g_autoptr(GString) one = g_string_new(NULL);
+        append_place(one, s, row, axes);
+        append_place(g_string_append(one, " has the values of "), s, sources[row], axes);
+        if (sources[row] != row && !strstr(text->str, g_string_append(one, ", ")->str))
+            shown += !!g_string_append(text, one->str);
+    }
+    const char *token = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query";
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.data = sources;
+    ac_search_try_reading(s, &m, predict_permuted,
+                          axes == 1 || axes == 2 || axes == 4
+                              ? ac_search_say(s, "the right answer for another %s",
+                                              axes == 1   ? "sequence"
+                                              : axes == 2 ? "head"
+                                                          : token)
+                              : ac_search_say(s, "made of the right rows, in the wrong places"),
+                          AC_SAY("%sand in all %" PRId64 " of %" PRId64 " rows are out of place",
+                                 text->str, moved, ac_shape_rows(shape)));
+}
+
+static void read_rows(ac_search *s) {
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    const int64_t rows = ac_shape_rows(shape), width = shape.n[3],
+                  worst = s->scene->worst[s->focus];
+    bool alike = width >= FEWEST_ELEMENTS && (double)rows * (double)rows <= MOST_PAIRS;
+    AC_FOR_SET (tensor, s->wanted)
+        alike &= ac_tensor_tokens(tensor) == ac_tensor_tokens(s->focus);
+    if (!alike || nearest(s, 0, worst, rows, width, width) == worst)
+        return;
+    g_autofree int64_t *sources = g_new(int64_t, (size_t)rows);
+    for (int64_t row = 0; row < rows; row++)
+        sources[row] = s->scene->bad[s->focus][row] ? nearest(s, 0, row, rows, width, width) : row;
+    try_rows(s, sources);
+}
+
+/* A row of LSE is one number, so whole heads are compared. */
+static void read_heads_of_lse(ac_search *s) {
+    const ac_shape shape = ac_scene_shape(s->scene, AC_LSE);
+    const int64_t heads = shape.n[0] * shape.n[1], length = shape.n[2];
+    if (length < FEWEST_ELEMENTS || (double)heads * (double)heads > MOST_PAIRS)
+        return;
+    g_autofree int64_t *sources = g_new(int64_t, (size_t)(heads * length));
+    for (int64_t head = 0; head < heads; head++) {
+        const int64_t source = nearest(s, 0, head, heads, length, length);
+        for (int64_t i = 0; i < length; i++)
+            sources[head * length + i] = source * length + i;
+    }
+    try_rows(s, sources);
+}
+
+static void read_channels(ac_search *s) {
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    const int64_t width = shape.n[3], rows = MIN(ac_shape_rows(shape), 64);
+    const int64_t first =
+        CLAMP(s->scene->worst[s->focus] - rows / 2, 0, ac_shape_rows(shape) - rows);
+    bool alike = rows >= 4 && width > 1;
+    AC_FOR_SET (tensor, s->wanted)
+        alike &= ac_scene_shape(s->scene, tensor).n[3] == width;
+    g_autofree int64_t *sources = g_new(int64_t, (size_t)width);
+    g_autoptr(GString) text = g_string_new(NULL);
+    int64_t moved = 0;
+    for (int64_t e = 0; alike && e < width; e++) {
+        sources[e] = nearest(s, first * width, e, width, 1, rows);
+        if (sources[e] != e && moved++ < 3)
+            g_string_append_printf(
+                text, "channel %" PRId64 " has the values of channel %" PRId64 ", ", e, sources[e]);
     }
     ac_mistake m = ac_mistake_none(s->scene);
-    m.variant = axis;
-    m.amount = count;
+    m.variant = 1;
     m.data = sources;
     if (moved)
         ac_search_try_reading(s, &m, predict_permuted,
-                              ac_search_say(s, "the right answer for another %s",
-                                            same_head ? "sequence" : nouns[axis]),
-                              AC_SAY("%sand %" PRId64 " of %" PRId64 " are out of place",
-                                     examples->str, moved, count));
+                              ac_search_say(s, "made of the right channels, in the wrong places"),
+                              AC_SAY("%sand in all %" PRId64 " of %" PRId64 " are out of place",
+                                     text->str, moved, width));
 }
 
 /* The data are an ac_strides by tensor id. An element that no write reaches can hold anything. */
@@ -150,6 +208,8 @@ void ac_read_places(ac_search *s) {
             s, &m, predict_mixed,
             ac_search_say(s, sum ? "the sum of dK and dV" : "the other of dK and dV"), NULL);
     }
-    for (int axis = 1; axis < 4 && !s->accounts->len; axis++)
-        read_permutation(s, axis);
+    if (!s->accounts->len)
+        (s->focus == AC_LSE ? read_heads_of_lse : read_rows)(s);
+    if (!s->accounts->len)
+        read_channels(s);
 }

@@ -9,8 +9,8 @@
 /* Multiply-adds of a forward pass, and elements of the operands. */
 #define MOST_WORK 0x1p32
 #define MOST_ELEMENTS 0x1p25
-/* Multiply-adds for all of its accounts, which take a few seconds. */
-#define MOST_SEARCH 0x1p37
+/* Multiply-adds for a round of accounts, which take about two seconds. */
+#define MOST_SEARCH 0x1p36
 
 static bool fits(const ac_case *c) {
     const double scores = (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * c->skv;
@@ -181,14 +181,14 @@ static void inspect(ac_scene *s, ac_tensor_id tensor) {
     }
 }
 
-void ac_scene_renew(const ac_scene *s) {
-    s->bench->work = MOST_SEARCH;
+void ac_scene_renew(const ac_scene *s, double share) {
+    s->bench->work = s->deadline && g_get_monotonic_time() > s->deadline ? 0 : share * MOST_SEARCH;
 }
 
 static void set_bench(ac_scene *s) {
     const ac_case *c = &s->inputs.c;
     s->bench = g_new(ac_bench, 1);
-    ac_scene_renew(s);
+    ac_scene_renew(s, 1);
     AC_FOR_LISTED (tensor, AC_K, AC_V) {
         const int64_t count = (c->skv + AC_SPARE_KEYS) * ac_tensor_shape(c, tensor).n[3];
         s->bench->keys[tensor - AC_K].head = -1;

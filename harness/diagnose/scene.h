@@ -19,6 +19,7 @@ enum { AC_SPARE_KEYS = 1024 };
 typedef struct {
     ac_inputs inputs; /* with every tensor held, and the kernel's own dropout mask */
     const ac_verdict *verdict;
+    gint64 deadline;  /* if set, no round of accounts is begun after it */
     bool any_strides; /* whether the kernel takes them, which decides how tensors were stored */
 
     /* Outputs have the shapes of `view`. In a sampled case that has fewer queries, and `queries`
@@ -50,8 +51,8 @@ bool ac_scene_init(ac_scene *scene, const ac_verdict *verdict, ac_cache *cache,
 void ac_scene_clear(ac_scene *scene);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_scene, ac_scene_clear)
 
-/* Gives it the whole of its limit on work again. */
-void ac_scene_renew(const ac_scene *scene);
+/* Sets the work that is left to a share of the limit. */
+void ac_scene_renew(const ac_scene *scene, double share);
 
 static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor) {
     return ac_tensor_shape(&scene->view, tensor);

@@ -6,7 +6,8 @@ static void try_scale(ac_search *s, double scale, const char *cause) {
     const double right = s->scene->view.scale;
     ac_mistake m = ac_mistake_none(s->scene);
     m.seen.c.scale = scale;
-    if (!(fabs(scale - right) <= 1e-6 * fabs(right)))
+    const bool is_default = scale == 1 / sqrt((double)s->scene->view.d);
+    if (!(fabs(scale - right) <= 1e-6 * fabs(right)) && !(is_default && s->accounts->len))
         ac_search_try(s, &m, g_strdup(cause),
                       AC_SAY("it uses a scale of %.6g, and not %.6g", scale, right));
 }

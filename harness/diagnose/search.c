@@ -61,18 +61,19 @@ static void add_sentence(GString *text, char *words) {
     g_string_append_printf(text, "%s%s.", text->len ? " " : "", own);
 }
 
-static void keep(ac_search *s, char *cause, GString *detail, int doubts, bool loose, ac_fit fit) {
+static void keep(ac_search *s, char *cause, GString *detail, ac_account account) {
     GString *sentence = g_string_new(NULL);
     add_sentence(sentence, cause);
-    const ac_account account = {g_string_free(sentence, FALSE), g_string_free(detail, FALSE),
-                                doubts, loose, fit};
+    account.cause = g_string_free(sentence, FALSE);
+    account.detail = g_string_free(detail, FALSE);
+    account.round = s->round;
     g_array_append_val(s->accounts, account);
 }
 
 void ac_search_accept(ac_search *s, char *cause, char *detail) {
     GString *text = g_string_new(NULL);
     add_sentence(text, detail);
-    keep(s, cause, text, 0, false, (ac_fit){0});
+    keep(s, cause, text, (ac_account){0});
 }
 
 /* Up to `count` rows of the focus's worst head, about its worst row. */
@@ -94,6 +95,24 @@ static bool survives(const ac_search *s, ac_range rows, double slack) {
     const ac_fit fit = ac_verify_rows(s->scene, s->focus, s->values.at[s->focus], rows, slack);
     const double share = s->scene->failed[s->focus] == AC_GATE_GAIN ? 0.97 : 0.5;
     return fit.largest <= AC_MAX_Z && fit.after < share * fit.before;
+}
+
+bool ac_search_screen_row(ac_search *s, const ac_mistake *m, int64_t row) {
+    ac_mistake_rows(m, s->focus, (ac_range){row, row + 1}, &s->values);
+    return survives(s, (ac_range){row, row + 1}, m->slack);
+}
+
+double ac_search_relative_error(const ac_search *s) {
+    const int64_t width = ac_scene_shape(s->scene, s->focus).n[3],
+                  first = s->scene->worst[s->focus] * width;
+    double errors = 0, truths = DBL_MIN;
+    for (int64_t at = first; at < first + width; at++) {
+        const double value = s->scene->truth.value[s->focus][at],
+                     error = s->scene->got.at[s->focus][at] - value;
+        errors += isfinite(error) ? error * error : 0;
+        truths += isfinite(error) ? value * value : 0;
+    }
+    return sqrt(errors / truths);
 }
 
 static bool screen(ac_search *s, const ac_mistake *m) {
@@ -132,8 +151,11 @@ static bool conclude(ac_search *s, const ac_mistake *m, bool computed, char *cau
     g_autofree char *nouns = ac_scene_nouns(s->scene, spared);
     if (spared)
         add_sentence(text, AC_SAY("the code for %s does not have this mistake", nouns));
-    keep(s, g_steal_pointer(&own_cause), text, (outcome == AC_IN_PART) + !!spared, m->slack > 0,
-         fit);
+    keep(s, g_steal_pointer(&own_cause), text,
+         (ac_account){.doubts = (outcome == AC_IN_PART) + !!spared,
+                      .partial = outcome == AC_IN_PART,
+                      .loose = m->slack > 0,
+                      .fit = fit});
     return true;
 }
 
@@ -148,15 +170,27 @@ static bool is_settled(const ac_search *s, const char *cause) {
     return false;
 }
 
-bool ac_search_try(ac_search *s, const ac_mistake *m, char *cause, char *detail) {
+static bool try_once(ac_search *s, const ac_mistake *m, char *cause, char *detail) {
     g_autofree char *bare = cause, *own_detail = detail;
-    const bool is_of_gradient = bare[0] == 'd' && g_ascii_isupper(bare[1]) && bare[1] != 'S';
+    const bool is_of_gradient =
+        bare[0] == 'd' && g_ascii_isupper(bare[1]) && !g_str_has_prefix(bare, "dS ");
     g_autofree char *whole = g_strconcat(
         s->pass == AC_BACKWARD && !is_of_gradient ? "in the backward pass, " : "", bare, NULL);
     if ((!m->slack && is_settled(s, whole)) || !screen(s, m))
         return false;
     ac_mistake_pass(m, s->pass, &s->values);
     return conclude(s, m, true, g_steal_pointer(&whole), g_steal_pointer(&own_detail));
+}
+
+/* delta often has a kernel of its own, which may read dO rightly. */
+bool ac_search_try(ac_search *s, const ac_mistake *m, char *cause, char *detail) {
+    if (s->pass == AC_BACKWARD && m->misread & AC_SET(AC_DO) && !m->right_delta && !m->slack) {
+        ac_mistake later = *m;
+        later.right_delta = true;
+        const bool holds = try_once(s, m, g_strdup(cause), g_strdup(detail));
+        return try_once(s, &later, cause, detail) || holds;
+    }
+    return try_once(s, m, cause, detail);
 }
 
 bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *predict, char *cause,

@@ -7,6 +7,8 @@ typedef struct {
     char *cause;  /* a sentence that is the same for every case */
     char *detail; /* sentences with this case's numbers; it may be empty */
     int doubts;   /* one for holding only in some rows, and one for being absent from some output */
+    int round;
+    bool partial; /* it holds only in some rows */
     bool loose;   /* it was allowed some slack, so a closer one may yet be found */
     ac_fit fit;
 } ac_account;
@@ -18,6 +20,7 @@ typedef struct {
     ac_tensor_id focus;   /* the one of them that is looked at first */
     GArray *accounts;     /* of ac_account, in the order in which they were tried */
 
+    int round; /* for the accounts that are added */
     ac_values values;
 
 } ac_search;
@@ -46,6 +49,12 @@ bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *pre
 
 /* For an account that the caller has checked. */
 void ac_search_accept(ac_search *s, char *cause, char *detail);
+
+/* Whether one row of the focus is as the mistake would have it, and not as it should be. */
+bool ac_search_screen_row(ac_search *s, const ac_mistake *m, int64_t row);
+
+/* The error of the focus's worst row, relative to the row. */
+double ac_search_relative_error(const ac_search *s);
 
 /* Moves m->factor, or another number in the mistake, to where it best fits the worst rows. Returns
  * whether they then pass. `size` is about how large the number is. */

@@ -135,6 +135,95 @@ static void try_offsets(ac_search *s, ac_tensor_set tensors) {
                 try_reading(s, &m, hows[m.variant]);
 }
 
+/* The data are how many tokens late each sequence is read. */
+static void shift(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
+    const ac_case *c = &m->seen.c;
+    const int64_t late = ((const int64_t *)m->data)[at->n[0]];
+    if (!c->batching || (c->page && tensor != AC_Q)) {
+        at->n[2] += late;
+        at->n[0] = at->n[2] < 0 || at->n[2] >= ac_tensor_shape(c, tensor).n[2] ? c->b : at->n[0];
+        return;
+    }
+    *at = (ac_shape){{0, at->n[1], ac_storage_start(c, tensor, at->n[0]) + at->n[2] + late}};
+    const bool inside = at->n[2] >= 0 && at->n[2] < ac_storage_start(c, tensor, c->b);
+    if (!inside || !ac_strides_unstore(m->scene, tensor, at))
+        at->n[0] = inside ? -1 : c->b;
+}
+
+/* The first row of a sequence that fails, and tells something; or -1. */
+static int64_t bad_row_of(const ac_search *s, int64_t b) {
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    const int64_t each = shape.n[1] * shape.n[2];
+    for (int64_t row = (b + 1) * each - 1; row >= b * each; row--)
+        if (s->scene->bad[s->focus][row] && !ac_scene_is_blank(s->scene, s->focus, row) &&
+            isfinite(s->scene->got.at[s->focus][row * shape.n[3]]))
+            return row;
+    return -1;
+}
+
+/* Whole multiples of the sequence's start come first, and then the nearest. */
+static bool find_shift(ac_search *s, const ac_mistake *m, ac_tensor_id tensor, int64_t row,
+                       int64_t b, int64_t *late) {
+    enum { MULTIPLES = 128 };
+    const ac_case *c = &m->seen.c;
+    const int64_t start = c->batching ? ac_storage_start(c, tensor, b) : 0;
+    const int64_t most =
+        c->batching ? ac_storage_start(c, tensor, c->b) : ac_tensor_length(c, tensor, b);
+    for (int64_t n = start ? 0 : MULTIPLES; n < MULTIPLES + 2 * most && ac_search_goes_on(s); n++) {
+        const int64_t k = n < MULTIPLES ? n / 2 + 2 : (n - MULTIPLES) / 2 + 1;
+        *late = n < MULTIPLES ? (n % 2 ? start / k : start * k) - start : n % 2 ? k : -k;
+        if (start + *late < most && ac_search_screen_row(s, m, row))
+            return true;
+    }
+    *late = 0;
+    return false;
+}
+
+static void fit_shifts(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor) {
+    const ac_case *c = &s->scene->inputs.c;
+    g_autofree int64_t *late = g_new0(int64_t, (size_t)c->b);
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = tensors;
+    m.move = shift;
+    m.data = late;
+    g_autoptr(GString) found = g_string_new(NULL);
+    const int64_t each = ac_shape_rows(ac_scene_shape(s->scene, s->focus)) / c->b;
+    for (int64_t b = 0, shown = 0; b < c->b; b++) {
+        const int64_t row = bad_row_of(s, b);
+        if (row >= 0 && !find_shift(s, &m, tensor, row, row / each, &late[b])) {
+            /* It may read past the end of the tensor, where anything can be. */
+            late[b] = INT32_MAX;
+            if (!found->len)
+                return;
+        } else if (row >= 0 && shown++ < 3) {
+            g_string_append_printf(
+                found, "%ssequence %" PRId64 " is read %" PRId64 " tokens too %s",
+                found->len ? ", " : "", b, (int64_t)llabs(late[b]), late[b] < 0 ? "early" : "late");
+            if (c->batching && !c->page)
+                g_string_append_printf(found, " (it starts at token %" PRId64 ")",
+                                       ac_storage_start(c, tensor, b));
+        }
+    }
+    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    if (found->len)
+        ac_search_try(s, &m,
+                      AC_SAY("%s %s read from the wrong offset, so the kernel uses other tokens "
+                             "than the sequence's own",
+                             nouns, tensors == KEYS_AND_VALUES ? "are" : "is"),
+                      g_strdup(found->str));
+}
+
+void ac_fit_offsets(ac_search *s) {
+    if (s->scene->failed[s->focus] > AC_GATE_MAX || (s->focus != AC_O && s->focus != AC_DQ) ||
+        ac_search_relative_error(s) < 0.1)
+        return;
+    const ac_tensor_set sets[] = {KEYS_AND_VALUES, AC_SET(AC_Q), AC_SET(AC_V), AC_SET(AC_K)};
+    for (size_t n = 0; n < G_N_ELEMENTS(sets) && !s->accounts->len; n++) {
+        ac_scene_renew(s->scene, 0.125);
+        fit_shifts(s, sets[n], sets[n] == AC_SET(AC_Q) ? AC_Q : AC_K);
+    }
+}
+
 void ac_try_storage(ac_search *s) {
     const ac_tensor_set sets[] = {AC_SET(AC_Q) | KEYS_AND_VALUES,
                                   KEYS_AND_VALUES,

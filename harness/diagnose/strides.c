@@ -33,7 +33,11 @@ bool ac_strides_assume(ac_strides *x, const ac_scene *scene, ac_tensor_id tensor
     x->shape = ac_storage_shape(c, tensor);
     x->assumed = x->real = ac_storage_place(c, tensor, scene->any_strides);
     g_autofree char *phrase = NULL;
-    if (variant < ORDERS) {
+    if (tensor == AC_LSE && variant == SWAPPED) {
+        set_order(&x->real, x->shape, orders[1]);
+        set_order(&x->assumed, x->shape, orders[0]);
+        phrase = g_strdup("with its axes of heads and queries swapped");
+    } else if (variant < ORDERS) {
         set_order(&x->assumed, x->shape, orders[variant]);
         phrase = g_strdup_printf("as if contiguous in the order %s, without regard to strides",
                                  layouts[variant]);

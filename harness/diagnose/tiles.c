@@ -29,7 +29,8 @@ static void try_overrun(ac_search *s, ac_mistake m, const char *cause, const cha
         [AC_BEYOND_FIRST] = "copies of the first keys",
     };
     for (m.beyond = 0; m.beyond < G_N_ELEMENTS(contents); m.beyond++)
-        if (m.beyond != AC_BEYOND_HELD || !s->scene->inputs.generated)
+        if ((m.beyond != AC_BEYOND_HELD || !s->scene->inputs.generated) &&
+            (m.beyond <= AC_BEYOND_ZEROS || m.variant == FULL_TILES))
             ac_search_try(s, &m, g_strdup(cause),
                           AC_SAY("%sthey are read as %s", detail, contents[m.beyond]));
 }
@@ -76,6 +77,13 @@ static void try_lengths(ac_search *s) {
         m.variant = FIRST_SEQUENCE;
         try_overrun(s, m, "every sequence is given the first one's number of keys", "");
     }
+    ac_mistake shards = ac_mistake_none(s->scene);
+    shards.end = wrong_end;
+    shards.variant = FULL_TILES;
+    shards.tile = ac_mesh_context(c) * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
+    if (shards.tile > 1)
+        try_overrun(s, shards,
+                    "the keys that pad the sequence to a multiple of the ranks are not masked", "");
     m.variant = WHOLE_TILES;
     for (m.tile = 512; m.tile >= 2; m.tile /= 2)
         ac_search_try(s, &m, AC_SAY("the last, partial tile of keys is dropped"),
@@ -100,13 +108,6 @@ static void try_lengths(ac_search *s) {
         NULL);
     AC_FOR_TILES (tile)
         try_tail(s, tile);
-    ac_mistake shards = ac_mistake_none(s->scene);
-    shards.end = wrong_end;
-    shards.variant = FULL_TILES;
-    shards.tile = ac_mesh_context(c) * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
-    if (shards.tile > 1)
-        try_overrun(s, shards,
-                    "the keys that pad the sequence to a multiple of the ranks are not masked", "");
 }
 
 enum {

@@ -189,22 +189,29 @@ ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *p
     return outcome;
 }
 
-bool ac_verify_rounded(const ac_scene *scene, ac_tensor_id tensor, const float *got,
-                       const ac_format *format) {
-    g_auto(comparison) x = comparison_of(scene, tensor, NULL, 0);
+bool ac_verify_widened(const ac_scene *scene, ac_tensor_id tensor, const float *got,
+                       const double *variances, double gain) {
+    ac_scene wider = *scene;
+    wider.truth.slack[tensor] += gain;
+    g_auto(comparison) x = comparison_of(&wider, tensor, NULL, 0);
     for (size_t at = 0, count = ac_tensor_elements(&scene->view, tensor); at < count; at++) {
         const double value = scene->truth.value[tensor][at], own = scene->truth.sigma[tensor][at];
         const bool judged = isfinite(own) && isfinite(value);
-        const double step = ldexp(ac_format_binade(format, value), -format->fraction_bits);
         x.got[at] = judged ? got[at] : 0;
         x.value[at] = judged ? value : 0;
-        x.sigma[at] = judged ? (float)hypot(own, step / 2) : AC_SIGMA_EXACT;
+        x.sigma[at] = judged ? (float)sqrt(own * own + variances[at]) : AC_SIGMA_EXACT;
     }
-    /* The gain gate would allow only the roundoff of the dtype that it is stored in. */
-    ac_scene coarse = *scene;
-    coarse.truth.slack[tensor] += ldexp(1, -format->fraction_bits);
-    x.scene = &coarse;
     return passes_gates(&x);
+}
+
+bool ac_verify_rounded(const ac_scene *scene, ac_tensor_id tensor, const float *got,
+                       const ac_format *format) {
+    const size_t count = ac_tensor_elements(&scene->view, tensor);
+    const double unit = ldexp(1, -format->fraction_bits - 1);
+    g_autofree double *variances = ac_doubles(count);
+    for (size_t at = 0; at < count; at++)
+        variances[at] = pow(unit * ac_format_binade(format, scene->truth.value[tensor][at]), 2);
+    return ac_verify_widened(scene, tensor, got, variances, 2 * unit);
 }
 
 double ac_verify_slope(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,

@@ -26,7 +26,10 @@ typedef enum {
 ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
                      double slack, ac_fit *fit);
 
-/* Whether these values pass against the truth, once they may be rounded to a unit roundoff. */
+/* Whether these values pass against the truth, with more variance in each element and more gain
+ * allowed; and with as much more as rounding to a format gives. */
+bool ac_verify_widened(const ac_scene *scene, ac_tensor_id tensor, const float *got,
+                       const double *variances, double gain);
 bool ac_verify_rounded(const ac_scene *scene, ac_tensor_id tensor, const float *got,
                        const ac_format *format);
 

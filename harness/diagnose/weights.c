@@ -229,6 +229,33 @@ static bool try_some_keys(table *t) {
                                             wrong, first, last));
 }
 
+/* Whether P is right, but has been through another dropout mask. */
+static bool try_dropout(table *t) {
+    const ac_inputs *inputs = &t->s->scene->inputs;
+    if (!inputs->c.dropout)
+        return false;
+    g_autofree float *keep = ac_inputs_copy(inputs, AC_KEEP);
+    int64_t dropped = 0, revived = 0;
+    for (int64_t at = 0; at < t->rows * t->keys; at++) {
+        if (t->states[at] != AC_KEY_KEPT || isnan(t->ratios[at]) ||
+            keep[at] == (t->weights[at] != 0))
+            continue;
+        *(keep[at] ? &dropped : &revived) += 1;
+        keep[at] = !keep[at];
+    }
+    ac_mistake m = ac_mistake_none(t->s->scene);
+    m.seen.tensors.at[AC_KEEP] = keep;
+    return revived &&
+           ac_search_try(
+               t->s, &m,
+               AC_SAY(t->s->pass == AC_FORWARD
+                          ? "another dropout mask is applied than the one that is given or returned"
+                          : "the dropout mask is not the one that the forward pass used"),
+               AC_SAY("it keeps %" PRId64 " weights that should be dropped, and drops %" PRId64
+                      " that should be kept",
+                      revived, dropped));
+}
+
 char *ac_read_weights(ac_search *s, const float *weights) {
     g_auto(table) t;
     table_init(&t, s, weights);
@@ -245,7 +272,7 @@ char *ac_read_weights(ac_search *s, const float *weights) {
                             "So the error is smaller than that, or depends on what %s holds.",
                             input, 100 * t.tolerance, input)
                    : NULL;
-    if (try_counts(&t) || try_blocks(&t) || try_some_keys(&t) || !all_finite)
+    if (try_dropout(&t) || try_counts(&t) || try_blocks(&t) || try_some_keys(&t) || !all_finite)
         return NULL;
     return AC_SAY("With the identity for %s, the kernel's P is wrong too, and not only in which "
                   "keys it keeps.",

@@ -146,6 +146,7 @@ static void add_case_tensor(ac_problem_spec *spec, ac_tensor_id tensor) {
     t->pass = (int32_t)ac_tensor_pass(tensor);
     t->written = ac_tensor_is(tensor, AC_OUTPUTS) ||
                  (tensor == AC_KEEP && features & AC_FEATURE_OWN_DROPOUT);
+    t->poison = spec->shard.c.cleared && ac_tensor_is(tensor, AC_OUTPUTS) ? 0 : t->poison;
     t->appended = (tensor == AC_K || tensor == AC_V) && spec->shard.c.append;
 }
 

@@ -1,12 +1,15 @@
 #include "harness/explain/inquiry.h"
 
 #include "harness/diagnose/weights.h"
+#include "harness/explain/alike.h"
 #include "harness/explain/probe.h"
 #include "harness/explain/variants.h"
+#include "harness/judge/normalise.h"
 
 void ac_inquiry_clear(ac_inquiry *q) {
     json_decref(q->accounts);
     g_free(q->remark);
+    g_free(q->elsewhere);
 }
 
 static bool is_settled(const ac_inquiry *q) {
@@ -31,7 +34,7 @@ static bool ask_for_weights(ac_inquiry *q, const ac_scene *scene, GError **error
     const ac_tensor_set sets[] = {failing, failing & ~AC_SET(AC_DQ)};
     for (int n = 0; weights && n <= (sets[1] != sets[0]) && !is_settled(q); n++) {
         g_auto(ac_search) s;
-        ac_scene_renew(scene);
+        ac_scene_renew(scene, 1);
         ac_search_init(&s, scene, sets[n]);
         g_free(q->remark);
         q->remark = ac_read_weights(&s, weights);
@@ -45,8 +48,10 @@ static bool examine(ac_inquiry *q, bool may_ask, GError **error) {
     g_auto(ac_scene) scene;
     if (!ac_scene_init(&scene, q->verdict, &(ac_cache){0}, q->inputs, q->outputs, error))
         return false;
+    scene.deadline = q->trials ? q->trials->deadline : 0;
     scene.any_strides = q->trials && q->trials->runner->kernel.features & AC_FEATURE_STRIDES;
     q->accounts = ac_accounts_of_scene(&scene, &q->depth);
+    scene.deadline = 0;
     return is_settled(q) || !q->trials || !may_ask || ask_for_weights(q, &scene, error);
 }
 
@@ -70,12 +75,15 @@ static void attempt_clear(attempt *a) {
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(attempt, attempt_clear)
 
-/* Judges a->inputs, and diagnoses them if they fail in the same pass as the inquiry's own do. */
-static bool make_attempt(const ac_inquiry *q, attempt *a, bool may_ask, GError **error) {
+/* Judges a->inputs. */
+static bool make_attempt(const ac_inquiry *q, attempt *a, GError **error) {
     q->trials->progress(0, 1, "trying other inputs");
-    if (!ac_trials_judge(q->trials, &a->inputs, &a->outputs, &a->verdict, error))
-        return false;
     a->inquiry = (ac_inquiry){q->trials, &a->inputs, &a->outputs, .verdict = &a->verdict};
+    return ac_trials_judge(q->trials, &a->inputs, &a->outputs, &a->verdict, error);
+}
+
+/* Diagnoses them, if they fail in the same pass as the inquiry's own do. */
+static bool examine_attempt(const ac_inquiry *q, attempt *a, bool may_ask, GError **error) {
     return a->verdict.cause != AC_CAUSE_NUMERICS ||
            ac_verdict_pass_fails(&a->verdict, AC_FORWARD) !=
                ac_verdict_pass_fails(q->verdict, AC_FORWARD) ||
@@ -83,30 +91,72 @@ static bool make_attempt(const ac_inquiry *q, attempt *a, bool may_ask, GError *
 }
 
 /* Takes over what another case showed, if that says more. */
-static void learn(ac_inquiry *q, attempt *a, const char *how) {
+static void learn(ac_inquiry *q, attempt *a, const char *how, const char *what) {
     if (a->inquiry.depth <= MAX(q->depth, AC_SYMPTOM))
         return;
-    g_autofree char *sentence = g_strdup_printf("That was found %s.", how);
+    g_autofree char *sentence = g_strdup_printf("That was found %s %s.", how, what);
     ac_accounts_add_detail(a->inquiry.accounts, sentence);
     adopt(q, g_steal_pointer(&a->inquiry.accounts), a->inquiry.depth);
 }
 
-static bool try_variants(ac_inquiry *q, GError **error) {
-    g_autoptr(json_t) shown = NULL;
-    for (const ac_variant *v = ac_variants;
-         v->make && !is_settled(q) && ac_trials_have_time(q->trials); v++) {
+/* A pass shows a cause only if the failure was far over its limit, and so did not pass by chance.
+ */
+static bool is_gross(const ac_verdict *verdict) {
+    const ac_measure *m = &verdict->measures[ac_first_wrong(verdict)];
+    return m->nonfinite || m->max_z > 3 * AC_MAX_Z;
+}
+
+static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
+    for (int n = 0; !is_settled(q) && ac_trials_have_time(q->trials); n++) {
+        g_auto(ac_variant) v = {0};
         g_auto(attempt) a = {0};
-        if (!v->make(v, q->inputs, q->verdict, &a.inputs))
+        if (!make(&v, n, q->inputs, q->verdict))
+            break;
+        const bool shows = v.cause && v.depth > q->depth && is_gross(q->verdict);
+        if (!v.change || !(shows || v.readable))
             continue;
-        if (!make_attempt(q, &a, true, error))
+        a.inputs = v.inputs;
+        v.inputs = (ac_inputs){0};
+        if (!make_attempt(q, &a, error) || (v.readable && !examine_attempt(q, &a, true, error)))
             return false;
-        g_autofree char *how = g_strconcat("with ", v->change, NULL);
-        learn(q, &a, how);
-        if (a.verdict.status == AC_PASSED && !shown)
-            shown = ac_variant_account(v, q->inputs, q->verdict);
+        learn(q, &a, "with", v.change);
+        if (shows && a.verdict.status == AC_PASSED)
+            adopt(q,
+                  json_pack("[{ss so}]", "cause", v.cause, "detail",
+                            json_sprintf("The case passes with %s.", v.change)),
+                  v.depth);
     }
-    if (shown && q->depth < AC_MECHANISM)
-        adopt(q, g_steal_pointer(&shown), AC_MECHANISM);
+    return true;
+}
+
+/* Outputs that change by as much as they are wrong come from a race, or from stray memory. */
+static bool try_again(ac_inquiry *q, GError **error) {
+    g_auto(ac_tensors) outputs = {0};
+    g_auto(ac_verdict) verdict = {0};
+    if (!ac_trials_run(q->trials, q->inputs, &outputs, &verdict, error))
+        return false;
+    const ac_tensor_id tensor = ac_first_wrong(q->verdict);
+    const ac_measure *m = &q->verdict->measures[tensor];
+    if (!outputs.at[tensor] || !is_gross(q->verdict))
+        return true;
+    ac_normalise_outputs(q->inputs, verdict.lse, &outputs);
+    bool differs = false;
+    for (const ac_element *e = m->heat_map.worst; e < m->heat_map.worst + m->heat_map.worst_count;
+         e++) {
+        const double again = outputs.at[tensor][e->at];
+        differs |= isfinite(e->got) ? !(fabs(again - e->got) <= fabs(e->got - e->expected) / 2)
+                                    : isfinite(again);
+    }
+    if (differs)
+        adopt(
+            q,
+            json_pack(
+                "[{ss ss}]", "cause",
+                "The wrong values change from one call to the next, so the kernel has a race, or "
+                "reads memory that it has not written.",
+                "detail",
+                "A second call with the same inputs gave other values where the first was worst."),
+            AC_PATTERN);
     return true;
 }
 
@@ -115,11 +165,11 @@ static bool try_case(const ac_inquiry *q, ac_case c, attempt *a, bool may_ask, G
     if (!ac_trials_have_time(q->trials) || !strcmp(own, id) || !ac_runner_fits(&c, true, 1, NULL))
         return true;
     ac_inputs_generate(&a->inputs, &c);
-    return make_attempt(q, a, may_ask, error);
+    return make_attempt(q, a, error) && examine_attempt(q, a, may_ask, error);
 }
 
-/* Keeps the accounts that hold on another case too, unless that is none of them. */
-static void narrow(ac_inquiry *q, const json_t *others) {
+/* Keeps the accounts that hold on another case too. Returns false if that is none of them. */
+static bool narrow(ac_inquiry *q, const json_t *others) {
     g_autoptr(json_t) both = json_array();
     size_t index = 0, other_index = 0;
     json_t *account = NULL, *other = NULL;
@@ -127,30 +177,48 @@ static void narrow(ac_inquiry *q, const json_t *others) {
         json_array_foreach (others, other_index, other)
             if (json_equal(json_object_get(account, "cause"), json_object_get(other, "cause")))
                 json_array_append(both, account);
-    if (json_array_size(both))
-        adopt(q, g_steal_pointer(&both), q->depth);
+    if (!json_array_size(both))
+        return false;
+    adopt(q, g_steal_pointer(&both), q->depth);
+    return true;
+}
+
+/* Several mistakes can agree on one shape, and a narrow one can look like a wider one. */
+static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
+    for (int n = 0; n < AC_OTHER_SHAPES && json_array_size(q->accounts) > (n > 0) && is_settled(q);
+         n++) {
+        g_auto(attempt) a = {0};
+        ac_case c;
+        if (!ac_variant_shape(simplest, n, &c))
+            continue;
+        if (!try_case(q, c, &a, !n, error))
+            return false;
+        if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || n)
+            continue;
+        g_autofree char *id = ac_case_id(&c);
+        const json_t *other = json_array_get(a.inquiry.accounts, 0);
+        g_free(q->elsewhere);
+        q->elsewhere =
+            g_strdup_printf("On a larger case, %s, it looks otherwise:\n    %s %s", id,
+                            ac_record_text(other, "cause"), ac_record_text(other, "detail"));
+        g_strchomp(q->elsewhere);
+    }
+    return true;
 }
 
 bool ac_inquiry_pursue(ac_inquiry *q, const ac_case *simplest, GError **error) {
-    if (!try_variants(q, error))
+    if (!try_variants(q, ac_variant_of_storage, error))
         return false;
-
     if (!is_settled(q)) {
         g_auto(attempt) a = {0};
         if (!try_case(q, *simplest, &a, true, error))
             return false;
-        g_autofree char *id = ac_case_id(simplest),
-                        *how = g_strconcat("on a simpler case that fails too, ", id, NULL);
-        learn(q, &a, how);
+        g_autofree char *id = ac_case_id(simplest);
+        learn(q, &a, "on a simpler case that fails too,", id);
     }
-    for (int n = 0; n < AC_OTHER_SHAPES && json_array_size(q->accounts) > 1; n++) {
-        g_auto(attempt) a = {0};
-        ac_case c;
-        if (ac_variant_shape(&q->inputs->c, n, &c) && !try_case(q, c, &a, false, error))
-            return false;
-        narrow(q, a.inquiry.accounts);
-    }
-    return true;
+    return (q->depth > AC_SYMPTOM || try_again(q, error)) &&
+           try_variants(q, ac_variant_of_values, error) &&
+           try_variants(q, ac_variant_of_index, error) && try_shapes(q, simplest, error);
 }
 
 bool ac_inquiry_second_call(ac_trials *trials, const ac_case *c, char **id, GError **error) {

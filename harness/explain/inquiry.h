@@ -13,7 +13,8 @@ typedef struct {
 
     json_t *accounts; /* as in diagnosis.h */
     ac_depth depth;
-    char *remark; /* on what the kernel's own weights show, if they gave no account */
+    char *remark;    /* on what the kernel's own weights show, if they gave no account */
+    char *elsewhere; /* lines on another cause, which a larger case has in its place */
 } ac_inquiry;
 
 void ac_inquiry_clear(ac_inquiry *q);

@@ -1,166 +1,263 @@
 #include "harness/explain/variants.h"
 
 #include "cases/simplify.h"
+#include "harness/diagnose/catalogue.h"
 #include "harness/judge/corners.h"
 
-/* The same values in a case that stores them otherwise. */
-static bool restore(const ac_inputs *inputs, ac_case c, ac_inputs *made) {
-    g_autofree char *id = ac_case_id(&c), *own = ac_case_id(&inputs->c);
-    if (!strcmp(id, own) || !ac_case_parse(&made->c, id, NULL))
-        return false;
-    made->generated = inputs->generated;
+void ac_variant_clear(ac_variant *v) {
+    ac_inputs_clear(&v->inputs);
+    g_free(v->change);
+    g_free(v->cause);
+}
+
+static void copy_values(ac_variant *v, const ac_inputs *inputs) {
+    v->inputs.c = inputs->c;
     AC_FOR_TENSORS (tensor, AC_INPUTS)
-        if (ac_tensor_present(&c, tensor))
-            made->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
+        if (ac_tensor_present(&inputs->c, tensor))
+            v->inputs.tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
+}
+
+static void describe(ac_variant *v, const char *change, const char *cause, ac_depth depth) {
+    v->change = g_strdup(change);
+    v->cause = g_strdup(cause);
+    v->depth = depth;
+    v->readable = true;
+}
+
+/* Whether it is a case, and not the one that failed. Sets it as its id has it. */
+static bool is_another(const ac_case *failing, ac_case *c) {
+    g_autofree char *id = ac_case_id(c), *own = ac_case_id(failing);
+    return strcmp(id, own) != 0 && ac_case_parse(c, id, NULL);
+}
+
+enum { CLEARED, PADDING, FAR, BHSD, BSHD, FIRST_CALL, STORAGES };
+
+bool ac_variant_of_storage(ac_variant *v, int number, const ac_inputs *inputs,
+                           const ac_verdict *verdict) {
+    ac_case c = inputs->c;
+    const char *const strides = "The kernel does not follow the strides of its tensors.";
+    const struct {
+        bool applies;
+        int *key, value;
+        const char *change, *cause;
+    } table[STORAGES] = {
+        [CLEARED] = {ac_verdict_is_nonfinite(verdict), NULL, 0,
+                     "outputs that hold zeros before the call",
+                     "An output is added to, or is left as it is, without being written first."},
+        [PADDING] = {c.pad < AC_PAD_ZERO, &c.pad, AC_PAD_FINITE, "finite padding, pad=finite",
+                     c.merge ? "An empty state's O is multiplied by its weight of 0, and not "
+                               "skipped, so a NaN in it comes through."
+                     : c.pad == AC_PAD_NAN
+                         ? "What lies past the end of a sequence is read and given a weight of 0, "
+                           "and is not skipped, so a NaN there reaches the outputs."
+                         : "What lies past the end of a sequence is read, and a large value there "
+                           "changes the outputs, as when it joins the max."},
+        [FAR] = {c.layout == AC_LAYOUT_FAR, &c.layout, AC_LAYOUT_SBHD,
+                 "the same order of axes at small offsets, layout=sbhd",
+                 "Offsets overflow 32 bits, so elements that lie far from a tensor's start are not "
+                 "found."},
+        [BHSD] = {true, &c.layout, AC_LAYOUT_BHSD, "contiguous tensors, layout=bhsd", strides},
+        [BSHD] = {true, &c.layout, AC_LAYOUT_BSHD, "contiguous tensors, layout=bshd", strides},
+        [FIRST_CALL] = {true, &c.changed, AC_CHANGED_NONE, "no call before it",
+                        "The kernel keeps something from the call before, and uses it when it no "
+                        "longer holds."},
+    };
+    if (number >= STORAGES || !table[number].applies)
+        return number < STORAGES;
+    if (number != CLEARED)
+        *table[number].key = table[number].value;
+    if (number != CLEARED && !is_another(&inputs->c, &c))
+        return true;
+    copy_values(v, inputs);
+    v->inputs.c = c;
+    v->inputs.c.cleared = number == CLEARED;
+    v->inputs.generated = inputs->generated;
+    describe(v, table[number].change, table[number].cause, AC_MECHANISM);
+    v->readable = number != CLEARED;
     return true;
 }
 
-static bool as_first_call(const ac_variant *v G_GNUC_UNUSED, const ac_inputs *inputs,
-                          const ac_verdict *verdict G_GNUC_UNUSED, ac_inputs *made) {
-    ac_case c = inputs->c;
-    c.changed = AC_CHANGED_NONE;
-    return restore(inputs, c, made);
+static void make_uniform(ac_inputs *inputs, ac_tensor_id tensor, int axis) {
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+    float *x = inputs->tensors.at[tensor];
+    for (size_t at = 0; at < ac_shape_count(shape); at += axis < 3 ? (size_t)shape.n[3] : 1) {
+        ac_shape from = ac_shape_index(shape, at);
+        from.n[axis] = 0;
+        memmove(x + at,
+                x + ac_shape_broadcast_row(shape, from.n[0], from.n[1], from.n[2]) + from.n[3],
+                (size_t)(axis < 3 ? shape.n[3] : 1) * sizeof *x);
+    }
 }
 
-static bool with_padding(const ac_variant *v, const ac_inputs *inputs,
-                         const ac_verdict *verdict G_GNUC_UNUSED, ac_inputs *made) {
-    ac_case c = inputs->c;
-    c.pad = v->value;
-    return inputs->c.pad < AC_PAD_ZERO && restore(inputs, c, made);
-}
-
-static bool with_layout(const ac_variant *v, const ac_inputs *inputs,
-                        const ac_verdict *verdict G_GNUC_UNUSED, ac_inputs *made) {
-    ac_case c = inputs->c;
-    c.layout = v->value;
-    return restore(inputs, c, made);
-}
-
-static bool without_far_offsets(const ac_variant *v, const ac_inputs *inputs,
-                                const ac_verdict *verdict, ac_inputs *made) {
-    return inputs->c.layout == AC_LAYOUT_FAR && with_layout(v, inputs, verdict, made);
+/* If an input is the same at every index of an axis, it does not matter at which the kernel reads.
+ */
+bool ac_variant_of_index(ac_variant *v, int number, const ac_inputs *inputs,
+                         const ac_verdict *verdict) {
+    static const struct {
+        ac_tensor_id first, last;
+        int axes;
+        const char *noun;
+    } table[] = {
+        {AC_Q_DESCALE, AC_V_DESCALE, 2, "A descale"},
+        {AC_K_SCALE, AC_V_ZERO, 4, "A scale or a zero point of the cache"},
+        {AC_SLOPES, AC_SLOPES, 2, "The ALiBi slope"},
+        {AC_SINK, AC_SINK, 2, "The sink"},
+        {AC_BIAS, AC_BIAS, 3, "The bias"},
+        {AC_PREBIAS, AC_PREBIAS, 3, "The pre-scale bias"},
+        {AC_KEEP, AC_KEEP, 2, "The dropout mask"},
+        {AC_MASK, AC_MASK, 2, "The mask"},
+        {AC_K, AC_V, 2, "K or V"},
+    };
+    const size_t row = (size_t)number / 4;
+    const int axis = number % 4;
+    if (row >= G_N_ELEMENTS(table) || axis >= table[row].axes || ac_verdict_is_nonfinite(verdict))
+        return row < G_N_ELEMENTS(table);
+    for (ac_tensor_id tensor = table[row].first; tensor <= table[row].last; tensor++) {
+        if (!ac_tensor_present(&inputs->c, tensor) ||
+            ac_tensor_shape(&inputs->c, tensor).n[axis] == 1)
+            continue;
+        if (!v->change)
+            copy_values(v, inputs);
+        make_uniform(&v->inputs, tensor, axis);
+        const char *const nouns[] = {"sequence", "head", table[row].axes == 4 ? "token" : "query",
+                                     "block of channels"};
+        g_free(v->change);
+        g_free(v->cause);
+        v->change = g_strdup_printf("the same values of it for every %s", nouns[axis]);
+        v->cause = g_strdup_printf("%s is read for the wrong %s.", table[row].noun, nouns[axis]);
+        v->depth = AC_PATTERN;
+    }
+    return true;
 }
 
 /* Where every row fails, nothing sets the failing rows apart. So rows of Q, or heads of V, are made
  * smaller by different powers of two. */
-static bool with_graded_sizes(const ac_variant *v, const ac_inputs *inputs,
-                              const ac_verdict *verdict G_GNUC_UNUSED, ac_inputs *made) {
+static void grade(ac_variant *v, const ac_inputs *inputs, ac_tensor_id tensor, const char *change) {
     static const int exponents[] = {0, -6, -1, -12, -2, -3};
-    const ac_tensor_id graded = (ac_tensor_id)v->value;
-    const ac_shape shape = ac_tensor_shape(&inputs->c, graded);
-    const size_t each = (size_t)(shape.n[3] * (graded == AC_Q ? 1 : shape.n[2]));
-    if (ac_shape_count(shape) == each ||
-        (graded == AC_V && (inputs->c.dtype != AC_FP16 || inputs->c.prefix || inputs->c.vfromk ||
-                            ac_case_has_kv_dtype(&inputs->c))))
-        return false;
-    made->c = inputs->c;
-    AC_FOR_TENSORS (tensor, AC_INPUTS)
-        if (ac_tensor_present(&made->c, tensor))
-            made->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
-    float *x = made->tensors.at[graded];
+    const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
+    const size_t each = (size_t)(shape.n[3] * (tensor == AC_Q ? 1 : shape.n[2]));
+    if (ac_shape_count(shape) == each)
+        return;
+    copy_values(v, inputs);
+    float *x = v->inputs.tensors.at[tensor];
     for (size_t at = 0; at < ac_shape_count(shape); at++)
-        x[at] = (float)ac_dtype_round(ac_tensor_dtype(&made->c, graded),
+        x[at] = (float)ac_dtype_round(ac_tensor_dtype(&inputs->c, tensor),
                                       ldexp(x[at], exponents[at / each % G_N_ELEMENTS(exponents)]));
-    return true;
+    describe(v, change, NULL, AC_UNEXPLAINED);
 }
 
-static bool generate(const ac_inputs *inputs, ac_case c, ac_inputs *made) {
-    g_autofree char *id = ac_case_id(&c), *own = ac_case_id(&inputs->c);
-    if ((inputs->generated && !strcmp(id, own)) || !ac_case_parse(&c, id, NULL))
-        return false;
-    ac_inputs_generate(made, &c);
-    return true;
+static bool leave_no_row_empty(ac_case *c) {
+    const bool any = ac_corners_of_case(c) & AC_CORNER_EMPTY_ROWS;
+    c->maskfill = c->mask || c->biasfill || c->topk || c->blocks || c->merge;
+    c->align = c->align && c->sq > c->skv ? AC_ALIGN_TL : c->align;
+    for (int b = 0; b < c->kvlens.count; b++)
+        c->kvlens.of[b] =
+            MAX(c->kvlens.of[b], c->align ? (int32_t)MIN(ac_case_queries(c, b), c->skv) : 1);
+    return any && !(ac_corners_of_case(c) & AC_CORNER_EMPTY_ROWS);
 }
 
-static bool with_normal_values(const ac_variant *v G_GNUC_UNUSED, const ac_inputs *inputs,
-                               const ac_verdict *verdict G_GNUC_UNUSED, ac_inputs *made) {
-    ac_case c = inputs->c;
-    c.fill = 0;
-    c.qexp = c.kexp = c.vexp = c.doexp = 0;
-    return generate(inputs, c, made);
+static void fill_tiles(int64_t *length, ac_lengths *lengths) {
+    enum { TILE = 256 };
+    *length = ac_round_up(*length, TILE);
+    for (int b = 0; b < lengths->count; b++)
+        lengths->of[b] = (int32_t)ac_round_up(lengths->of[b], TILE);
 }
 
-static bool without_empty_rows(const ac_variant *v G_GNUC_UNUSED, const ac_inputs *inputs,
-                               const ac_verdict *verdict, ac_inputs *made) {
-    ac_case c = inputs->c;
-    c.maskfill = c.mask || c.biasfill || c.topk || c.blocks || c.merge;
-    c.align = c.align && c.sq > c.skv ? AC_ALIGN_TL : c.align;
-    for (int b = 0; b < c.kvlens.count; b++)
-        c.kvlens.of[b] =
-            MAX(c.kvlens.of[b], c.align ? (int32_t)MIN(ac_case_queries(&c, b), c.skv) : 1);
-    return ac_verdict_is_nonfinite(verdict) && ac_corners_of(inputs) & AC_CORNER_EMPTY_ROWS &&
-           !(ac_corners_of_case(&c) & AC_CORNER_EMPTY_ROWS) && generate(inputs, c, made);
-}
-
-const ac_variant ac_variants[] = {
-    {with_padding, AC_PAD_FINITE, "finite padding, pad=finite"},
-    {without_far_offsets, AC_LAYOUT_SBHD, "the same order of axes at small offsets, layout=sbhd"},
-    {with_layout, AC_LAYOUT_BHSD, "contiguous tensors, layout=bhsd"},
-    {with_layout, AC_LAYOUT_BSHD, "contiguous tensors, layout=bshd"},
-    {as_first_call, 0, "no call before it"},
-    {without_empty_rows, 0, "a mask that leaves every query a key"},
-    {with_graded_sizes, AC_Q, "some rows of Q made smaller"},
-    {with_graded_sizes, AC_V, "some heads of V made smaller"},
-    {with_normal_values, 0, "normal random inputs"},
-    {0},
+enum {
+    GRADED_Q,
+    GRADED_V,
+    NORMAL,
+    NO_EMPTY_ROW,
+    ONE_SIZE,
+    WHOLE_CHANNELS,
+    WHOLE_KEYS,
+    WHOLE_QUERIES,
+    VALUES
 };
 
-static const char *cause_of(const ac_variant *v, const ac_case *c, const ac_verdict *verdict) {
-    if (v->make == with_padding && c->merge)
-        return "An empty state's O is multiplied by its weight of 0, and not skipped, so a NaN in "
-               "it comes through.";
-    if (v->make == with_padding)
-        return c->pad == AC_PAD_NAN
-                   ? "What lies past the end of a sequence is read and given a weight of 0, and is "
-                     "not skipped, so a NaN there reaches the outputs."
-                   : "What lies past the end of a sequence is read, and a large value there "
-                     "changes the outputs, as when it joins the max.";
-    if (v->make == without_far_offsets)
-        return "Offsets overflow 32 bits, so elements that lie far from a tensor's start are not "
-               "found.";
-    if (v->make == with_layout)
-        return "The kernel does not follow the strides of its tensors.";
-    if (v->make == as_first_call)
-        return "The kernel keeps something from the call before, and uses it when it no longer "
-               "holds.";
-    if (v->make == without_empty_rows)
-        return ac_verdict_pass_fails(verdict, AC_FORWARD)
-                   ? "A query with no keys makes the forward pass give NaN."
-                   : "A query with no keys makes the backward pass give NaN, as when its LSE of "
-                     "-inf is subtracted from a masked score.";
-    return NULL;
+/* Returns whether the change applies. */
+static bool change_case(ac_case *c, int number) {
+    const bool equal = c->sq == c->skv;
+    if (number == NORMAL)
+        c->fill = c->qexp = c->kexp = c->vexp = c->doexp = 0;
+    if (number == ONE_SIZE)
+        c->dv = c->d;
+    if (number == WHOLE_CHANNELS && c->d == c->dv)
+        c->d = c->dv = INT64_C(1) << g_bit_storage((gulong)c->d - 1);
+    /* Each keeps the side that is longer, so that no row becomes empty or stops being so. */
+    const bool more_queries = c->sq > c->skv;
+    if (number == WHOLE_KEYS)
+        fill_tiles(&c->skv, &c->kvlens);
+    if (number == WHOLE_QUERIES)
+        fill_tiles(&c->sq, &c->qlens);
+    if (number == WHOLE_KEYS && more_queries && c->sq <= c->skv && !c->qlens.count)
+        c->sq += c->skv;
+    if (number == WHOLE_QUERIES && !more_queries && c->sq > c->skv && !c->kvlens.count)
+        c->skv += c->sq - equal;
+    return number != NO_EMPTY_ROW || leave_no_row_empty(c);
 }
 
-json_t *ac_variant_account(const ac_variant *v, const ac_inputs *inputs,
-                           const ac_verdict *verdict) {
-    const char *cause = cause_of(v, &inputs->c, verdict);
-    return cause ? json_pack("[{ss so}]", "cause", cause, "detail",
-                             json_sprintf("The case passes with %s.", v->change))
-                 : NULL;
+bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
+                          const ac_verdict *verdict) {
+    const bool forward = ac_verdict_pass_fails(verdict, AC_FORWARD);
+    const struct {
+        const char *change, *cause;
+    } table[VALUES] = {
+        [NORMAL] = {"normal random inputs", NULL},
+        [NO_EMPTY_ROW] =
+            {"a mask that leaves every query a key",
+             forward ? "A query with no keys is mishandled, and leaves outputs that are not finite."
+                     : "A query with no keys makes the backward pass give NaN, as when its LSE of "
+                       "-inf is subtracted from a masked score."},
+        [ONE_SIZE] = {"the same head size for V as for K",
+                      "V's head size is confused with K's, so memory outside a row is used."},
+        [WHOLE_CHANNELS] = {"a head size that is a power of two",
+                            "The channels that pad the head size to a power of two are not masked, "
+                            "so memory outside a row is used."},
+        [WHOLE_KEYS] = {"a whole number of tiles of keys",
+                        "The rows past the last key, in the last tile, are not masked, and what "
+                        "they hold gives NaN."},
+        [WHOLE_QUERIES] = {"a whole number of tiles of queries",
+                           "The rows past the last query, in the last tile, are not masked, and "
+                           "what they hold gives NaN."},
+    };
+    ac_case c = inputs->c;
+    if (number == GRADED_Q)
+        grade(v, inputs, AC_Q, "some rows of Q made smaller");
+    if (number == GRADED_V && c.dtype == AC_FP16 && !ac_case_is_served(&c))
+        grade(v, inputs, AC_V, "some heads of V made smaller");
+    if (number < NORMAL || number >= VALUES ||
+        (number > NORMAL && !ac_verdict_is_nonfinite(verdict)))
+        return number < VALUES;
+    const bool of_file = number == NORMAL && !inputs->generated;
+    if (change_case(&c, number) && ac_case_resize(&inputs->c, &c) &&
+        (of_file || is_another(&inputs->c, &c))) {
+        ac_inputs_generate(&v->inputs, &c);
+        describe(v, table[number].change, table[number].cause, AC_PATTERN);
+        v->readable = number == NORMAL;
+    }
+    return true;
 }
 
-static void lengthen(ac_lengths *lengths, int32_t more) {
+static void lengthen(int64_t *length, ac_lengths *lengths, int32_t more) {
+    *length += more;
     for (int b = 0; b < lengths->count; b++)
         lengths->of[b] += more;
 }
 
 bool ac_variant_shape(const ac_case *c, int number, ac_case *other) {
-    /* Under a tile, and no multiple of any. */
-    enum { MORE = 37 };
-    ac_case changed = *c;
-    changed.fill = number ? changed.fill : 0;
-    if (number <= 1) {
-        changed.window.left += c->window.left >= 0 ? MORE : 0;
-        changed.window.right +=
-            c->window.right > 0 || (number && !c->window.right && !c->causal) ? 6 : 0;
-        changed.scale = c->scale == ac_default_scale(c->d) ? c->scale : 0.75 * c->scale;
+    /* No multiple of any tile; and a decode stays one. */
+    enum { WIDER = 37, LONGER = 256 + WIDER, DECODE = 16 };
+    *other = *c;
+    other->fill = number == 1 ? c->fill : 0;
+    if (number != 2) {
+        other->window.left += c->window.left >= 0 ? WIDER : 0;
+        other->window.right += c->window.right >= 0 && !c->causal ? 6 : 0;
+        other->scale = c->scale == ac_default_scale(c->d) ? c->scale : 0.75 * c->scale;
     }
-    if (number >= 2) {
-        const int32_t more = number == 2 ? MORE : 4 * 256;
-        changed.skv += more;
-        lengthen(&changed.kvlens, more);
-        changed.sq += c->sq == c->skv ? more : 0;
-        lengthen(&changed.qlens, c->sq == c->skv ? more : 0);
+    if (number < 3) {
+        lengthen(&other->skv, &other->kvlens, number == 2 ? 256 : LONGER);
+        lengthen(&other->sq, &other->qlens, c->sq <= DECODE ? 0 : number == 2 ? 256 : LONGER);
     }
-    return ac_case_resize(&changed, other);
+    return ac_case_resize(c, other);
 }

@@ -2,24 +2,29 @@
  * fails in a way that is easier to read. */
 #pragma once
 
-#include "harness/judge/verdict.h"
+#include "harness/diagnose/diagnosis.h"
 
-/* The same shape, with other values or storage. */
-typedef struct ac_variant {
-    /* Makes the inputs; or returns false if it does not apply to this failure. */
-    bool (*make)(const struct ac_variant *v, const ac_inputs *inputs, const ac_verdict *verdict,
-                 ac_inputs *made);
-    int value;
-    const char *change; /* a phrase that follows "with" */
+typedef struct {
+    ac_inputs inputs;
+    char *change; /* a phrase that follows "with" */
+    /* What it shows if the kernel passes, as a sentence; or NULL. */
+    char *cause;
+    ac_depth depth;
+    bool readable; /* if the kernel fails, that is worth diagnosing */
 } ac_variant;
 
-/* It ends with a NULL `make`. */
-extern const ac_variant ac_variants[];
+void ac_variant_clear(ac_variant *v);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_variant, ac_variant_clear)
 
-/* What it shows that the kernel passes a variant: new accounts, as in diagnosis.h; or NULL. */
-json_t *ac_variant_account(const ac_variant *v, const ac_inputs *inputs, const ac_verdict *verdict);
+/* Variants count from 0. Each function returns false past its last, and leaves `change` NULL for
+ * one that does not apply to the failure. The variant starts as zeros. */
+typedef bool ac_variant_maker(ac_variant *v, int number, const ac_inputs *inputs,
+                              const ac_verdict *verdict);
 
-/* Other sizes, at which causes that agree on the case may differ. Returns false if that is no case.
- */
+/* Other storage; an input that is the same all along one axis; and other values or sizes. */
+ac_variant_maker ac_variant_of_storage, ac_variant_of_index, ac_variant_of_values;
+
+/* Other sizes, at which causes that agree on the case may differ. The first changes the most.
+ * Returns false if that is no case. */
 enum { AC_OTHER_SHAPES = 4 };
 bool ac_variant_shape(const ac_case *c, int number, ac_case *other);
