@@ -22,6 +22,7 @@ void ac_read_zeros(ac_search *s);
 /* Mistakes, each in the file of its name. Those that fit a number come only if none else holds. */
 void ac_try_stale(ac_search *s);
 void ac_try_prefix(ac_search *s);
+void ac_try_sums(ac_search *s);
 void ac_try_masks(ac_search *s);
 void ac_try_tiles(ac_search *s);
 void ac_fit_edges(ac_search *s);

@@ -43,7 +43,7 @@ static void survey_row(const ac_counts *x, int64_t row, survey *all) {
         const int64_t before = last[x->states[at]];
         last[x->states[at]] = j;
         const bool edge = before >= 0 && own != fate_of(x, at - j + before);
-        all->has_edge |= edge;
+        all->has_edge |= edge && before == j - 1;
         while (edge && j / all->tile == before / all->tile)
             all->tile /= 2;
         if (!own)

@@ -11,8 +11,9 @@ static const struct {
 } rounds[] = {
     {AC_MECHANISM, {ac_read_contents}},
     {AC_MECHANISM,
-     {ac_try_stale, ac_try_prefix, ac_try_masks, ac_try_scores, ac_try_tiles, ac_try_gradients,
-      ac_try_softmax, ac_try_indices, ac_try_formats, ac_read_factors, ac_try_storage}},
+     {ac_try_stale, ac_try_prefix, ac_try_sums, ac_try_masks, ac_try_scores, ac_try_tiles,
+      ac_try_gradients, ac_try_softmax, ac_try_indices, ac_try_formats, ac_read_factors,
+      ac_try_storage}},
     {AC_MECHANISM, {ac_read_places, ac_fit_edges}},
     {AC_MECHANISM, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
     {AC_MECHANISM, {ac_read_sums}},
@@ -82,7 +83,9 @@ static bool is_sure(const ac_search *s) {
 static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_depth depth) {
     g_auto(ac_search) s;
     ac_search_init(&s, scene, wanted);
-    const double share = wanted == ac_diagnosis_subjects(scene) ? 1 : 0.25;
+    const double share =
+        wanted == ac_diagnosis_subjects(scene) && ac_tensor_is(s.focus, AC_TOKEN_OUTPUTS) ? 1
+                                                                                          : 0.25;
     for (size_t n = 0; n < G_N_ELEMENTS(rounds); n++) {
         if (is_sure(&s))
             break;

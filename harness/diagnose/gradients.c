@@ -79,6 +79,13 @@ static void try_saved(ac_search *s) {
             ac_search_try(s, &m, g_strdup(table[n].cause), NULL);
     }
     m.variant = DELTA_OF_PART;
+    m.amount = c->dv;
+    m.slack = 0.25;
+    ac_search_try(
+        s, &m,
+        AC_SAY("delta inherits an error from the kernel's own O, though that is within O's budget"),
+        NULL);
+    m.slack = 0;
     for (int64_t tile = 8; tile <= c->dv; tile *= 2) {
         m.amount = tile < c->dv ? (c->dv % tile ? ac_round_down(c->dv, tile) : tile) : 0;
         m.amount = m.amount ? m.amount : MIN(c->d, c->dv);
@@ -256,11 +263,14 @@ static void try_dropout(ac_search *s) {
                       NULL);
 }
 
+void ac_try_sums(ac_search *s) {
+    if (s->pass == AC_BACKWARD && s->focus != AC_DQ)
+        try_shares(s);
+}
+
 void ac_try_gradients(ac_search *s) {
     if (s->pass != AC_BACKWARD)
         return;
-    if (s->focus != AC_DQ)
-        try_shares(s);
     try_saved(s);
     if (s->scene->view.dropout)
         try_dropout(s);

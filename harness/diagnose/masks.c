@@ -296,9 +296,6 @@ static void try_applications(ac_search *s) {
     if (c->softcap)
         try_numbers_for_masked(
             s, -c->softcap, "the softcap is applied after the mask, and turns -inf into -softcap");
-    try_numbers_for_masked(s, -1e30,
-                           "masked scores are set to a finite number, so a row with no keys gets "
-                           "the mean of V and not zeros");
     ac_mistake m = ac_mistake_none(s->scene);
     m.logit = mask_added;
     if (c->mask)
@@ -315,6 +312,9 @@ static void try_applications(ac_search *s) {
 }
 
 void ac_try_masks(ac_search *s) {
+    try_numbers_for_masked(s, -1e30,
+                           "masked scores are set to a finite number, so a row with no keys gets "
+                           "the mean of V and not zeros");
     try_diagonals(s);
     try_windows(s);
     try_leaving_out(s);

@@ -48,7 +48,10 @@ static double *load_queries(const block *x, ac_tensor_id tensor) {
 /* A new matrix of each row of `left` times each loaded row of `right`. */
 static double *outer(const block *x, const double *left, const double *right, int64_t width) {
     double *out = ac_doubles(x->rows * MAX(x->cols, 1));
-    if (x->cols)
+    if (x->cols && x->rows == 1)
+        cblas_dgemv(CblasRowMajor, CblasNoTrans, x->cols, width, 1, right, width, left, 1, 0, out,
+                    1);
+    else if (x->cols)
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasTrans, x->rows, x->cols, width, 1, left,
                     width, right, width, 0, out, x->cols);
     return out;
@@ -74,9 +77,7 @@ static void block_init(block *x, ac_head *head, ac_range tokens, bool backward) 
 /* A key that is masked adds nothing, whatever its rows hold. */
 static void hide_unknown(double *x, ac_range rows, int64_t width, bool *unknown) {
     for (int64_t j = rows.begin; j < rows.end; j++) {
-        double sum = 0;
-        for (int64_t e = 0; e < width; e++)
-            sum += x[j * width + e];
+        const double sum = cblas_dasum(width, x + j * width, 1);
         unknown[j] |= isnan(sum);
         if (isnan(sum))
             memset(x + j * width, 0, (size_t)width * sizeof *x);
@@ -140,7 +141,9 @@ static void forward_block(const block *x, const bool *unknown, ac_values *out) {
         if (m->accumulate && row.top > -INFINITY)
             m->accumulate(m, &row, x->head->v, o + r * dv);
     }
-    if (cols && !m->accumulate)
+    if (cols && !m->accumulate && x->rows == 1)
+        cblas_dgemv(CblasRowMajor, CblasTrans, cols, dv, 1, x->head->v, dv, weights, 1, 0, o, 1);
+    else if (cols && !m->accumulate)
         cblas_dgemm(CblasRowMajor, CblasNoTrans, CblasNoTrans, x->rows, dv, cols, 1, weights, cols,
                     x->head->v, dv, 0, o, dv);
 }

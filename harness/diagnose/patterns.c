@@ -13,13 +13,14 @@
 /* What is known of one query. */
 typedef struct {
     bool judged, bad;
-    int64_t b, i, kept, first, last; /* how many keys it keeps, and the first and the last */
-    int64_t gap;                     /* the longest run of masked keys */
-    double top, lse;                 /* of its logits */
-    double early;                    /* the largest logit of its first 16 keys */
-    double score, product, bias;     /* the largest sizes of those, and the largest bias */
-    double least_score, sum;         /* `sum` is the largest element of O before it is divided */
-    double hidden;                   /* the largest logit that is masked */
+    int64_t b, i, position;
+    int64_t kept, first, last;   /* how many keys it keeps, and the first and the last */
+    int64_t gap;                 /* the longest run of masked keys */
+    double top, lse;             /* of its logits */
+    double early;                /* the largest logit of its first 16 keys */
+    double score, product, bias; /* the largest sizes of those, and the largest bias */
+    double least_score, sum;     /* `sum` is the largest element of O before it is divided */
+    double hidden;               /* the largest logit that is masked */
     double sink;
 } facts;
 
@@ -34,6 +35,7 @@ static double note_entry(const ac_mistake *m, const ac_entry *e) {
     f->gap = MAX(f->gap, e->j - f->last - 1);
     f->first = f->kept++ ? f->first : e->j;
     f->last = e->j;
+    f->position = e->query->position;
     f->top = fmax(f->top, logit);
     f->early = f->kept <= 16 ? f->top : f->early;
     f->score = fmax(f->score, score);
@@ -83,6 +85,9 @@ typedef struct {
 enum {
     EMPTY,
     LOWEST,
+    HIGH_SINK,
+    BAD_SCALE,
+    PAST_END,
     STAND_IN,
     PRODUCT,
     SCORE,
@@ -94,7 +99,6 @@ enum {
     NO_MAX,
     LOW_LSE,
     MASKED_MAX,
-    HIGH_SINK,
     FIRST_TILE,
     LEADING,
     EMPTY_SPLIT,
@@ -113,9 +117,8 @@ static risk by_first_tile(const trial *t, const facts *f) {
     const ac_case *c = &t->scene->inputs.c;
     int64_t start = 0;
     if (t->query_tile && c->window.left != AC_UNBOUNDED)
-        start = ac_round_down(ac_round_down(f->i, t->query_tile) - c->window.left +
-                                  (c->align ? ac_case_keys(c, f->b) - ac_case_queries(c, f->b) : 0),
-                              t->tile);
+        start = ac_round_down(
+            ac_round_down(f->i, t->query_tile) - c->window.left + f->position - f->i, t->tile);
     return (risk){f->first >= start + t->tile, 0, 0};
 }
 
@@ -129,6 +132,11 @@ static risk risk_of(const trial *t, const facts *f) {
     const risk risks[RULES] = {
         [EMPTY] = {!f->kept, 0, 0},
         [LOWEST] = {-f->bias > 6e4, 0, INFINITY},
+        [BAD_SCALE] = {c->scale <= 0 && f->kept < keys, 0, INFINITY},
+        [PAST_END] = {c->causal || c->window.right != AC_UNBOUNDED
+                          ? (double)(f->position + (c->causal ? 0 : c->window.right) >= keys)
+                          : 0,
+                      0, INFINITY},
         [STAND_IN] = {f->kept < keys || keys % 16 ? -f->top : 0, 900, INFINITY},
         [PRODUCT] = {f->product, FP16_MAX - 32, INFINITY},
         [SCORE] = {size, FP16_MAX / M_LOG2E, INFINITY},
@@ -209,6 +217,12 @@ static const struct {
                "such a row should have an O and a dQ of zeros, and an LSE of -inf", true, -1},
     [LOWEST] = {"that a bias of the lowest float masks wholly",
                 "that bias overflows to -inf once it is scaled or added to", true, -1},
+    [BAD_SCALE] = {"that have a masked key, as when the mask's -inf is multiplied by a scale that "
+                   "is not positive",
+                   NULL, false, -1},
+    [PAST_END] = {"whose mask reaches past the last key, as when the loop over keys runs to the "
+                  "diagonal and reads past the end of K",
+                  NULL, false, -1},
     [STAND_IN] = {"whose scores are all far below zero, as when a finite number stands for -inf",
                   NULL, true, -1},
     [PRODUCT] = {"where q . k, before it is scaled, overflows fp16", NULL, false, -1},

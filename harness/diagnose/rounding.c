@@ -228,8 +228,11 @@ static void try_backward(ac_search *s) {
 void ac_try_rounding(ac_search *s) {
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
         return;
-    try_operands(s);
     try_logits(s);
+    /* Only a large score can lose so much by rounding. */
+    if (ac_search_relative_error(s) > 1 && s->focus != AC_DQ && s->focus != AC_DK)
+        return;
+    try_operands(s);
     if (s->pass == AC_FORWARD)
         try_forward(s);
     else

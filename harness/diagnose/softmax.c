@@ -130,6 +130,9 @@ static void try_sums(ac_search *s) {
         {UNDIVIDED, 1, "O is not divided by the softmax's sum"},
         {UNDIVIDED, -1, "O is divided by the softmax's sum twice"},
         {RELATIVE, 1, "the softmax's sum has an extra 1, after the max is subtracted"},
+        {ABSOLUTE, 1,
+         "a split or a rank that has no keys gives an LSE of 0 and not -inf, which adds 1 to the "
+         "softmax's sum"},
         {OF_SINK, 1, "the sink is counted twice, as it is if each split or rank adds it"},
         {SINK_TIMES, c->scale, "the sink is multiplied by the scale"},
         {SINK_TIMES, M_LN2, "the sink goes to exp2 without a factor of log2(e)"},
@@ -143,7 +146,7 @@ static void try_sums(ac_search *s) {
     for (size_t n = 0; n < G_N_ELEMENTS(table); n++) {
         m.variant = table[n].variant;
         m.factor = table[n].factor;
-        if (c->sinks || m.variant == UNDIVIDED || m.variant == RELATIVE)
+        if (c->sinks || m.variant == UNDIVIDED || m.variant < OF_SINK)
             ac_search_try(s, &m, g_strdup(table[n].cause), NULL);
     }
     m = ac_mistake_none(s->scene);
@@ -203,8 +206,10 @@ void ac_fit_softmax(ac_search *s) {
     } table[] = {
         {RELATIVE, "a constant is added to the softmax's sum, after the max is subtracted",
          "it is %.3g"},
-        {ABSOLUTE, "the softmax's sum has extra keys that score 0 and have no value",
-         "there are %.3g of them"},
+        {ABSOLUTE,
+         "the softmax's sum has extra terms of exp(0) that have no value, as when zeros past the "
+         "end are taken for keys, or a split or rank with no keys has an LSE of 0",
+         "they add %.3g to it"},
         {OF_SINK, "the sink is counted more than once, as it is if each split or rank adds it",
          "it is counted %.3g more times"},
     };

@@ -150,14 +150,16 @@ static void shift(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
         at->n[0] = inside ? -1 : c->b;
 }
 
-/* The first row of a sequence that fails, and tells something; or -1. */
-static int64_t bad_row_of(const ac_search *s, int64_t b) {
+/* The last row of a sequence that fails and tells something; or -1. Sets *fails if any fails. */
+static int64_t bad_row_of(const ac_search *s, int64_t b, bool *fails) {
     const ac_shape shape = ac_scene_shape(s->scene, s->focus);
     const int64_t each = shape.n[1] * shape.n[2];
-    for (int64_t row = (b + 1) * each - 1; row >= b * each; row--)
+    for (int64_t row = (b + 1) * each - 1; row >= b * each; row--) {
+        *fails |= s->scene->bad[s->focus][row];
         if (s->scene->bad[s->focus][row] && !ac_scene_is_blank(s->scene, s->focus, row) &&
             isfinite(s->scene->got.at[s->focus][row * shape.n[3]]))
             return row;
+    }
     return -1;
 }
 
@@ -187,13 +189,14 @@ static void fit_shifts(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor)
     m.move = shift;
     m.data = late;
     g_autoptr(GString) found = g_string_new(NULL);
-    const int64_t each = ac_shape_rows(ac_scene_shape(s->scene, s->focus)) / c->b;
+
     for (int64_t b = 0, shown = 0; b < c->b; b++) {
-        const int64_t row = bad_row_of(s, b);
-        if (row >= 0 && !find_shift(s, &m, tensor, row, row / each, &late[b])) {
+        bool fails = false;
+        const int64_t row = bad_row_of(s, b, &fails);
+        if (fails && (row < 0 || !find_shift(s, &m, tensor, row, b, &late[b]))) {
             /* It may read past the end of the tensor, where anything can be. */
             late[b] = INT32_MAX;
-            if (!found->len)
+            if (row >= 0 && !found->len)
                 return;
         } else if (row >= 0 && shown++ < 3) {
             g_string_append_printf(

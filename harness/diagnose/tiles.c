@@ -10,7 +10,7 @@ static int64_t wrong_end(const ac_mistake *m, int64_t keys) {
         [WHOLE_TILES] = ac_round_down(keys, tile),
         [FULL_TILES] = MIN(ac_round_up(keys, tile), m->amount ? m->amount : INT64_MAX),
         [PADDED] = c->skv,
-        [MORE] = keys ? keys + m->amount : 0,
+        [MORE] = keys + m->amount,
         [QUERIES] = MIN(keys, c->sq),
         [FIRST_SEQUENCE] = ac_case_keys(c, 0),
     };
@@ -80,7 +80,7 @@ static void try_lengths(ac_search *s) {
     ac_mistake shards = ac_mistake_none(s->scene);
     shards.end = wrong_end;
     shards.variant = FULL_TILES;
-    shards.tile = ac_mesh_context(c) * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
+    shards.tile = c->ring * c->ulysses * (c->order == AC_ORDER_ZIGZAG ? 2 : 1);
     if (shards.tile > 1)
         try_overrun(s, shards,
                     "the keys that pad the sequence to a multiple of the ranks are not masked", "");

@@ -185,17 +185,18 @@ static bool narrow(ac_inquiry *q, const json_t *others) {
 
 /* Several mistakes can agree on one shape, and a narrow one can look like a wider one. */
 static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
-    for (int n = 0; n < AC_OTHER_SHAPES && json_array_size(q->accounts) > (n > 0) && is_settled(q);
-         n++) {
+    for (int n = 0; n < AC_OTHER_SHAPES && (!n || json_array_size(q->accounts) > 1); n++) {
         g_auto(attempt) a = {0};
         ac_case c;
         if (!ac_variant_shape(simplest, n, &c))
             continue;
         if (!try_case(q, c, &a, !n, error))
             return false;
-        if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || n)
-            continue;
         g_autofree char *id = ac_case_id(&c);
+        if (!is_settled(q))
+            learn(q, &a, "on a larger case that fails too,", id);
+        if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || !a.inquiry.accounts || n)
+            continue;
         const json_t *other = json_array_get(a.inquiry.accounts, 0);
         g_free(q->elsewhere);
         q->elsewhere =

@@ -73,7 +73,8 @@ bool ac_variant_of_storage(ac_variant *v, int number, const ac_inputs *inputs,
     v->inputs.c.cleared = number == CLEARED;
     v->inputs.generated = inputs->generated;
     describe(v, table[number].change, table[number].cause, AC_MECHANISM);
-    v->readable = number != CLEARED;
+    /* A finite error is no easier to read for being stored otherwise. */
+    v->readable = number != CLEARED && (ac_verdict_is_nonfinite(verdict) || c.pad != inputs->c.pad);
     return true;
 }
 
@@ -222,9 +223,12 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
                            "what they hold gives NaN."},
     };
     ac_case c = inputs->c;
-    if (number == GRADED_Q)
+    const bool extreme =
+        c.fill || c.qexp || c.kexp || !inputs->generated || c.scale != ac_default_scale(c.d);
+    if (number == GRADED_Q && extreme)
         grade(v, inputs, AC_Q, "some rows of Q made smaller");
-    if (number == GRADED_V && c.dtype == AC_FP16 && !ac_case_is_served(&c))
+    if (number == GRADED_V && ac_verdict_is_nonfinite(verdict) && c.dtype == AC_FP16 &&
+        !ac_case_is_served(&c))
         grade(v, inputs, AC_V, "some heads of V made smaller");
     if (number < NORMAL || number >= VALUES ||
         (number > NORMAL && !ac_verdict_is_nonfinite(verdict)))
@@ -257,7 +261,10 @@ bool ac_variant_shape(const ac_case *c, int number, ac_case *other) {
     }
     if (number < 3) {
         lengthen(&other->skv, &other->kvlens, number == 2 ? 256 : LONGER);
-        lengthen(&other->sq, &other->qlens, c->sq <= DECODE ? 0 : number == 2 ? 256 : LONGER);
+        lengthen(&other->sq, &other->qlens,
+                 c->sq <= MIN(DECODE, c->skv - 1) || c->sq == 1 ? 0
+                 : number == 2                                  ? 256
+                                                                : LONGER);
     }
     return ac_case_resize(c, other);
 }
