@@ -11,7 +11,7 @@
 enum { MOST_SHOWN = 5 };
 
 /* No step is begun after these. They leave room, within 30 s, for one that has been. */
-enum { TRIGGER_SECONDS = 13, INQUIRY_SECONDS = 19, LAST_SECONDS = 24 };
+enum { READING_SECONDS = 9, TRIGGER_SECONDS = 14, INQUIRY_SECONDS = 22, LAST_SECONDS = 24 };
 
 static void print_passes(const ac_verdict *verdict) {
     if (ac_verdict_pass_fails(verdict, AC_FORWARD))
@@ -124,9 +124,11 @@ static bool explain_numbers(request *r, const ac_inputs *inputs, const ac_tensor
                             ac_verdict *verdict, const json_t *record, GError **error) {
     g_auto(ac_inquiry) q = {r->trials, inputs, outputs, .verdict = verdict};
     g_auto(ac_trigger) trigger = {.simplest = inputs->c};
+    allow_until(r, READING_SECONDS);
+    if (!ac_inquiry_begin(&q, error))
+        return false;
     allow_until(r, TRIGGER_SECONDS);
-    if (!ac_inquiry_begin(&q, error) ||
-        (r->trials && !ac_trigger_find(r->trials, inputs, verdict, &trigger, error)))
+    if (r->trials && !ac_trigger_find(r->trials, inputs, verdict, &trigger, error))
         return false;
     allow_until(r, INQUIRY_SECONDS);
     if (r->trials && !ac_inquiry_pursue(&q, &trigger.simplest, error))

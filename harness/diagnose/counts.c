@@ -1,10 +1,19 @@
 /* Puts into words which keys a kernel drops, lets in, or counts more than once. */
 #include "harness/diagnose/catalogue.h"
-#include "harness/diagnose/weights.h"
+#include "harness/diagnose/table.h"
+
+enum { MOST_TIMES = 8 };
+
+/* How many times the kernel counts each key for each query. */
+typedef struct {
+    const ac_scene *scene;
+    const uint8_t *times, *states;
+    const float *ratios;
+} counts;
 
 typedef enum { RIGHT, DROPPED, LEAKED, REPEATED, FATES } fate;
 
-static fate fate_of(const ac_counts *x, int64_t at) {
+static fate fate_of(const counts *x, int64_t at) {
     const bool kept = x->states[at] == AC_KEY_KEPT;
     return x->times[at] == kept ? RIGHT : !x->times[at] ? DROPPED : kept ? REPEATED : LEAKED;
 }
@@ -15,6 +24,7 @@ typedef struct {
     int64_t rows, example;
     ac_range queries, keys, offsets; /* an offset is from the diagonal */
     int64_t tile;                    /* they fill whole tiles of this many keys */
+    bool kept_after, kept_before;    /* some row keeps a key after one that it drops, or before */
     bool has_edge, on_own_rank;
 } survey;
 
@@ -29,7 +39,7 @@ static int64_t rank_of(const ac_case *c, ac_tensor_id tensor, int64_t b, int64_t
                          &(ac_shape){{0}});
 }
 
-static void survey_row(const ac_counts *x, int64_t row, survey *all) {
+static void survey_row(const counts *x, int64_t row, survey *all) {
     const ac_case *c = &x->scene->inputs.c;
     const int64_t b = row / x->scene->view.sq / c->hq,
                   i = x->scene->queries[row % x->scene->view.sq];
@@ -39,10 +49,14 @@ static void survey_row(const ac_counts *x, int64_t row, survey *all) {
     bool any = false;
     for (int64_t j = 0, at = row * c->skv; j < c->skv; j++, at++) {
         const fate own = fate_of(x, at);
+        if (isnan(x->ratios[at]))
+            continue;
         /* An edge of the right mask is no edge of the mistake's. */
         const int64_t before = last[x->states[at]];
         last[x->states[at]] = j;
         const bool edge = before >= 0 && own != fate_of(x, at - j + before);
+        all->kept_after |= edge && x->states[at] == AC_KEY_KEPT && !own;
+        all->kept_before |= edge && own == DROPPED;
         all->has_edge |= edge && before == j - 1;
         while (edge && j / all->tile == before / all->tile)
             all->tile /= 2;
@@ -64,7 +78,7 @@ static void survey_row(const ac_counts *x, int64_t row, survey *all) {
 }
 
 /* Such as "keys 3, 8 to 15 and 40 others". */
-static void append_keys(GString *text, const ac_counts *x, int64_t row, fate wanted) {
+static void append_keys(GString *text, const counts *x, int64_t row, fate wanted) {
     const int64_t keys = x->scene->view.skv;
     int64_t runs = 0, others = 0, count = 0;
     g_autoptr(GString) list = g_string_new(NULL);
@@ -111,6 +125,11 @@ static char *cause_of(const ac_case *c, const survey *all) {
                       entries[DROPPED]  ? ", and others are dropped"
                       : entries[LEAKED] ? ", and hidden ones are seen"
                                         : "");
+    if (entries[DROPPED] && all->kept_before != all->kept_after && all->on_own_rank)
+        return AC_SAY(all->kept_before ? "the last keys that a query should see are dropped, as "
+                                         "when the loop over keys, or its splits, end too soon"
+                                       : "the first keys that a query should see are dropped, as "
+                                         "when the loop over keys starts too late");
     if (entries[DROPPED])
         return all->tile >= 16 ? AC_SAY("whole tiles of keys%s are skipped, though they have keys "
                                         "that should be kept",
@@ -130,7 +149,7 @@ static void append_range(GString *text, const char *noun, ac_range range) {
         range.begin, range.end - 1);
 }
 
-bool ac_counts_describe(const ac_counts *x, char **cause, char **detail) {
+static bool describe(const counts *x, char **cause, char **detail) {
     const ac_case *c = &x->scene->view;
     survey all = {.tile = 512};
     for (int64_t row = 0; row < c->b * c->hq * c->sq; row++)
@@ -156,4 +175,31 @@ bool ac_counts_describe(const ac_counts *x, char **cause, char **detail) {
         g_string_append_printf(text, ". Its edges are at multiples of %" PRId64 " keys", all.tile);
     *detail = g_string_free(text, FALSE);
     return true;
+}
+
+static double counted(const ac_mistake *m, const ac_entry *e) {
+    const uint8_t *times = m->data;
+    return ac_table_unmasked_logit(m, e) + log(times[e->query->row * m->seen.c.skv + e->j]);
+}
+
+bool ac_table_read_counts(const ac_table *t) {
+    g_autofree uint8_t *times = g_malloc((size_t)(t->rows * t->keys));
+    for (int64_t at = 0; at < t->rows * t->keys; at++) {
+        const double ratio = t->ratios[at];
+        const bool unknown = isnan(ratio) || (isinf(ratio) && !t->expected[at]);
+        if (!unknown && !(ratio < MOST_TIMES && ac_table_is_near(t, ratio, rint(ratio))))
+            return false;
+        /* A weight that is too small to tell goes as the one before it does. */
+        const bool follows = at % t->keys && t->states[at] == t->states[at - 1];
+        times[at] = !unknown  ? (uint8_t)rint(ratio)
+                    : follows ? times[at - 1]
+                              : t->states[at] == AC_KEY_KEPT;
+    }
+    char *cause = NULL, *detail = NULL;
+    ac_mistake m = ac_mistake_none(t->s->scene);
+    m.logit = counted;
+    m.data = times;
+    m.recomputes = t->normalised && t->s->pass == AC_BACKWARD;
+    return describe(&(counts){t->s->scene, times, t->states, t->ratios}, &cause, &detail) &&
+           ac_search_try(t->s, &m, cause, detail);
 }

@@ -223,6 +223,10 @@ static void try_leaving_out(ac_search *s) {
                   AC_SAY(c->causal ? "the causal mask is ignored"
                                    : "a causal mask is applied, though none was asked for"),
                   NULL);
+    m.seen.c.window = (ac_window){AC_UNBOUNDED, AC_UNBOUNDED};
+    if (c->causal && ac_case_has_window(c))
+        ac_search_try(s, &m, AC_SAY("the causal mask and the window are both ignored"), NULL);
+    m.seen.c.window = c->window;
     m.seen.c.align = !c->align;
     if (!c->causal)
         ac_search_try(s, &m, AC_SAY("a causal mask is applied, though none was asked for"), NULL);

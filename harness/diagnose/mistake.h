@@ -72,6 +72,7 @@ struct ac_mistake {
     ac_beyond beyond;
     int64_t (*position)(const ac_mistake *m, const ac_query *q); /* for masks alone */
     ac_range (*reach)(const ac_mistake *m, const ac_query *q, ac_range near);
+    double (*product)(const ac_mistake *m, const double *q, const double *k);
     double (*logit)(const ac_mistake *m, const ac_entry *e);
 
     /* The rest of the forward pass. */
@@ -80,6 +81,7 @@ struct ac_mistake {
 
     /* The backward pass, which starts from the true O and LSE. */
     void (*saved)(const ac_mistake *m, const ac_query *q, ac_saved *saved);
+    bool recomputes;  /* it starts from an O and an LSE that have the mistake, after all */
     bool right_delta; /* whatever is misread */
     /* dS for a weight, from dP before dropout; `drop` is 0 or 1 / (1 - rate). */
     double (*gradient)(const ac_mistake *m, double p, double dp, double drop, double delta);

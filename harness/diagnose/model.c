@@ -4,7 +4,8 @@
 
 #include <cblas.h>
 
-enum { BLOCK_QUERIES = 32 };
+/* A row of the backward pass takes as long as this many multiply-adds, beside its scores. */
+enum { BLOCK_QUERIES = 32, ROW_WORK = 16000 };
 
 void ac_values_init(ac_values *values, const ac_scene *scene, ac_tensor_set tensors) {
     *values = (ac_values){0};
@@ -63,7 +64,12 @@ static void block_init(block *x, ac_head *head, ac_range tokens, bool backward) 
     for (int64_t r = 0; r < x->rows; r++)
         x->queries[r] = ac_head_query(head, tokens.begin + r);
     x->q = load_queries(x, AC_Q);
-    x->s = outer(x, x->q, head->k, head->m->seen.c.d);
+    const ac_mistake *m = head->m;
+    const int64_t d = m->seen.c.d;
+    x->s = outer(x, x->q, head->k, d);
+    for (int64_t at = 0; m->product && at < x->rows * x->cols; at++)
+        x->s[at] = m->product(m, x->q + at / x->cols * d, head->k + at % x->cols * d);
+    m->scene->bench->work -= m->product ? 32.0 * (double)(x->rows * x->cols * d) : 0;
     x->drops = ac_doubles(x->rows * MAX(x->cols, 1));
     if (backward) {
         x->dout = load_queries(x, AC_DO);
@@ -118,17 +124,22 @@ static double sink_of(const ac_mistake *m, const ac_query *q) {
     return ac_head_read(m, AC_SINK, (ac_shape){{q->b, q->h}}, -INFINITY);
 }
 
+static ac_softmax softmax_of(const block *x, int64_t r, double *weights) {
+    ac_softmax row = {&x->queries[r], x->cols, x->s + r * x->cols,
+                      sink_of(x->head->m, &x->queries[r]), .weights = weights};
+    row.top = row.sink;
+    for (int64_t j = 0; j < x->cols; j++)
+        row.top = row.logits[j] > row.top ? row.logits[j] : row.top;
+    return row;
+}
+
 static void forward_block(const block *x, const bool *unknown, ac_values *out) {
     const ac_mistake *m = x->head->m;
     const int64_t dv = m->seen.c.dv, cols = x->cols;
     g_autofree double *weights = ac_doubles(x->rows * MAX(cols, 1));
     double *o = out->at[AC_O] + x->queries->row * dv;
     for (int64_t r = 0; r < x->rows; r++) {
-        ac_softmax row = {&x->queries[r], cols, x->s + r * cols, sink_of(m, &x->queries[r]),
-                          .weights = weights + r * cols};
-        row.top = row.sink;
-        for (int64_t j = 0; j < cols; j++)
-            row.top = row.logits[j] > row.top ? row.logits[j] : row.top;
+        ac_softmax row = softmax_of(x, r, weights + r * cols);
         if (m->softmax && row.top > -INFINITY)
             m->softmax(m, &row);
         else
@@ -173,15 +184,28 @@ static void add_to_bias(const block *x, const ac_query *q, ac_tensor_id tensor, 
             term;
 }
 
+static ac_saved recomputed(const block *x, int64_t r, const double *dp) {
+    const ac_query *q = &x->queries[r];
+    g_autofree double *weights = ac_doubles(x->cols + 1);
+    ac_softmax row = softmax_of(x, r, weights);
+    ac_mistake_softmax(&row);
+    ac_saved saved = {row.lse,
+                      -ac_head_read(x->head->m, AC_DLSE, (ac_shape){{q->b, q->h, q->i}}, 0)};
+    for (int64_t n = 0, at = r * x->cols; n < x->cols; n++, at++)
+        saved.delta += weights[n] ? weights[n] * x->drops[at] * dp[at] : 0;
+    return saved;
+}
+
 /* Turns row r of x->s into P after dropout, and that of dP into the gradient of the scores. */
 static void differentiate(const block *x, int64_t r, const bool *unknown, double *dp,
                           ac_values *out) {
     const ac_mistake *m = x->head->m;
     const ac_query *q = &x->queries[r];
-    ac_saved saved = ac_mistake_saved(m, q->row);
+    ac_saved saved = m->recomputes ? recomputed(x, r, dp) : ac_mistake_saved(m, q->row);
     const bool empty = saved.lse == -INFINITY;
     if (m->saved)
         m->saved(m, q, &saved);
+    m->scene->bench->work -= ROW_WORK;
     const double share = m->share ? m->share(m, q) : 1;
     if (out->at[AC_DSINK] && !empty)
         out->at[AC_DSINK][q->h] -= share * exp(sink_of(m, q) - saved.lse) * saved.delta;
@@ -280,8 +304,8 @@ void ac_mistake_rows(const ac_mistake *m, ac_tensor_id tensor, ac_range rows, ac
         run_head(m, AC_BACKWARD, number, tokens, AC_ALL_KEYS, &only);
     for (int64_t h = 0; tensor != AC_DQ && h < c->hq; h++)
         if ((m->kv_head ? m->kv_head(m, h) : h / (c->hq / c->hkv)) == number % c->hkv)
-            run_head(m, AC_BACKWARD, number / c->hkv * c->hq + h, (ac_range){0, c->sq}, tokens,
-                     &only);
+            run_head(m, AC_BACKWARD, number / c->hkv * c->hq + h, (ac_range){0, c->sq},
+                     m->recomputes ? AC_ALL_KEYS : tokens, &only);
 }
 
 void ac_mistake_pass(const ac_mistake *m, ac_pass pass, ac_values *values) {
@@ -308,10 +332,7 @@ void ac_mistake_terms(const ac_mistake *m, ac_tensor_id tensor, int64_t row, dou
         memcpy(vectors, head.k, (size_t)(x.cols * c->d) * sizeof *vectors);
         return;
     }
-    ac_softmax all = {x.queries, x.cols, x.s, sink_of(m, x.queries), .weights = weights};
-    all.top = all.sink;
-    for (int64_t j = 0; j < x.cols; j++)
-        all.top = fmax(all.top, x.s[j]);
+    ac_softmax all = softmax_of(&x, 0, weights);
     ac_mistake_softmax(&all);
     *rest = exp(all.sink - all.lse);
     for (int64_t n = 0; n < x.cols * c->dv; n++)

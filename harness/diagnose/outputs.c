@@ -125,6 +125,17 @@ static const char *part_of(const ac_search *s) {
                      : "for the last queries";
 }
 
+/* Whether the only rows of LSE that fail are marked as empty, or should be. */
+static bool has_stray_marks(const ac_scene *scene) {
+    int64_t stray = 0, missing = 0, other = 0;
+    for (int64_t row = 0; row < ac_shape_rows(ac_scene_shape(scene, AC_LSE)); row++)
+        if (scene->bad[AC_LSE][row])
+            *(scene->truth.value[AC_LSE][row] == -INFINITY ? &missing
+              : ac_scene_is_blank(scene, AC_LSE, row)      ? &stray
+                                                           : &other) += 1;
+    return stray && missing >= stray && !other;
+}
+
 void ac_read_contents(ac_search *s) {
     bool nonzero = false;
     if (all_are(s, ac_is_unwritten))
@@ -138,11 +149,30 @@ void ac_read_contents(ac_search *s) {
                 nonzero ? part_of(s)
                         : "where the right value is 0, as it is for a key that no query sees"),
             ac_search_where(s));
+    if (s->wanted == AC_SET(AC_LSE) && has_stray_marks(s->scene))
+        ac_search_accept(s,
+                         AC_SAY("the LSE of rows with no keys is written in the wrong place, over "
+                                "that of other rows"),
+                         ac_search_where(s));
     read_grid(s);
     read_bits(s);
 }
 
 void ac_read_zeros(ac_search *s) {
+    if (s->wanted == (AC_SET(AC_O) | AC_SET(AC_LSE))) {
+        const ac_search of_o = {s->scene, .wanted = AC_SET(AC_O), .focus = AC_O};
+        if (all_failures_are(&of_o, is_zero, &(bool){0}) && !s->scene->telling[AC_LSE])
+            ac_search_accept(
+                s,
+                AC_SAY(
+                    all_are(&of_o, is_zero)
+                        ? "O is all zeros, and LSE is that of a row with no keys: the kernel masks "
+                          "every key"
+                        : "some rows that have keys get the zeros and the LSE of a row with none"),
+                ac_search_where(s));
+    }
+    if (s->accounts->len)
+        return;
     if (all_are(s, is_zero))
         ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
     else if (all_failures_are(s, is_zero, &(bool){0}))

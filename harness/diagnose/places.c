@@ -1,4 +1,5 @@
 /* Outputs that have the right values in the wrong places. */
+#include "base/vector.h"
 #include "harness/diagnose/catalogue.h"
 #include "harness/diagnose/strides.h"
 
@@ -13,8 +14,9 @@ static void predict_permuted(const ac_mistake *m, ac_tensor_id tensor, ac_range 
     const double *value = m->scene->truth.value[tensor];
     for (int64_t row = rows.begin; row < rows.end; row++)
         for (int64_t e = 0; e < width; e++)
-            out[row * width + e] =
-                m->variant ? value[row * width + sources[e]] : value[sources[row] * width + e];
+            out[row * width + e] = m->variant         ? value[row * width + sources[e]]
+                                   : sources[row] < 0 ? NAN
+                                                      : value[sources[row] * width + e];
 }
 
 /* The squared distance between `count` elements of the output and of the truth; or anything past
@@ -62,6 +64,8 @@ static void try_rows(ac_search *s, const int64_t *sources) {
     unsigned axes = 0;
     int64_t moved = 0;
     for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
+        if (sources[row] < 0)
+            continue;
         const ac_shape to = ac_shape_index(shape, (size_t)(row * shape.n[3])),
                        from = ac_shape_index(shape, (size_t)(sources[row] * shape.n[3]));
         for (int axis = 0; axis < 3; axis++)
@@ -70,10 +74,12 @@ static void try_rows(ac_search *s, const int64_t *sources) {
     }
     g_autoptr(GString) text = g_string_new(NULL);
     for (int64_t row = 0, shown = 0; row < ac_shape_rows(shape) && shown < 3; row++) {
+        if (sources[row] < 0 || sources[row] == row)
+            continue;
         g_autoptr(GString) one = g_string_new(NULL);
         append_place(one, s, row, axes);
         append_place(g_string_append(one, " has the values of "), s, sources[row], axes);
-        if (sources[row] != row && !strstr(text->str, g_string_append(one, ", ")->str))
+        if (!strstr(text->str, g_string_append(one, ", ")->str))
             shown += !!g_string_append(text, one->str);
     }
     const char *token = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query";
@@ -90,6 +96,12 @@ static void try_rows(ac_search *s, const int64_t *sources) {
                                  text->str, moved, ac_shape_rows(shape)));
 }
 
+static bool is_untouched(const ac_search *s, int64_t row) {
+    const int64_t width = ac_scene_shape(s->scene, s->focus).n[3];
+    const float *x = s->scene->got.at[s->focus] + row * width;
+    return isnan(*x) || ac_all_within(x, width, 0);
+}
+
 static void read_rows(ac_search *s) {
     const ac_shape shape = ac_scene_shape(s->scene, s->focus);
     const int64_t rows = ac_shape_rows(shape), width = shape.n[3],
@@ -101,7 +113,10 @@ static void read_rows(ac_search *s) {
         return;
     g_autofree int64_t *sources = g_new(int64_t, (size_t)rows);
     for (int64_t row = 0; row < rows; row++)
-        sources[row] = s->scene->bad[s->focus][row] ? nearest(s, 0, row, rows, width, width) : row;
+        /* A row that no write reached can hold anything. */
+        sources[row] = !s->scene->bad[s->focus][row] ? row
+                       : is_untouched(s, row)        ? -1
+                                                     : nearest(s, 0, row, rows, width, width);
     try_rows(s, sources);
 }
 

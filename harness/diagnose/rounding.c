@@ -93,6 +93,29 @@ static double narrow_logit(const ac_mistake *m, const ac_entry *e) {
                                      : logit;
 }
 
+static double narrow_product(const ac_mistake *m, const double *q, const double *k) {
+    const ac_format *format = ac_dtype_format(m->dtype);
+    double sum = 0;
+    for (int64_t first = 0; first < m->seen.c.d; first += m->tile) {
+        for (int64_t e = first; e < MIN(first + m->tile, m->seen.c.d); e++)
+            sum += q[e] * k[e];
+        sum = ac_format_quantise(format, sum);
+    }
+    return sum;
+}
+
+static void try_products(ac_search *s) {
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.product = narrow_product;
+    m.slack = SLACK_OF_SUMS;
+    m.dtype = s->scene->truth.precision.partial_sums;
+    for (m.tile = 64; m.tile && m.dtype != AC_FP32; m.tile /= 2)
+        if (m.tile < m.seen.c.d)
+            ac_search_try(
+                s, &m, AC_SAY("the products of Q and K are summed in %s", ac_dtype_name(m.dtype)),
+                AC_SAY("the sum is rounded after every %" PRId64 " of the channels", m.tile));
+}
+
 static void try_logits(ac_search *s) {
     const ac_case *c = &s->scene->view;
     g_autofree char *bias = g_strconcat(ac_scene_noun(s->scene, AC_BIAS), " is", NULL);
@@ -229,6 +252,7 @@ void ac_try_rounding(ac_search *s) {
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
         return;
     try_logits(s);
+    try_products(s);
     /* Only a large score can lose so much by rounding. */
     if (ac_search_relative_error(s) > 1 && s->focus != AC_DQ && s->focus != AC_DK)
         return;

@@ -182,7 +182,7 @@ static void inspect(ac_scene *s, ac_tensor_id tensor) {
 }
 
 void ac_scene_renew(const ac_scene *s, double share) {
-    s->bench->work = s->deadline && g_get_monotonic_time() > s->deadline ? 0 : share * MOST_SEARCH;
+    s->bench->work = share * MOST_SEARCH;
 }
 
 static void set_bench(ac_scene *s) {

@@ -19,7 +19,7 @@ enum { AC_SPARE_KEYS = 1024 };
 typedef struct {
     ac_inputs inputs; /* with every tensor held, and the kernel's own dropout mask */
     const ac_verdict *verdict;
-    gint64 deadline;  /* if set, no round of accounts is begun after it */
+    gint64 deadline;  /* if set, no mistake is tried after it */
     bool any_strides; /* whether the kernel takes them, which decides how tensors were stored */
 
     /* Outputs have the shapes of `view`. In a sampled case that has fewer queries, and `queries`

@@ -182,15 +182,20 @@ static bool try_once(ac_search *s, const ac_mistake *m, char *cause, char *detai
     return conclude(s, m, true, g_steal_pointer(&whole), g_steal_pointer(&own_detail));
 }
 
-/* delta often has a kernel of its own, which may read dO rightly. */
+/* A backward pass can have a mistake in more than one way. delta often has a kernel of its own,
+ * which may read dO rightly; and a fallback may run the whole forward pass again. */
 bool ac_search_try(ac_search *s, const ac_mistake *m, char *cause, char *detail) {
-    if (s->pass == AC_BACKWARD && m->misread & AC_SET(AC_DO) && !m->right_delta && !m->slack) {
-        ac_mistake later = *m;
-        later.right_delta = true;
-        const bool holds = try_once(s, m, g_strdup(cause), g_strdup(detail));
-        return try_once(s, &later, cause, detail) || holds;
-    }
-    return try_once(s, m, cause, detail);
+    const bool exact = s->pass == AC_BACKWARD && !m->slack && !m->recomputes;
+    ac_mistake other = *m;
+    other.right_delta = exact && m->misread & AC_SET(AC_DO);
+    other.recomputes = exact && s->focus == AC_DQ && !m->misread && !m->saved && !m->slope &&
+                       !m->gradient && !m->share && !m->tile;
+    const bool holds = try_once(s, m, g_strdup(cause), g_strdup(detail));
+    if (other.right_delta || (other.recomputes && !holds))
+        return try_once(s, &other, cause, detail) || holds;
+    g_free(cause);
+    g_free(detail);
+    return holds;
 }
 
 bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *predict, char *cause,

@@ -31,7 +31,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_search, ac_search_clear)
 
 /* Whether there is anything to hold a mistake to, and work left to do that with. */
 static inline bool ac_search_goes_on(const ac_search *s) {
-    return s->scene->telling[s->focus] && s->scene->bench->work > 0;
+    return s->scene->telling[s->focus] && s->scene->bench->work > 0 &&
+           (!s->scene->deadline || g_get_monotonic_time() < s->scene->deadline);
 }
 
 /* Texts for the functions below, which take them over. Each starts in lower case. */

@@ -127,13 +127,13 @@ static void try_sums(ac_search *s) {
         double factor;
         const char *cause;
     } table[] = {
+        {OF_SINK, 1, "the sink is counted twice, as it is if each split or rank adds it"},
         {UNDIVIDED, 1, "O is not divided by the softmax's sum"},
         {UNDIVIDED, -1, "O is divided by the softmax's sum twice"},
         {RELATIVE, 1, "the softmax's sum has an extra 1, after the max is subtracted"},
         {ABSOLUTE, 1,
          "a split or a rank that has no keys gives an LSE of 0 and not -inf, which adds 1 to the "
          "softmax's sum"},
-        {OF_SINK, 1, "the sink is counted twice, as it is if each split or rank adds it"},
         {SINK_TIMES, c->scale, "the sink is multiplied by the scale"},
         {SINK_TIMES, M_LN2, "the sink goes to exp2 without a factor of log2(e)"},
         {SINK_TIMES, M_LOG2E, "the sink is multiplied by log2(e) once too often"},

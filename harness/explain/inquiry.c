@@ -36,10 +36,9 @@ static bool ask_for_weights(ac_inquiry *q, const ac_scene *scene, GError **error
         g_auto(ac_search) s;
         ac_scene_renew(scene, 1);
         ac_search_init(&s, scene, sets[n]);
-        g_free(q->remark);
-        q->remark = ac_read_weights(&s, weights);
-        if (s.accounts->len)
-            adopt(q, ac_accounts_of_search(&s), AC_MECHANISM);
+        const ac_depth depth = ac_read_weights(&s, weights, &q->remark);
+        if (depth > q->depth)
+            adopt(q, ac_accounts_of_search(&s), depth);
     }
     return true;
 }
@@ -48,7 +47,9 @@ static bool examine(ac_inquiry *q, bool may_ask, GError **error) {
     g_auto(ac_scene) scene;
     if (!ac_scene_init(&scene, q->verdict, &(ac_cache){0}, q->inputs, q->outputs, error))
         return false;
-    scene.deadline = q->trials ? q->trials->deadline : 0;
+    /* Half of the time is kept for the weights. */
+    const gint64 now = g_get_monotonic_time();
+    scene.deadline = q->trials ? now + (q->trials->deadline - now) / 2 : 0;
     scene.any_strides = q->trials && q->trials->runner->kernel.features & AC_FEATURE_STRIDES;
     q->accounts = ac_accounts_of_scene(&scene, &q->depth);
     scene.deadline = 0;
@@ -219,6 +220,7 @@ bool ac_inquiry_pursue(ac_inquiry *q, const ac_case *simplest, GError **error) {
     }
     return (q->depth > AC_SYMPTOM || try_again(q, error)) &&
            try_variants(q, ac_variant_of_values, error) &&
+           try_variants(q, ac_variant_of_statement, error) &&
            try_variants(q, ac_variant_of_index, error) && try_shapes(q, simplest, error);
 }
 

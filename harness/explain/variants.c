@@ -1,5 +1,6 @@
 #include "harness/explain/variants.h"
 
+#include "base/vector.h"
 #include "cases/simplify.h"
 #include "harness/diagnose/catalogue.h"
 #include "harness/judge/corners.h"
@@ -78,6 +79,58 @@ bool ac_variant_of_storage(ac_variant *v, int number, const ac_inputs *inputs,
     return true;
 }
 
+static void expand(ac_variant *v, ac_tensor_id tensor, int *key) {
+    const ac_shape own = ac_tensor_shape(&v->inputs.c, tensor);
+    g_autofree float *x = v->inputs.tensors.at[tensor];
+    *key = AC_FULL;
+    const ac_shape all = ac_tensor_shape(&v->inputs.c, tensor);
+    float *whole = v->inputs.tensors.at[tensor] = ac_floats(ac_shape_count(all));
+    for (size_t n = 0; n < ac_shape_count(all); n++) {
+        const ac_shape at = ac_shape_index(all, n);
+        whole[n] = x[ac_shape_broadcast_row(own, at.n[0], at.n[1], at.n[2]) + at.n[3] % own.n[3]];
+    }
+}
+
+enum { BOUNDED, UNBOUNDED, FULL_MASK, FULL_BIAS, STATEMENTS };
+
+bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
+                             const ac_verdict *verdict G_GNUC_UNUSED) {
+    ac_case c = inputs->c;
+    const int64_t far = c.sq + c.skv;
+    int64_t *sides[] = {&c.window.left, &c.window.right};
+    for (int n = 0; n < 2 && (c.causal || ac_case_has_window(&inputs->c)); n++) {
+        if (number == BOUNDED && *sides[n] == AC_UNBOUNDED && !(n && c.causal))
+            *sides[n] = far;
+        if (number == UNBOUNDED && *sides[n] >= (n || !c.align ? MAX(c.sq, c.skv) : c.skv))
+            *sides[n] = AC_UNBOUNDED;
+    }
+    const int shape = number == FULL_MASK ? c.mask : number == FULL_BIAS ? c.bias : AC_ABSENT;
+    const bool expands = shape && shape != AC_FULL && !c.merge &&
+                         (double)(c.b * c.hq * c.sq) * (double)c.skv <= 0x1p24;
+    if (!expands && !is_another(&inputs->c, &c))
+        return number < STATEMENTS;
+    copy_values(v, inputs);
+    v->inputs.c = c;
+    if (expands)
+        expand(v, number == FULL_MASK ? AC_MASK : AC_BIAS,
+               number == FULL_MASK ? &v->inputs.c.mask : &v->inputs.c.bias);
+    static const char *const texts[][2] = {
+        [BOUNDED] = {"a window bound that is too large to hide any key, in place of -1",
+                     "An open side of the window, which is given as -1, is mishandled, as when it "
+                     "is taken for a real bound."},
+        [UNBOUNDED] = {"-1 in place of a window bound that hides no key",
+                       "A window that is longer than the sequence is mishandled."},
+        [FULL_MASK] = {"the same mask, copied out to its full shape",
+                       "A mask that is broadcast is read at the wrong place."},
+        [FULL_BIAS] = {"the same bias, copied out to its full shape",
+                       "A bias that is broadcast is read at the wrong place, or its gradient is "
+                       "summed wrongly."},
+    };
+    describe(v, texts[number][0], texts[number][1], AC_PATTERN);
+    v->readable = false;
+    return true;
+}
+
 static void make_uniform(ac_inputs *inputs, ac_tensor_id tensor, int axis) {
     const ac_shape shape = ac_tensor_shape(&inputs->c, tensor);
     float *x = inputs->tensors.at[tensor];
@@ -107,11 +160,16 @@ bool ac_variant_of_index(ac_variant *v, int number, const ac_inputs *inputs,
         {AC_PREBIAS, AC_PREBIAS, 3, "The pre-scale bias"},
         {AC_KEEP, AC_KEEP, 2, "The dropout mask"},
         {AC_MASK, AC_MASK, 2, "The mask"},
-        {AC_K, AC_V, 2, "K or V"},
+        {AC_V, AC_V, 2, "V"},
+        {AC_K, AC_K, 2, "K"},
+        {AC_K, AC_V, 2, "Each of K and V"},
+        {AC_Q, AC_Q, 2, "Q"},
     };
     const size_t row = (size_t)number / 4;
     const int axis = number % 4;
-    if (row >= G_N_ELEMENTS(table) || axis >= table[row].axes || ac_verdict_is_nonfinite(verdict))
+    if (row >= G_N_ELEMENTS(table) || axis >= table[row].axes ||
+        (inputs->c.vfromk && table[row].first == table[row].last && table[row].last <= AC_V) ||
+        ac_verdict_is_nonfinite(verdict))
         return row < G_N_ELEMENTS(table);
     for (ac_tensor_id tensor = table[row].first; tensor <= table[row].last; tensor++) {
         if (!ac_tensor_present(&inputs->c, tensor) ||

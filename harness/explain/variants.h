@@ -21,8 +21,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_variant, ac_variant_clear)
 typedef bool ac_variant_maker(ac_variant *v, int number, const ac_inputs *inputs,
                               const ac_verdict *verdict);
 
-/* Other storage; an input that is the same all along one axis; and other values or sizes. */
-ac_variant_maker ac_variant_of_storage, ac_variant_of_index, ac_variant_of_values;
+/* Other storage; the same problem, stated otherwise; an input that is the same all along one axis;
+ * and other values or sizes. */
+ac_variant_maker ac_variant_of_storage, ac_variant_of_statement, ac_variant_of_index,
+    ac_variant_of_values;
 
 /* Other sizes, at which causes that agree on the case may differ. The first changes the most.
  * Returns false if that is no case. */
