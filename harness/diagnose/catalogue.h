@@ -16,6 +16,7 @@ void ac_read_fitted_factor(ac_search *s);
 void ac_read_own_factors(ac_search *s);
 void ac_read_places(ac_search *s);
 void ac_read_sums(ac_search *s);
+void ac_read_runs(ac_search *s);
 void ac_read_patterns(ac_search *s);
 void ac_read_zeros(ac_search *s);
 

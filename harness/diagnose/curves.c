@@ -85,13 +85,6 @@ static void sweep(curve *c, point *points, size_t count) {
         p->y -= curve_at(&more, p->x);
 }
 
-/* The relative error that rounding P and then O leaves in a weight that is measured. */
-static double noise_of(const ac_table *t) {
-    const ac_precision *p = &t->s->scene->truth.precision;
-    const double unit = MAX(MAX(ac_dtype_unit(p->weights), p->matmul.unit), 0x1p-19);
-    return 0.43 * hypot(unit, ac_dtype_unit(p->stored[t->s->pass == AC_FORWARD ? AC_O : AC_DV]));
-}
-
 /* The curve near each end, beside its middle. */
 static char *describe(const curve *c, const point *points, size_t count, int feature) {
     static const char *const nouns[] = {"score", "bias", "key's offset from the diagonal"};
@@ -124,8 +117,8 @@ static bool read_curve(const ac_table *t, int feature, const char *cause) {
         sweep(&c, points, array->len);
         after = centre_rows(points, array->len);
     }
-    return before > 3 * noise_of(t) &&
-           after < fmin(fmax(before / 10, 1.5 * noise_of(t)), before / 2) &&
+    return before > 3 * ac_table_noise(t) &&
+           after < fmin(fmax(before / 10, 1.5 * ac_table_noise(t)), before / 2) &&
            ac_table_try(t, 0.25, g_strdup(cause), describe(&c, points, array->len, feature));
 }
 
@@ -157,6 +150,31 @@ static double rms_of(const point *points, size_t count) {
     return sqrt(squares / (double)count);
 }
 
+/* Whether neighbours err alike, as they do not if the error is noise. */
+static bool is_smooth(const point *points, size_t count) {
+    double products = 0, squares = 0;
+    for (size_t n = 1; n < count; n++) {
+        products += points[n].y * points[n - 1].y;
+        squares += points[n].y * points[n].y;
+    }
+    return products > 0.3 * squares;
+}
+
+/* The relative error in a weight that would give the rows' sums the errors that they have. Errors
+ * that come before the sum is taken do not show in it. */
+static double noise_in_sums(const ac_table *t) {
+    double errors = 0, squares = 0;
+    for (int64_t row = 0; row < t->rows; row++) {
+        double error = 0;
+        for (int64_t at = row * t->keys; at < (row + 1) * t->keys; at++) {
+            error += ac_table_is_clear(t, at) ? t->weights[at] - t->expected[at] : 0;
+            squares += ac_table_is_clear(t, at) ? t->expected[at] * t->expected[at] : 0;
+        }
+        errors += error * error;
+    }
+    return sqrt(errors / squares);
+}
+
 bool ac_table_read_noise(const ac_table *t) {
     g_autoptr(GArray) array = points_of(t, SCORE);
     point *points = (point *)(void *)array->data;
@@ -164,17 +182,20 @@ bool ac_table_read_noise(const ac_table *t) {
     if (fifth < POINTS_IN_A_PIECE)
         return false;
     const double all = centre_rows(points, array->len);
+    if (is_smooth(points, array->len))
+        return false;
     g_array_sort(array, by_size);
     const double small = rms_of(points, fifth), large = rms_of(points + array->len - fifth, fifth);
-    if (all < 2 * noise_of(t) ||
+    if (all < 2 * ac_table_noise(t) ||
         all > 64 * ac_dtype_unit(t->s->scene->truth.precision.compute) + 0x1p-5)
         return false;
     return ac_table_try(
         t, 0.6,
-        AC_SAY(large > 1.3 * small
-                   ? "the scores are computed or held in too few bits"
+        AC_SAY(large > 1.3 * small || noise_in_sums(t) < (all + ac_table_noise(t)) / 2
+                   ? "the scores are computed or held in too few bits, as when Q times K is summed "
+                     "in 16 bits"
                    : "the weights have lost digits, in the scores, in exp or in P itself"),
         AC_SAY("the weights are off by %.2g%% where the score is small and by %.2g%% where it is "
                "large, and rounding explains %.2g%%",
-               100 * small, 100 * large, 100 * noise_of(t)));
+               100 * small, 100 * large, 100 * ac_table_noise(t)));
 }

@@ -16,7 +16,7 @@ static const struct {
       ac_try_storage}},
     {AC_MECHANISM, {ac_read_places, ac_fit_edges}},
     {AC_MECHANISM, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
-    {AC_MECHANISM, {ac_read_sums}},
+    {AC_MECHANISM, {ac_read_sums, ac_read_runs}},
     {AC_MECHANISM, {ac_fit_offsets}},
     {AC_PATTERN, {ac_read_patterns}},
     {AC_PATTERN, {ac_fit_gradients}},
@@ -53,12 +53,9 @@ json_t *ac_accounts_of_search(const ac_search *s) {
     g_autoptr(GHashTable) said = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint n = 0; n < s->accounts->len; n++) {
         const ac_account *a = account_at(s, n);
-        if (g_getenv("AC_DEBUG"))
-            printf("    [%d %g %g/%g] %s %s\n", a->doubts, a->fit.unknown, a->fit.after,
-                   a->fit.before, a->cause, a->detail);
         if (!is_beaten(s, a) && g_hash_table_add(said, a->cause))
-            json_array_append_new(accounts,
-                                  json_pack("{ss ss}", "cause", a->cause, "detail", a->detail));
+            json_array_append_new(accounts, json_pack("{ss ss sb}", "cause", a->cause, "detail",
+                                                      a->detail, "partial", a->partial));
     }
     return accounts;
 }
@@ -70,6 +67,7 @@ json_t *ac_diagnosis_of(const json_t *accounts) {
     for (size_t n = 1; n < json_array_size(accounts); n++)
         json_array_append(alike, json_object_get(json_array_get(accounts, n), "cause"));
     json_object_set_new(diagnosis, "alike", alike);
+    json_object_del(diagnosis, "partial");
     return diagnosis;
 }
 
@@ -149,12 +147,40 @@ static json_t *lost_nan(const ac_scene *scene) {
         json_sprintf("%" PRId64 " elements should be NaN, and are not.", scene->lost_nans));
 }
 
-json_t *ac_accounts_of_scene(const ac_scene *scene, ac_depth *depth) {
+/* A kernel that handles only so many channels may go wrong in those too. */
+static json_t *search_first_channels(ac_scene *scene, ac_tensor_set all) {
+    const ac_tensor_id tensor = all & AC_SET(AC_O)    ? AC_O
+                                : all & AC_SET(AC_DQ) ? AC_DQ
+                                : all & AC_SET(AC_DK) ? AC_DK
+                                                      : AC_DV;
+    int64_t first = 0;
+    AC_FOR_SET (own, all) {
+        const int64_t aside =
+            ac_tensor_is(own, AC_TOKEN_OUTPUTS) ? ac_scene_set_aside(scene, own) : 0;
+        first = own == tensor ? aside : first;
+    }
+    if (!first)
+        return NULL;
+    g_autoptr(json_t) rest = search_rounds(scene, all, AC_MECHANISM);
+    const json_t *more = json_array_get(rest, 0);
+    g_autofree char *detail =
+        g_strdup_printf("They are zero or NaN from channel %" PRId64 " on.%s%s %s", first,
+                        more ? " Besides that: " : "", ac_record_text(more, "cause"),
+                        ac_record_text(more, "detail"));
+    return json_pack("[{so ss}]", "cause",
+                     json_sprintf("The last channels of %s are never computed, as when a kernel "
+                                  "does not loop over a large head size.",
+                                  ac_scene_noun(scene, tensor)),
+                     "detail", g_strchomp(detail));
+}
+
+json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth) {
     const ac_tensor_set all = ac_diagnosis_subjects(scene);
     *depth = all ? AC_MECHANISM : AC_UNEXPLAINED;
     if (!all || scene->lost_nans)
         return all ? lost_nan(scene) : NULL;
-    json_t *accounts = search_rounds(scene, all, AC_MECHANISM);
+    json_t *accounts = search_first_channels(scene, all);
+    accounts = accounts ? accounts : search_rounds(scene, all, AC_MECHANISM);
     accounts = accounts ? accounts : search_some(scene, all);
     while (!accounts && --*depth != AC_UNEXPLAINED)
         accounts = search_rounds(scene, all, *depth);

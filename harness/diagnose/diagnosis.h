@@ -18,8 +18,9 @@ ac_tensor_set ac_diagnosis_subjects(const ac_scene *scene);
 typedef enum { AC_UNEXPLAINED, AC_SYMPTOM, AC_PATTERN, AC_MECHANISM } ac_depth;
 
 /* Each gives a new array of the accounts that hold best, the likeliest first; or NULL if none
- * holds. An account has a `cause` and a `detail`. */
-json_t *ac_accounts_of_scene(const ac_scene *scene, ac_depth *depth);
+ * holds. An account has a `cause` and a `detail`, and `partial` is true if it holds only in some
+ * rows. */
+json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth);
 json_t *ac_accounts_of_search(const ac_search *s);
 
 void ac_accounts_add_detail(json_t *accounts, const char *sentence);

@@ -85,6 +85,34 @@ static ac_range all_rows(const ac_search *s, ac_tensor_id tensor) {
     return (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, tensor))};
 }
 
+/* The factor, and what it equals if that is one or two of the case's own numbers. */
+static char *describe_factor(const ac_case *c, double factor) {
+    const struct {
+        double value;
+        const char *name;
+    } numbers[] = {{1, "1"},
+                   {c->dropout, "dropout's rate"},
+                   {1 - c->dropout, "(1 - dropout's rate)"},
+                   {c->scale, "the scale"},
+                   {M_LOG2E, "log2(e)"},
+                   {(double)c->hq / (double)c->hkv, "the size of a group"},
+                   {c->softcap, "the softcap"},
+                   {(double)ac_mesh_context(c), "the number of ranks"}};
+    const size_t count = G_N_ELEMENTS(numbers);
+    for (size_t n = 0; n < 2 * count * count; n++) {
+        const size_t first = n / 2 / count, second = n / 2 % count;
+        const double a = numbers[first].value, b = numbers[second].value;
+        if (!second || b == 1 || (first && a == 1) ||
+            !(fabs((n % 2 ? a / b : a * b) / factor - 1) < 0.002))
+            continue;
+        if (!first && n % 2 == 0)
+            return AC_SAY("the factor is %.4g, which equals %s", factor, numbers[second].name);
+        return AC_SAY("the factor is %.4g, which equals %s %s %s", factor, numbers[first].name,
+                      n % 2 ? "over" : "times", numbers[second].name);
+    }
+    return AC_SAY("the factor is %.4g", factor);
+}
+
 void ac_read_fitted_factor(ac_search *s) {
     const ac_scene *scene = s->scene;
     const int64_t worst = scene->worst[s->focus], width = ac_scene_shape(scene, s->focus).n[3];
@@ -100,7 +128,7 @@ void ac_read_fitted_factor(ac_search *s) {
         if (m.factor && (whole || width >= 8))
             ac_search_try_reading(s, &m, predict,
                                   ac_search_say(s, "a constant factor of the right values"),
-                                  AC_SAY("the factor is %.4g", m.factor));
+                                  describe_factor(&scene->view, m.factor));
     }
     m.variant = PLUS;
     m.factor = got[worst * width] - scene->truth.value[s->focus][worst * width];

@@ -104,8 +104,7 @@ static bool all_failures_are(const ac_search *s, bool (*test)(float), bool *nonz
 
 /* Which part of the focus fails, if it has a name. */
 static const char *part_of(const ac_search *s) {
-    const ac_heat_map *map = &s->scene->verdict->measures[s->focus].heat_map;
-    const ac_shape shape = ac_tensor_shape(&s->scene->inputs.c, s->focus);
+
     const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
     bool ends = ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS), whole = ends;
     const ac_shape rows = ac_scene_shape(s->scene, s->focus);
@@ -117,8 +116,7 @@ static const char *part_of(const ac_search *s) {
             whole &= bad[i] == bad[i - 1];
         }
     }
-    if (!s->scene->part && map->low.n[3] >= 8 && map->high.n[3] >= shape.n[3] - 8)
-        return "in the last channels";
+
     return whole     ? "for some heads or sequences"
            : !ends   ? "in part"
            : of_keys ? "for the last keys"

@@ -110,12 +110,18 @@ typedef struct {
     const ac_scene *scene;
     const facts *all;
     int rule;
+    bool from_the_end;
     int64_t tile, query_tile; /* 0 for a kernel that skips no tile */
 } trial;
 
 static risk by_first_tile(const trial *t, const facts *f) {
     const ac_case *c = &t->scene->inputs.c;
-    int64_t start = 0;
+    int64_t start = 0, end = ac_case_keys(c, f->b);
+    if (t->query_tile && (c->causal || c->window.right != AC_UNBOUNDED))
+        end = MIN(end, MIN(ac_round_up(f->i + 1, t->query_tile), ac_case_queries(c, f->b)) +
+                           f->position - f->i + (c->causal ? 0 : c->window.right));
+    if (t->from_the_end)
+        return (risk){f->last < ac_round_down(end - 1, t->tile), 0, 0};
     if (t->query_tile && c->window.left != AC_UNBOUNDED)
         start = ac_round_down(
             ac_round_down(f->i, t->query_tile) - c->window.left + f->position - f->i, t->tile);
@@ -270,7 +276,9 @@ static const struct {
 static double best_tiles(trial *t) {
     trial own = *t;
     double best = 0;
-    for (own.tile = 512; own.tile >= 8; own.tile /= 2) {
+    for (int n = 0; n < 14; n++) {
+        own.tile = 512 >> n % 7;
+        own.from_the_end = n >= 7;
         for (own.query_tile = 0; own.query_tile <= 256;
              own.query_tile = MAX(2 * own.query_tile, 16)) {
             const double score = score_of(&own);
@@ -334,6 +342,9 @@ void ac_read_patterns(ac_search *s) {
                              AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
                                     symptom, rules[rule].rows),
                              rule == FIRST_TILE
-                                 ? AC_SAY("the tiles have %" PRId64 " keys", trials[rule].tile)
+                                 ? AC_SAY("the tiles have %" PRId64 " keys%s", trials[rule].tile,
+                                          trials[rule].from_the_end
+                                              ? ", and are taken from the last to the first"
+                                              : "")
                                  : g_strdup(rules[rule].why));
 }

@@ -157,15 +157,11 @@ static double inspect_row(ac_scene *s, ac_tensor_id tensor, int64_t row, int64_t
     return squares;
 }
 
-static void inspect(ac_scene *s, ac_tensor_id tensor) {
+static void find_bad_rows(ac_scene *s, ac_tensor_id tensor) {
     const ac_shape shape = ac_scene_shape(s, tensor);
-    g_autofree ac_measure *measure = g_new(ac_measure, 1);
-    ac_gates_measure(measure, &s->view, &s->truth, tensor, s->got.at[tensor]);
-    s->failed[tensor] = s->verdict->measures[tensor].failed ? measure->failed : AC_GATE_NONE;
-    /* One KV head of a sampled case can fail a gate that all of them together pass. */
-    if (!s->failed[tensor] && s->verdict->measures[tensor].failed > AC_GATE_MAX)
-        s->failed[tensor] = s->verdict->measures[tensor].failed;
+    g_free(s->bad[tensor]);
     s->bad[tensor] = g_new0(bool, (size_t)ac_shape_rows(shape));
+    s->telling[tensor] = false;
     double most = -1;
     for (int64_t row = 0; row < ac_shape_rows(shape); row++) {
         const double squares = inspect_row(s, tensor, row, shape.n[3]);
@@ -179,6 +175,38 @@ static void inspect(ac_scene *s, ac_tensor_id tensor) {
             s->worst[tensor] = row;
         }
     }
+}
+
+static void inspect(ac_scene *s, ac_tensor_id tensor) {
+    g_autofree ac_measure *measure = g_new(ac_measure, 1);
+    ac_gates_measure(measure, &s->view, &s->truth, tensor, s->got.at[tensor]);
+    s->failed[tensor] = s->verdict->measures[tensor].failed ? measure->failed : AC_GATE_NONE;
+    /* One KV head of a sampled case can fail a gate that all of them together pass. */
+    if (!s->failed[tensor] && s->verdict->measures[tensor].failed > AC_GATE_MAX)
+        s->failed[tensor] = s->verdict->measures[tensor].failed;
+    find_bad_rows(s, tensor);
+}
+
+int64_t ac_scene_set_aside(ac_scene *s, ac_tensor_id tensor) {
+    const ac_shape shape = ac_scene_shape(s, tensor);
+    const int64_t width = shape.n[3], rows = ac_shape_rows(shape);
+    int64_t first = 0;
+    for (int64_t at = 0; at < rows * width; at++)
+        if (s->bad[tensor][at / width] && s->got.at[tensor][at] && !isnan(s->got.at[tensor][at]))
+            first = MAX(first, at % width + 1);
+    int64_t lost = 0, all = 0;
+    for (int64_t at = 0; at < rows * width; at++) {
+        const bool counts = s->bad[tensor][at / width] && at % width >= first;
+        all += counts;
+        lost += counts && !(fabs(s->got.at[tensor][at] - s->truth.value[tensor][at]) <=
+                            AC_MAX_Z * s->truth.sigma[tensor][at]);
+    }
+    if (first < 8 || 2 * lost <= all || s->failed[tensor] > AC_GATE_MAX)
+        return 0;
+    for (int64_t at = 0; at < rows * width; at++)
+        s->truth.sigma[tensor][at] = at % width < first ? s->truth.sigma[tensor][at] : INFINITY;
+    find_bad_rows(s, tensor);
+    return first;
 }
 
 void ac_scene_renew(const ac_scene *s, double share) {

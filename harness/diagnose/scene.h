@@ -58,6 +58,10 @@ static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor
     return ac_tensor_shape(&scene->view, tensor);
 }
 
+/* Stops judging the last channels of an output, if they are zero or NaN in every row that fails.
+ * Returns the first of them; or 0. */
+int64_t ac_scene_set_aside(ac_scene *scene, ac_tensor_id tensor);
+
 /* Whether a row of an output is judged, as padding is not. */
 bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 

@@ -28,7 +28,7 @@ bool ac_strides_assume(ac_strides *x, const ac_scene *scene, ac_tensor_id tensor
                                           "[batch, sequence, head, dim]"};
     static const char *const axes[] = {"batch", "head", "sequence"};
     static const ac_tensor_id others[] = {AC_Q, AC_K, AC_V, AC_DO, AC_O, AC_DK};
-    enum { ORDERS = 2, INNER = 2, OTHERS = 3, DERIVED = 9, SWAPPED = 18, COUNT };
+    enum { ORDERS = 2, INNER = 2, OTHERS = 3, DERIVED = 9, PADDED = 18, SWAPPED = 25, COUNT };
     const ac_case *c = &scene->inputs.c;
     x->shape = ac_storage_shape(c, tensor);
     x->assumed = x->real = ac_storage_place(c, tensor, scene->any_strides);
@@ -50,11 +50,20 @@ bool ac_strides_assume(ac_strides *x, const ac_scene *scene, ac_tensor_id tensor
             memcpy(x->assumed.strides, ac_storage_place(c, other, scene->any_strides).strides,
                    sizeof x->assumed.strides);
         phrase = g_strdup_printf("with the strides of %s", ac_scene_noun(scene, other));
-    } else if (variant < SWAPPED) {
+    } else if (variant < PADDED) {
         const int axis = (variant - DERIVED) / 3, inner = 1 + (variant - DERIVED) % 3;
         x->assumed.strides[axis] = derived_stride(x, axis, inner);
         phrase = g_strdup_printf("with a %s stride that comes from the shape, and not the real one",
                                  axes[axis]);
+    } else if (variant < SWAPPED) {
+        const int64_t width = x->shape.n[3], other = width == c->d ? c->dv : c->d,
+                      multiple = INT64_C(2) << (variant - PADDED);
+        const int64_t assumed =
+            variant == PADDED ? other : (width + multiple - 1) / multiple * multiple;
+        for (int axis = 0; axis < 3 && tensor != AC_LSE; axis++)
+            x->assumed.strides[axis] += x->real.strides[axis] / width * (assumed - width);
+        phrase = g_strdup(variant == PADDED ? "with rows as long as the other of d and dv"
+                                            : "with rows as long as a padded head size");
     } else if (variant == SWAPPED && !scene->inputs.generated) {
         /* A file does not say how its tensors were stored. */
         set_order(&x->real, x->shape, orders[1]);

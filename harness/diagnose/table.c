@@ -120,3 +120,9 @@ bool ac_table_try(const ac_table *t, double slack, char *cause, char *detail) {
     t->s->wanted = all;
     return holds;
 }
+
+double ac_table_noise(const ac_table *t) {
+    const ac_precision *p = &t->s->scene->truth.precision;
+    const double unit = MAX(MAX(ac_dtype_unit(p->weights), p->matmul.unit), 0x1p-19);
+    return 0.43 * hypot(unit, ac_dtype_unit(p->stored[t->s->pass == AC_FORWARD ? AC_O : AC_DV]));
+}

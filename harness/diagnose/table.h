@@ -49,6 +49,9 @@ static inline bool ac_table_is_clear(const ac_table *t, int64_t at) {
     return t->states[at] == AC_KEY_KEPT && isfinite(t->ratios[at]) && t->weights[at] > t->floor;
 }
 
+/* The relative error that rounding P and then O leaves in a weight that is measured. */
+double ac_table_noise(const ac_table *t);
+
 /* The logit of a key, as if no mask hid it. */
 double ac_table_unmasked_logit(const ac_mistake *m, const ac_entry *e);
 
@@ -56,7 +59,8 @@ double ac_table_unmasked_logit(const ac_mistake *m, const ac_entry *e);
  * that is wrong on the scene's inputs. The caller has shown that the texts are true of them. */
 bool ac_table_try(const ac_table *t, double slack, char *cause, char *detail);
 
-/* Readings of the table, in counts.c and curves.c. Each returns whether it holds. */
+/* Readings of the table, in counts.c, terms.c and curves.c. Each returns whether it holds. */
 bool ac_table_read_counts(const ac_table *t);
+bool ac_table_read_terms(const ac_table *t);
 bool ac_table_read_curves(const ac_table *t);
 bool ac_table_read_noise(const ac_table *t);

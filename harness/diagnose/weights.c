@@ -153,7 +153,7 @@ static ac_depth read_table(const ac_table *t, char **remark) {
     }
     if (any && (try_dropout(t) || ac_table_read_counts(t) || try_pairing(t)))
         return AC_MECHANISM;
-    if ((!leaks && ac_table_read_curves(t)) || (any && try_blocks(t)) ||
+    if ((!leaks && (ac_table_read_terms(t) || ac_table_read_curves(t))) || (any && try_blocks(t)) ||
         (!leaks && ac_table_read_noise(t)))
         return AC_MECHANISM;
     if (any && try_some_keys(t))

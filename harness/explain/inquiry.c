@@ -1,5 +1,6 @@
 #include "harness/explain/inquiry.h"
 
+#include "cases/simplify.h"
 #include "harness/diagnose/weights.h"
 #include "harness/explain/alike.h"
 #include "harness/explain/probe.h"
@@ -107,13 +108,27 @@ static bool is_gross(const ac_verdict *verdict) {
     return m->nonfinite || m->max_z > 3 * AC_MAX_Z;
 }
 
+static bool fails_too(const ac_inquiry *q, ac_case c, bool *fails, GError **error) {
+    g_auto(attempt) a = {0};
+    *fails = ac_case_resize(&q->inputs->c, &c);
+    if (!*fails)
+        return true;
+    ac_inputs_generate(&a.inputs, &c);
+    const bool ok = make_attempt(q, &a, error);
+    *fails = ac_fails_alike(q->verdict, &a.verdict);
+    return ok;
+}
+
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
-    for (int n = 0; !is_settled(q) && ac_trials_have_time(q->trials); n++) {
+    /* That a mistake is made in only some rows is yet to be explained. */
+    const bool adds = make == ac_variant_of_statement &&
+                      json_is_true(json_object_get(json_array_get(q->accounts, 0), "partial"));
+    for (int n = 0; (adds || !is_settled(q)) && ac_trials_have_time(q->trials); n++) {
         g_auto(ac_variant) v = {0};
         g_auto(attempt) a = {0};
         if (!make(&v, n, q->inputs, q->verdict))
             break;
-        const bool shows = v.cause && v.depth > q->depth && is_gross(q->verdict);
+        const bool shows = v.cause && (adds || v.depth > q->depth) && is_gross(q->verdict);
         if (!v.change || !(shows || v.readable))
             continue;
         a.inputs = v.inputs;
@@ -121,7 +136,16 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
         if (!make_attempt(q, &a, error) || (v.readable && !examine_attempt(q, &a, true, error)))
             return false;
         learn(q, &a, "with", v.change);
-        if (shows && a.verdict.status == AC_PASSED)
+        bool shown = shows && a.verdict.status == AC_PASSED;
+        if (shown && v.control.d && !fails_too(q, v.control, &shown, error))
+            return false;
+        if (shown && is_settled(q)) {
+            g_autofree char *sentence =
+                g_strdup_printf("%s The case passes with %s.", v.cause, v.change);
+            ac_accounts_add_detail(q->accounts, sentence);
+            break;
+        }
+        if (shown)
             adopt(q,
                   json_pack("[{ss so}]", "cause", v.cause, "detail",
                             json_sprintf("The case passes with %s.", v.change)),
@@ -221,7 +245,8 @@ bool ac_inquiry_pursue(ac_inquiry *q, const ac_case *simplest, GError **error) {
     return (q->depth > AC_SYMPTOM || try_again(q, error)) &&
            try_variants(q, ac_variant_of_values, error) &&
            try_variants(q, ac_variant_of_statement, error) &&
-           try_variants(q, ac_variant_of_index, error) && try_shapes(q, simplest, error);
+           try_variants(q, ac_variant_of_index, error) &&
+           try_variants(q, ac_variant_of_neutral, error) && try_shapes(q, simplest, error);
 }
 
 bool ac_inquiry_second_call(ac_trials *trials, const ac_case *c, char **id, GError **error) {

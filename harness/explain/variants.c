@@ -189,6 +189,42 @@ bool ac_variant_of_index(ac_variant *v, int number, const ac_inputs *inputs,
     return true;
 }
 
+bool ac_variant_of_neutral(ac_variant *v, int number, const ac_inputs *inputs,
+                           const ac_verdict *verdict) {
+    static const struct {
+        ac_tensor_id first, last;
+        float value;
+        const char *change, *cause;
+    } table[] = {
+        {AC_SLOPES, AC_SLOPES, 0, "slopes of 0", "ALiBi is misapplied."},
+        {AC_SINK, AC_SINK, -1e4F, "sinks that are far below every score",
+         "The sink is misread or misapplied."},
+        {AC_BIAS, AC_BIAS, 0, "a bias of zeros",
+         "What is added to the scores is not the given bias, so it is misread or misapplied."},
+        {AC_MASK, AC_MASK, 1, "a mask that keeps every key",
+         "The boolean mask is misread or misapplied."},
+    };
+    if ((size_t)number >= G_N_ELEMENTS(table) || ac_verdict_is_nonfinite(verdict) ||
+        inputs->c.leftpad.count)
+        return false;
+    for (ac_tensor_id tensor = table[number].first; tensor <= table[number].last; tensor++) {
+        /* Without a mask of any kind, a bug that needs few keys or none would not show either. */
+        if (!ac_tensor_present(&inputs->c, tensor) ||
+            ((tensor == AC_MASK || (tensor == AC_BIAS && inputs->c.biasfill)) &&
+             ac_corners_of(inputs) & AC_CORNER_EMPTY_ROWS) ||
+            inputs->c.merge)
+            continue;
+        if (!v->change) {
+            copy_values(v, inputs);
+            describe(v, table[number].change, table[number].cause, AC_PATTERN);
+        }
+        for (size_t at = 0, count = ac_tensor_elements(&inputs->c, tensor); at < count; at++)
+            v->inputs.tensors.at[tensor][at] = table[number].value;
+    }
+    v->readable = false;
+    return true;
+}
+
 /* Where every row fails, nothing sets the failing rows apart. So rows of Q, or heads of V, are made
  * smaller by different powers of two. */
 static void grade(ac_variant *v, const ac_inputs *inputs, ac_tensor_id tensor, const char *change) {
@@ -220,6 +256,13 @@ static void fill_tiles(int64_t *length, ac_lengths *lengths) {
     *length = ac_round_up(*length, TILE);
     for (int b = 0; b < lengths->count; b++)
         lengths->of[b] = (int32_t)ac_round_up(lengths->of[b], TILE);
+}
+
+static void cut_tiles(int64_t *length, ac_lengths *lengths) {
+    enum { SHORT = 5 };
+    *length -= lengths->count ? 0 : SHORT;
+    for (int b = 0; b < lengths->count; b++)
+        lengths->of[b] -= lengths->of[b] ? SHORT : 0;
 }
 
 enum {
@@ -297,6 +340,14 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
         ac_inputs_generate(&v->inputs, &c);
         describe(v, table[number].change, table[number].cause, AC_PATTERN);
         v->readable = number == NORMAL;
+        /* Another size may also take the kernel to other code, which merely lacks the bug. */
+        v->control = c;
+        if (number == WHOLE_KEYS)
+            cut_tiles(&v->control.skv, &v->control.kvlens);
+        else if (number == WHOLE_QUERIES)
+            cut_tiles(&v->control.sq, &v->control.qlens);
+        else
+            v->control.d = v->control.dv = number == WHOLE_CHANNELS && c.d > 8 ? c.d - 8 : 0;
     }
     return true;
 }

@@ -10,7 +10,8 @@ typedef struct {
     /* What it shows if the kernel passes, as a sentence; or NULL. */
     char *cause;
     ac_depth depth;
-    bool readable; /* if the kernel fails, that is worth diagnosing */
+    ac_case control; /* if it has a `d`, a case just beside the variant, which must still fail */
+    bool readable;   /* if the kernel fails, that is worth diagnosing */
 } ac_variant;
 
 void ac_variant_clear(ac_variant *v);
@@ -22,9 +23,9 @@ typedef bool ac_variant_maker(ac_variant *v, int number, const ac_inputs *inputs
                               const ac_verdict *verdict);
 
 /* Other storage; the same problem, stated otherwise; an input that is the same all along one axis;
- * and other values or sizes. */
+ * an input that has no effect; and other values or sizes. */
 ac_variant_maker ac_variant_of_storage, ac_variant_of_statement, ac_variant_of_index,
-    ac_variant_of_values;
+    ac_variant_of_neutral, ac_variant_of_values;
 
 /* Other sizes, at which causes that agree on the case may differ. The first changes the most.
  * Returns false if that is no case. */
