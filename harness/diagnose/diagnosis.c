@@ -177,11 +177,12 @@ static json_t *search_first_channels(ac_scene *scene, ac_tensor_set all) {
 json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth) {
     const ac_tensor_set all = ac_diagnosis_subjects(scene);
     *depth = all ? AC_MECHANISM : AC_UNEXPLAINED;
-    if (!all || scene->lost_nans)
-        return all ? lost_nan(scene) : NULL;
+    if (!all)
+        return NULL;
     json_t *accounts = search_first_channels(scene, all);
     accounts = accounts ? accounts : search_rounds(scene, all, AC_MECHANISM);
     accounts = accounts ? accounts : search_some(scene, all);
+    accounts = accounts || !scene->lost_nans ? accounts : lost_nan(scene);
     while (!accounts && --*depth != AC_UNEXPLAINED)
         accounts = search_rounds(scene, all, *depth);
     if (scene->part)

@@ -235,7 +235,7 @@ static void try_shares(ac_search *s) {
         const bool applies = m.variant >= WHOLE_TILES || of_keys == (m.variant <= ONE_OF_GROUP);
         for (m.tile = tiled ? 256 : 16; applies && m.tile >= 16; m.tile /= 2)
             ac_search_try(s, &m, ac_search_say(s, "%s", sources[m.variant]),
-                          tiled ? AC_SAY("the tiles have %" PRId64 " queries", m.tile) : NULL);
+                          tiled ? AC_SAY("that fits tiles of %" PRId64 " queries", m.tile) : NULL);
     }
 }
 

@@ -174,7 +174,7 @@ static void try_shifts(ac_search *s) {
     for (m.tile = 16; ac_has_band(c) && m.tile < s->scene->inputs.c.sq; m.tile *= 2)
         ac_search_try(s, &m,
                       AC_SAY("the mask uses a query's place within its tile for its position"),
-                      AC_SAY("the tiles have %" PRId64 " queries", m.tile));
+                      AC_SAY("that fits tiles of %" PRId64 " queries", m.tile));
     m.variant = SHIFTED;
     for (m.amount = -1; (ac_case_has_window(c) || c->chunk) && m.amount <= 1; m.amount += 2)
         ac_search_try(

@@ -22,6 +22,9 @@ static bool all_are(const ac_search *s, bool (*test)(float)) {
 }
 
 static bool is_on_grid(const ac_scene *scene, ac_tensor_id tensor, const ac_format *format) {
+    if (format->fraction_bits >=
+        ac_dtype_format(scene->truth.precision.stored[tensor])->fraction_bits)
+        return false;
     int64_t telling = 0;
     for (size_t at = 0, count = ac_tensor_elements(&scene->view, tensor); at < count; at++) {
         const double got = scene->got.at[tensor][at], value = scene->truth.value[tensor][at];
@@ -135,6 +138,8 @@ static bool has_stray_marks(const ac_scene *scene) {
 }
 
 void ac_read_contents(ac_search *s) {
+    if (s->scene->lost_nans)
+        return;
     bool nonzero = false;
     if (all_are(s, ac_is_unwritten))
         ac_search_accept(s, ac_search_say(s, "never written"),

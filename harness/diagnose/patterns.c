@@ -342,7 +342,8 @@ void ac_read_patterns(ac_search *s) {
                              AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
                                     symptom, rules[rule].rows),
                              rule == FIRST_TILE
-                                 ? AC_SAY("the tiles have %" PRId64 " keys%s", trials[rule].tile,
+                                 ? AC_SAY("that fits tiles of %" PRId64 " keys%s",
+                                          trials[rule].tile,
                                           trials[rule].from_the_end
                                               ? ", and are taken from the last to the first"
                                               : "")

@@ -144,6 +144,9 @@ static bool conclude(ac_search *s, const ac_mistake *m, bool computed, char *cau
             !(s->scene->view.merge) &&
             !ac_verify(s->scene, tensor, s->values.at[tensor], m->slack, &(ac_fit){0}))
             spared |= AC_SET(tensor);
+    /* With both doubts, or with a far-fetched mistake, too little is left to hold it to. */
+    if (outcome == AC_IN_PART && (spared || m->beyond > AC_BEYOND_ZEROS))
+        return false;
     GString *text = g_string_new(NULL);
     add_sentence(text, g_steal_pointer(&own_detail));
     if (outcome == AC_IN_PART)

@@ -51,7 +51,7 @@ static void try_rescales(ac_search *s) {
                 if (m.tile < s->scene->view.skv)
                     ac_search_try(s, &m,
                                   AC_SAY("%s %s", whats[m.variant & ~FROM_THE_END], table[n].how),
-                                  AC_SAY("the tiles have %" PRId64 " keys", m.tile));
+                                  AC_SAY("that fits tiles of %" PRId64 " keys", m.tile));
     }
 }
 

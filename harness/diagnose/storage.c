@@ -67,8 +67,8 @@ enum {
     NEXT_ENTRY,
     EARLIER_TABLE,
     PER_TILE,
-    FROM_PADDED,
     END_TO_END,
+    FROM_PADDED,
     FROM_OTHER,
     FROM_ZERO
 };
@@ -76,7 +76,7 @@ enum {
 static void misplace(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
     const ac_case *c = &m->seen.c;
     const int64_t b = at->n[0], token = at->n[2];
-    if (m->variant < FROM_PADDED) {
+    if (m->variant < END_TO_END) {
         const int64_t block = token / c->page, start = ac_round_down(token, m->tile) / c->page;
         const int64_t pages[] = {
             [NO_TABLE] = b * ac_storage_blocks(c) + block,
@@ -131,7 +131,7 @@ static void try_offsets(ac_search *s, ac_tensor_set tensors) {
     m.data = &earlier;
     for (m.variant = 0; m.variant <= FROM_ZERO; m.variant++)
         for (m.tile = m.variant == PER_TILE ? 256 : 16; m.tile >= 16; m.tile /= 2)
-            if (m.variant < FROM_PADDED ? paged : packed)
+            if (m.variant < END_TO_END ? paged : packed)
                 try_reading(s, &m, hows[m.variant]);
 }
 

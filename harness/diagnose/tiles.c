@@ -24,22 +24,25 @@ static double tail_unmasked(const ac_mistake *m, const ac_entry *e) {
 
 static void try_overrun(ac_search *s, ac_mistake m, const char *cause, const char *detail) {
     static const char *const contents[] = {
-        [AC_BEYOND_STORED] = "what is stored there",    [AC_BEYOND_HELD] = "what is stored there",
-        [AC_BEYOND_ZEROS] = "zeros, which score 0",     [AC_BEYOND_LAST] = "copies of the last key",
+        [AC_BEYOND_STORED] = "it is stored",
+        [AC_BEYOND_HELD] = "it is stored",
+        [AC_BEYOND_ZEROS] = "zeros, which score 0",
+        [AC_BEYOND_LAST] = "copies of the last key",
         [AC_BEYOND_FIRST] = "copies of the first keys",
     };
     for (m.beyond = 0; m.beyond < G_N_ELEMENTS(contents); m.beyond++)
         if ((m.beyond != AC_BEYOND_HELD || !s->scene->inputs.generated) &&
             (m.beyond <= AC_BEYOND_ZEROS || m.variant == FULL_TILES))
-            ac_search_try(s, &m, g_strdup(cause),
-                          AC_SAY("%sthey are read as %s", detail, contents[m.beyond]));
+            ac_search_try(
+                s, &m, g_strdup(cause),
+                AC_SAY("%swhat lies past the end is read as %s", detail, contents[m.beyond]));
 }
 
 static void try_tail(ac_search *s, int64_t tile) {
     const ac_case *c = &s->scene->view;
     const char *cause =
         "keys past the end of the sequence, in its last tile, are not masked and join the softmax";
-    g_autofree char *detail = AC_SAY("the tile has %" PRId64 " keys, and ", tile);
+    g_autofree char *detail = AC_SAY("that fits tiles of %" PRId64 " keys, and ", tile);
     ac_mistake m = ac_mistake_none(s->scene);
     m.end = wrong_end;
     m.tile = tile;
@@ -52,7 +55,7 @@ static void try_tail(ac_search *s, int64_t tile) {
     m.beyond = AC_BEYOND_ZEROS;
     m.logit = tail_unmasked;
     m.factor = 0;
-    ac_search_try(s, &m, g_strdup(cause), AC_SAY("%sthey score 0", detail));
+    ac_search_try(s, &m, g_strdup(cause), AC_SAY("%sthe keys past the end score 0", detail));
     m.factor = -c->softcap;
     if (c->softcap)
         ac_search_try(s, &m,
@@ -87,7 +90,7 @@ static void try_lengths(ac_search *s) {
     m.variant = WHOLE_TILES;
     for (m.tile = 512; m.tile >= 2; m.tile /= 2)
         ac_search_try(s, &m, AC_SAY("the last, partial tile of keys is dropped"),
-                      AC_SAY("the tiles have %" PRId64 " keys", m.tile));
+                      AC_SAY("that fits tiles of %" PRId64 " keys", m.tile));
     m.variant = MORE;
     m.amount = -1;
     ac_search_try(s, &m, AC_SAY("the last key of each sequence is dropped"), NULL);
@@ -208,13 +211,19 @@ static void try_bounds(ac_search *s) {
     m.reach = wrong_bounds;
     for (m.variant = 0; m.variant < BOUND_COUNT; m.variant++) {
         const bool of_queries = m.variant > LEFT_SKIPPED;
+        /* Spans reach past the bounds that these would have in any event. */
+        if (c->spans && of_queries && m.variant != END_WITHOUT_WINDOW)
+            continue;
+        const char *cause = c->spans && of_queries ? "tiles above the diagonal are skipped, even "
+                                                     "where a bidirectional span reaches them"
+                                                   : table[m.variant].cause;
         for (m.tile = 256; has[table[m.variant].of_left] && m.tile >= 16; m.tile /= 2)
             for (m.query_tile = of_queries ? 256 : 16; m.query_tile >= 16; m.query_tile /= 2)
-                ac_search_try(s, &m, g_strdup(table[m.variant].cause),
-                              of_queries ? AC_SAY("the tiles have %" PRId64 " queries and %" PRId64
-                                                  " keys",
+                ac_search_try(s, &m, g_strdup(cause),
+                              of_queries ? AC_SAY("that fits tiles of %" PRId64
+                                                  " queries and %" PRId64 " keys",
                                                   m.query_tile, m.tile)
-                                         : AC_SAY("the tiles have %" PRId64 " keys", m.tile));
+                                         : AC_SAY("that fits tiles of %" PRId64 " keys", m.tile));
     }
 }
 
@@ -223,7 +232,9 @@ static double prefix_twice(const ac_mistake *m, const ac_entry *e) {
 }
 
 static double prefix_unmasked(const ac_mistake *m, const ac_entry *e) {
-    return e->kept || e->j < m->amount ? ac_mistake_open_logit(m, e) : -INFINITY;
+    const bool before = !e->near && e->j < e->query->position;
+    return e->kept || (e->j < m->amount && (before || m->variant)) ? ac_mistake_open_logit(m, e)
+                                                                   : -INFINITY;
 }
 
 void ac_try_tiles(ac_search *s) {
@@ -240,5 +251,6 @@ void ac_try_prefix(ac_search *s) {
     m.logit = prefix_twice;
     ac_search_try(s, &m, AC_SAY("the keys of the shared prefix are counted twice"), NULL);
     m.logit = prefix_unmasked;
-    ac_search_try(s, &m, AC_SAY("the keys of the shared prefix are not masked"), NULL);
+    for (m.variant = 0; m.variant < 2; m.variant++)
+        ac_search_try(s, &m, AC_SAY("the keys of the shared prefix are not masked"), NULL);
 }

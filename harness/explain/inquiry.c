@@ -1,6 +1,5 @@
 #include "harness/explain/inquiry.h"
 
-#include "cases/simplify.h"
 #include "harness/diagnose/weights.h"
 #include "harness/explain/alike.h"
 #include "harness/explain/probe.h"
@@ -15,6 +14,11 @@ void ac_inquiry_clear(ac_inquiry *q) {
 
 static bool is_settled(const ac_inquiry *q) {
     return q->depth == AC_MECHANISM;
+}
+
+/* That a mistake is made in only some rows is yet to be explained. */
+static bool is_partial(const ac_inquiry *q) {
+    return json_is_true(json_object_get(json_array_get(q->accounts, 0), "partial"));
 }
 
 static void adopt(ac_inquiry *q, json_t *accounts, ac_depth depth) {
@@ -33,12 +37,14 @@ static bool ask_for_weights(ac_inquiry *q, const ac_scene *scene, GError **error
         return false;
     /* dQ may have a loop of its own, and other keys. */
     const ac_tensor_set sets[] = {failing, failing & ~AC_SET(AC_DQ)};
-    for (int n = 0; weights && n <= (sets[1] != sets[0]) && !is_settled(q); n++) {
+    for (int n = 0; weights && n <= (sets[1] != sets[0]) && (!is_settled(q) || is_partial(q));
+         n++) {
         g_auto(ac_search) s;
         ac_scene_renew(scene, 1);
         ac_search_init(&s, scene, sets[n]);
         const ac_depth depth = ac_read_weights(&s, weights, &q->remark);
-        if (depth > q->depth)
+        if (depth > q->depth ||
+            (depth == AC_MECHANISM && !g_array_index(s.accounts, ac_account, 0).partial))
             adopt(q, ac_accounts_of_search(&s), depth);
     }
     return true;
@@ -54,7 +60,8 @@ static bool examine(ac_inquiry *q, bool may_ask, GError **error) {
     scene.any_strides = q->trials && q->trials->runner->kernel.features & AC_FEATURE_STRIDES;
     q->accounts = ac_accounts_of_scene(&scene, &q->depth);
     scene.deadline = 0;
-    return is_settled(q) || !q->trials || !may_ask || ask_for_weights(q, &scene, error);
+    return (is_settled(q) && !is_partial(q)) || !q->trials || !may_ask ||
+           ask_for_weights(q, &scene, error);
 }
 
 bool ac_inquiry_begin(ac_inquiry *q, GError **error) {
@@ -108,21 +115,16 @@ static bool is_gross(const ac_verdict *verdict) {
     return m->nonfinite || m->max_z > 3 * AC_MAX_Z;
 }
 
-static bool fails_too(const ac_inquiry *q, ac_case c, bool *fails, GError **error) {
-    g_auto(attempt) a = {0};
-    *fails = ac_case_resize(&q->inputs->c, &c);
-    if (!*fails)
-        return true;
-    ac_inputs_generate(&a.inputs, &c);
-    const bool ok = make_attempt(q, &a, error);
-    *fails = ac_fails_alike(q->verdict, &a.verdict);
+static bool fails_too(const ac_inquiry *q, const ac_inputs *inputs, bool *fails, GError **error) {
+    g_auto(ac_tensors) outputs = {0};
+    g_auto(ac_verdict) verdict = {0};
+    const bool ok = ac_trials_judge(q->trials, inputs, &outputs, &verdict, error);
+    *fails = ac_fails_alike(q->verdict, &verdict);
     return ok;
 }
 
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
-    /* That a mistake is made in only some rows is yet to be explained. */
-    const bool adds = make == ac_variant_of_statement &&
-                      json_is_true(json_object_get(json_array_get(q->accounts, 0), "partial"));
+    const bool adds = make == ac_variant_of_statement && is_partial(q);
     for (int n = 0; (adds || !is_settled(q)) && ac_trials_have_time(q->trials); n++) {
         g_auto(ac_variant) v = {0};
         g_auto(attempt) a = {0};
@@ -137,7 +139,7 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
             return false;
         learn(q, &a, "with", v.change);
         bool shown = shows && a.verdict.status == AC_PASSED;
-        if (shown && v.control.d && !fails_too(q, v.control, &shown, error))
+        if (shown && v.control.c.d && !fails_too(q, &v.control, &shown, error))
             return false;
         if (shown && is_settled(q)) {
             g_autofree char *sentence =
@@ -208,6 +210,16 @@ static bool narrow(ac_inquiry *q, const json_t *others) {
     return true;
 }
 
+/* Which tensors a mistake shows in can depend on the shape. */
+static bool differ_only_in_tensors(const json_t *accounts, const json_t *others) {
+    const char *pattern = "^.*?\\b(?:is|are)\\b";
+    g_auto(GStrv) own =
+        g_regex_split_simple(pattern, ac_record_text(json_array_get(accounts, 0), "cause"), 0, 0);
+    g_auto(GStrv) other =
+        g_regex_split_simple(pattern, ac_record_text(json_array_get(others, 0), "cause"), 0, 0);
+    return g_strv_equal((const char *const *)own, (const char *const *)other);
+}
+
 /* Several mistakes can agree on one shape, and a narrow one can look like a wider one. */
 static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
     for (int n = 0; n < AC_OTHER_SHAPES && (!n || json_array_size(q->accounts) > 1); n++) {
@@ -220,7 +232,9 @@ static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
         g_autofree char *id = ac_case_id(&c);
         if (!is_settled(q))
             learn(q, &a, "on a larger case that fails too,", id);
-        if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || !a.inquiry.accounts || n)
+        if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || !a.inquiry.accounts || n ||
+            is_partial(q) || is_partial(&a.inquiry) ||
+            differ_only_in_tensors(q->accounts, a.inquiry.accounts))
             continue;
         const json_t *other = json_array_get(a.inquiry.accounts, 0);
         g_free(q->elsewhere);

@@ -7,15 +7,16 @@
 
 void ac_variant_clear(ac_variant *v) {
     ac_inputs_clear(&v->inputs);
+    ac_inputs_clear(&v->control);
     g_free(v->change);
     g_free(v->cause);
 }
 
-static void copy_values(ac_variant *v, const ac_inputs *inputs) {
-    v->inputs.c = inputs->c;
+static void copy_values(ac_inputs *copy, const ac_inputs *inputs) {
+    copy->c = inputs->c;
     AC_FOR_TENSORS (tensor, AC_INPUTS)
         if (ac_tensor_present(&inputs->c, tensor))
-            v->inputs.tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
+            copy->tensors.at[tensor] = ac_inputs_copy(inputs, tensor);
 }
 
 static void describe(ac_variant *v, const char *change, const char *cause, ac_depth depth) {
@@ -69,7 +70,7 @@ bool ac_variant_of_storage(ac_variant *v, int number, const ac_inputs *inputs,
         *table[number].key = table[number].value;
     if (number != CLEARED && !is_another(&inputs->c, &c))
         return true;
-    copy_values(v, inputs);
+    copy_values(&v->inputs, inputs);
     v->inputs.c = c;
     v->inputs.c.cleared = number == CLEARED;
     v->inputs.generated = inputs->generated;
@@ -109,7 +110,7 @@ bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
                          (double)(c.b * c.hq * c.sq) * (double)c.skv <= 0x1p24;
     if (!expands && !is_another(&inputs->c, &c))
         return number < STATEMENTS;
-    copy_values(v, inputs);
+    copy_values(&v->inputs, inputs);
     v->inputs.c = c;
     if (expands)
         expand(v, number == FULL_MASK ? AC_MASK : AC_BIAS,
@@ -176,7 +177,7 @@ bool ac_variant_of_index(ac_variant *v, int number, const ac_inputs *inputs,
             ac_tensor_shape(&inputs->c, tensor).n[axis] == 1)
             continue;
         if (!v->change)
-            copy_values(v, inputs);
+            copy_values(&v->inputs, inputs);
         make_uniform(&v->inputs, tensor, axis);
         const char *const nouns[] = {"sequence", "head", table[row].axes == 4 ? "token" : "query",
                                      "block of channels"};
@@ -192,36 +193,36 @@ bool ac_variant_of_index(ac_variant *v, int number, const ac_inputs *inputs,
 bool ac_variant_of_neutral(ac_variant *v, int number, const ac_inputs *inputs,
                            const ac_verdict *verdict) {
     static const struct {
-        ac_tensor_id first, last;
+        ac_tensor_id tensor;
         float value;
         const char *change, *cause;
     } table[] = {
-        {AC_SLOPES, AC_SLOPES, 0, "slopes of 0", "ALiBi is misapplied."},
-        {AC_SINK, AC_SINK, -1e4F, "sinks that are far below every score",
+        {AC_SINK, -1e4F, "sinks that are far below every score",
          "The sink is misread or misapplied."},
-        {AC_BIAS, AC_BIAS, 0, "a bias of zeros",
+        {AC_SLOPES, 0, "slopes of 0", "ALiBi is misapplied."},
+        {AC_BIAS, 0, "a bias of zeros",
          "What is added to the scores is not the given bias, so it is misread or misapplied."},
-        {AC_MASK, AC_MASK, 1, "a mask that keeps every key",
-         "The boolean mask is misread or misapplied."},
     };
+    const ac_case *c = &inputs->c;
     if ((size_t)number >= G_N_ELEMENTS(table) || ac_verdict_is_nonfinite(verdict) ||
-        inputs->c.leftpad.count)
+        c->leftpad.count || c->merge)
         return false;
-    for (ac_tensor_id tensor = table[number].first; tensor <= table[number].last; tensor++) {
-        /* Without a mask of any kind, a bug that needs few keys or none would not show either. */
-        if (!ac_tensor_present(&inputs->c, tensor) ||
-            ((tensor == AC_MASK || (tensor == AC_BIAS && inputs->c.biasfill)) &&
-             ac_corners_of(inputs) & AC_CORNER_EMPTY_ROWS) ||
-            inputs->c.merge)
-            continue;
-        if (!v->change) {
-            copy_values(v, inputs);
-            describe(v, table[number].change, table[number].cause, AC_PATTERN);
-        }
-        for (size_t at = 0, count = ac_tensor_elements(&inputs->c, tensor); at < count; at++)
-            v->inputs.tensors.at[tensor][at] = table[number].value;
-    }
+    const ac_tensor_id tensor = table[number].tensor;
+    if (!ac_tensor_present(c, tensor) || (tensor == AC_BIAS && c->biasfill))
+        return true;
+    copy_values(&v->inputs, inputs);
+    describe(v, table[number].change, table[number].cause, AC_PATTERN);
     v->readable = false;
+    /* A term that is misapplied shows even when it is small, unlike a bug that needs extreme
+     * logits. */
+    copy_values(&v->control, inputs);
+    const float *x = inputs->tensors.at[tensor];
+    const double reach = tensor == AC_SLOPES ? (double)MAX(c->sq, c->skv) : 1;
+    for (size_t at = 0, count = ac_tensor_elements(c, tensor); at < count; at++) {
+        v->inputs.tensors.at[tensor][at] = table[number].value;
+        v->control.tensors.at[tensor][at] =
+            (float)ac_dtype_round(ac_tensor_dtype(c, tensor), CLAMP(x[at], -8 / reach, 8 / reach));
+    }
     return true;
 }
 
@@ -233,7 +234,7 @@ static void grade(ac_variant *v, const ac_inputs *inputs, ac_tensor_id tensor, c
     const size_t each = (size_t)(shape.n[3] * (tensor == AC_Q ? 1 : shape.n[2]));
     if (ac_shape_count(shape) == each)
         return;
-    copy_values(v, inputs);
+    copy_values(&v->inputs, inputs);
     float *x = v->inputs.tensors.at[tensor];
     for (size_t at = 0; at < ac_shape_count(shape); at++)
         x[at] = (float)ac_dtype_round(ac_tensor_dtype(&inputs->c, tensor),
@@ -299,6 +300,21 @@ static bool change_case(ac_case *c, int number) {
     return number != NO_EMPTY_ROW || leave_no_row_empty(c);
 }
 
+/* Another size may also take the kernel to other code, which merely lacks the bug. */
+static void make_control(ac_variant *v, const ac_case *failing, int number) {
+    ac_case c = v->inputs.c;
+    if (number == WHOLE_KEYS)
+        cut_tiles(&c.skv, &c.kvlens);
+    if (number == WHOLE_QUERIES)
+        cut_tiles(&c.sq, &c.qlens);
+    if (number == WHOLE_CHANNELS)
+        c.d = c.dv = MAX(c.d - 8, failing->d);
+    if (number >= WHOLE_CHANNELS && ac_case_resize(failing, &c))
+        ac_inputs_generate(&v->control, &c);
+    else if (number >= WHOLE_CHANNELS)
+        g_clear_pointer(&v->cause, g_free);
+}
+
 bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
                           const ac_verdict *verdict) {
     const bool forward = ac_verdict_pass_fails(verdict, AC_FORWARD);
@@ -340,14 +356,7 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
         ac_inputs_generate(&v->inputs, &c);
         describe(v, table[number].change, table[number].cause, AC_PATTERN);
         v->readable = number == NORMAL;
-        /* Another size may also take the kernel to other code, which merely lacks the bug. */
-        v->control = c;
-        if (number == WHOLE_KEYS)
-            cut_tiles(&v->control.skv, &v->control.kvlens);
-        else if (number == WHOLE_QUERIES)
-            cut_tiles(&v->control.sq, &v->control.qlens);
-        else
-            v->control.d = v->control.dv = number == WHOLE_CHANNELS && c.d > 8 ? c.d - 8 : 0;
+        make_control(v, &inputs->c, number);
     }
     return true;
 }

@@ -10,8 +10,9 @@ typedef struct {
     /* What it shows if the kernel passes, as a sentence; or NULL. */
     char *cause;
     ac_depth depth;
-    ac_case control; /* if it has a `d`, a case just beside the variant, which must still fail */
-    bool readable;   /* if the kernel fails, that is worth diagnosing */
+    /* If it has a `d`: inputs that differ from the variant only a little, and must still fail. */
+    ac_inputs control;
+    bool readable; /* if the kernel fails, that is worth diagnosing */
 } ac_variant;
 
 void ac_variant_clear(ac_variant *v);
