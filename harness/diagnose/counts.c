@@ -95,10 +95,8 @@ static void append_keys(GString *text, const counts *x, int64_t row, fate wanted
     static const char *const verbs[] = {
         [DROPPED] = "loses", [LEAKED] = "also sees", [REPEATED] = "counts again"};
     if (count)
-        g_string_append_printf(
-            text, "%s %s %s %s",
-            g_ascii_isdigit(text->str[text->len - 1]) && strstr(text->str, "key") ? ", and" : "",
-            verbs[wanted], count > 1 ? "keys" : "key", list->str);
+        g_string_append_printf(text, "%s %s %s %s", strstr(text->str, "key") ? ", and" : "",
+                               verbs[wanted], count > 1 ? "keys" : "key", list->str);
     if (others)
         g_string_append_printf(text, " and %" PRId64 " more", others);
 }
@@ -120,6 +118,9 @@ static char *cause_of(const ac_case *c, const survey *all) {
         return AC_SAY("keys%s are masked wrongly: some that should be kept are dropped, and some "
                       "that should be hidden are seen",
                       where);
+    if (entries[REPEATED] && entries[DROPPED] && c->page)
+        return AC_SAY("the wrong keys are read, some twice and some never, as when a page or a "
+                      "slot in it is looked up wrongly");
     if (entries[REPEATED])
         return AC_SAY("some keys%s are counted more than once%s", where,
                       entries[DROPPED]  ? ", and others are dropped"

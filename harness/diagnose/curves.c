@@ -150,14 +150,18 @@ static double rms_of(const point *points, size_t count) {
     return sqrt(squares / (double)count);
 }
 
-/* Whether neighbours err alike, as they do not if the error is noise. */
-static bool is_smooth(const point *points, size_t count) {
-    double products = 0, squares = 0;
+/* Noise is in every weight, is as often above as below, and differs between neighbours. */
+static bool is_noise(const point *points, size_t count) {
+    double products = 0, squares = 0, cubes = 0, fourths = 0;
     for (size_t n = 1; n < count; n++) {
         products += points[n].y * points[n - 1].y;
         squares += points[n].y * points[n].y;
+        cubes += pow(points[n].y, 3);
+        fourths += pow(points[n].y, 4);
     }
-    return products > 0.3 * squares;
+    const double variance = squares / (double)count;
+    return products < 0.3 * squares && fabs(cubes) < squares * sqrt(variance) &&
+           fourths < 12 * squares * variance;
 }
 
 /* The relative error in a weight that would give the rows' sums the errors that they have. Errors
@@ -182,7 +186,7 @@ bool ac_table_read_noise(const ac_table *t) {
     if (fifth < POINTS_IN_A_PIECE)
         return false;
     const double all = centre_rows(points, array->len);
-    if (is_smooth(points, array->len))
+    if (!is_noise(points, array->len))
         return false;
     g_array_sort(array, by_size);
     const double small = rms_of(points, fifth), large = rms_of(points + array->len - fifth, fifth);

@@ -68,8 +68,12 @@ static ac_range moved(ac_range near, int sides, int64_t amount) {
 static int64_t best_move(const row_sums *x, ac_range near, int sides) {
     int64_t best = 0;
     double least = misfit(x, near, (ac_range){0}, 0);
+    const int64_t edge = sides == LEFT ? near.begin : near.end;
+    /* The edge may lie far outside the sequence. */
+    const int64_t inward = CLAMP(edge, 0, x->keys) - edge;
     for (int64_t n = 1; n <= 2 * (x->keys + x->s->scene->inputs.c.sq); n++) {
-        const int64_t amount = n % 2 ? (n + 1) / 2 : -n / 2;
+        const int64_t amount =
+            (sides == (LEFT | RIGHT) ? 0 : inward) + (n % 2 ? (n + 1) / 2 : -n / 2);
         const double own = misfit(x, moved(near, sides, amount), (ac_range){0}, 0);
         best = own < least ? amount : best;
         least = fmin(own, least);
@@ -118,6 +122,18 @@ static double weigh_stretch(const ac_mistake *m, const ac_entry *e) {
     return e->kept ? ac_mistake_open_logit(m, e) + (inside ? log(m->factor) : 0) : -INFINITY;
 }
 
+static char *describe_move(const ac_case *c, int sides, int64_t amount) {
+    const int64_t own = sides == LEFT ? c->window.left : c->window.right;
+    const int64_t bound = sides == LEFT ? own - amount : own + amount;
+    if (sides == (LEFT | RIGHT) || own == AC_UNBOUNDED || (sides == RIGHT && c->causal))
+        return AC_SAY("it is off by %" PRId64, (int64_t)llabs(amount));
+    return AC_SAY("it uses a bound of %" PRId64 "%s, and not %" PRId64, bound,
+                  bound == c->skv  ? ", which is the number of keys"
+                  : bound == c->sq ? ", which is the number of queries"
+                                   : "",
+                  own);
+}
+
 static void try_move(ac_search *s, const row_sums *x, ac_range near, int sides) {
     const ac_case *c = &s->scene->view;
     ac_mistake m = ac_mistake_none(s->scene);
@@ -134,7 +150,7 @@ static void try_move(ac_search *s, const row_sums *x, ac_range near, int sides) 
     if (sides == (LEFT | RIGHT) ? bounded[LEFT] && bounded[RIGHT] : bounded[sides])
         ac_search_try(
             s, &m, AC_SAY("%s lies too far to the %s", edges[sides], amount < 0 ? "left" : "right"),
-            AC_SAY("it is off by %" PRId64, (int64_t)llabs(amount)));
+            describe_move(&s->scene->inputs.c, sides, amount));
     else if (sides == RIGHT)
         ac_search_try(s, &m, AC_SAY("the last keys of each sequence are dropped"),
                       AC_SAY("it loses %" PRId64 " of them", -amount));

@@ -209,7 +209,7 @@ void ac_head_logits(ac_head *head, const ac_query *q, double *scores, double *dr
         ac_scores_row_mask(&head->listed, (q->b * c->hq + q->h) * c->sq + q->i, head->list);
     const strip mask = strip_of(m, q, AC_MASK, 1), bias = strip_of(m, q, AC_BIAS, 0),
                 prebias = strip_of(m, q, AC_PREBIAS, 0), keep = strip_of(m, q, AC_KEEP, 1);
-    const double alibi = ac_head_read(m, AC_SLOPES, (ac_shape){{q->b, q->h}}, 0);
+    const double alibi = ac_head_read(m, AC_SLOPES, (ac_shape){{q->b, q->h, q->i}}, 0);
     m->scene->bench->work -=
         (double)((ac_range_size(head->keys) + 8) * (SCORE_WORK + c->d + c->dv));
     const double kept_factor = 1 / (1 - c->dropout);

@@ -121,7 +121,7 @@ AC_VECTORISED void ac_mistake_softmax(ac_softmax *row) {
 }
 
 static double sink_of(const ac_mistake *m, const ac_query *q) {
-    return ac_head_read(m, AC_SINK, (ac_shape){{q->b, q->h}}, -INFINITY);
+    return ac_head_read(m, AC_SINK, (ac_shape){{q->b, q->h, q->i}}, -INFINITY);
 }
 
 static ac_softmax softmax_of(const block *x, int64_t r, double *weights) {

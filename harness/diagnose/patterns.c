@@ -133,7 +133,8 @@ static risk risk_of(const trial *t, const facts *f) {
     const int64_t keys = ac_case_keys(c, f->b);
     const double size = fmax(f->score, -f->least_score), cap = c->softcap ? c->softcap : INFINITY;
     /* Where exp leaves the range that P is held in. */
-    const double limit = t->scene->truth.precision.weights == AC_FP16 ? 9 : 80;
+    const ac_dtype weights = t->scene->truth.precision.weights;
+    const double limit = ac_dtype_is_fp8(weights) ? 3 : weights == AC_FP16 ? 9 : 80;
     const bool padded = c->pad == AC_PAD_NAN && (keys < c->skv || c->page || c->batching);
     const risk risks[RULES] = {
         [EMPTY] = {!f->kept, 0, 0},
@@ -328,7 +329,8 @@ void ac_read_patterns(ac_search *s) {
     double scores[RULES], best = 0;
     for (int rule = 0; rule < RULES; rule++) {
         trials[rule] = (trial){scene, all, .rule = rule};
-        const bool applies = (sharp || rules[rule].of_finite) && rules[rule].pass != !s->pass;
+        const bool applies = (sharp || rules[rule].of_finite) && rules[rule].pass != !s->pass &&
+                             (rule < FIRST_TILE || scene->failed[s->focus] == AC_GATE_NONFINITE);
         scores[rule] = !applies             ? 0
                        : rule == FIRST_TILE ? best_tiles(&trials[rule])
                                             : score_of(&trials[rule]);

@@ -116,13 +116,16 @@ double ac_search_relative_error(const ac_search *s) {
 }
 
 static bool screen(ac_search *s, const ac_mistake *m) {
-    if (!ac_search_goes_on(s))
-        return false;
-    if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
-        return true;
+    if (!ac_search_goes_on(s) || !ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
+        return ac_search_goes_on(s);
     const ac_range rows = rows_to_screen(s);
     ac_mistake_rows(m, s->focus, rows, &s->values);
-    return survives(s, rows, m->slack);
+    const int64_t width = ac_scene_shape(s->scene, s->focus).n[3];
+    if (!isnan(s->values.at[s->focus][rows.begin * width]) || !s->scene->bad[s->focus][rows.begin])
+        return survives(s, rows, m->slack);
+    /* The worst row may come from outside a tensor, where the first that fails does not. */
+    const bool *first = memchr(s->scene->bad[s->focus], true, (size_t)rows.begin);
+    return first && ac_search_screen_row(s, m, first - s->scene->bad[s->focus]);
 }
 
 /* Judges s->values. `computed` says that they are of the whole pass, and not only what is wanted.

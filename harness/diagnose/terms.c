@@ -40,6 +40,7 @@ static moments moments_of(const ac_table *t, int term, int64_t row, int64_t firs
 /* Of the blocks in which the ratio is not constant. */
 typedef struct {
     double wrong, right;  /* how many there are; and how many others would have shown the mistake */
+    double unexplained;   /* how many the factor does not fit */
     double squares, left; /* of y, before and after a factor is fitted to each head */
     double least, most;   /* of those factors */
     int64_t row, first;   /* one of them */
@@ -55,6 +56,9 @@ static void survey_head(const ac_table *t, int term, int64_t head, survey *all) 
             const int64_t row = head * rows + at / each, first = at % each * BLOCK;
             const moments m = moments_of(t, term, row, first);
             all->right += pass && m.yy <= flat * m.n && slope * slope * m.xx > 4 * flat * m.n;
+            all->unexplained +=
+                pass && m.yy > flat * m.n &&
+                m.yy - 2 * slope * m.xy + slope * slope * m.xx > flat * m.n + m.yy / 4;
             if (pass || m.yy <= flat * m.n)
                 continue;
             sum = (moments){sum.n + m.n, sum.xx + m.xx, sum.xy + m.xy, sum.yy + m.yy};
@@ -77,7 +81,8 @@ static bool read_term(const ac_table *t, int term) {
     const bool common =
         all.most - all.least<0.05 * fmax(fabs(all.most), 1), some = all.right> all.wrong / 20;
     const bool absent = common && fabs(all.most) < 0.05;
-    if (all.wrong < 2 || all.left > all.squares / 50 || (term == CAP && !absent))
+    if (all.wrong < 2 || all.left > all.squares / 50 || all.unexplained > all.wrong / 100 ||
+        (term == CAP && !absent))
         return false;
     g_autofree char *size =
         absent   ? g_strdup("")
@@ -89,7 +94,7 @@ static bool read_term(const ac_table *t, int term) {
                                : common
                                    ? "wrong"
                                    : "wrong, by a factor that differs between heads or sequences",
-                               some ? " in some tiles of keys, and right in others" : ""),
+                               some ? " in some tiles, and right in others" : ""),
                         AC_SAY("%s%sne place where it shows is query %" PRId64 " of head %" PRId64
                                ", from key %" PRId64 " on",
                                size, *size ? "O" : "o", t->s->scene->queries[all.row % c->sq],

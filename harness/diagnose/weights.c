@@ -143,6 +143,52 @@ static bool try_pairing(const ac_table *t) {
                g_strdup(text->str));
 }
 
+/* Of the weights that are too small: how many there are, in how many runs, how many others are
+ * wrong, and in how many pairs with a right weight of its row such a one is the larger. */
+typedef struct {
+    double small, runs, others, pairs, larger, largest_share;
+} by_size;
+
+static void rank_row(const ac_table *t, int64_t first, by_size *all) {
+    enum { COMPARED = 64 };
+    double top = 0;
+    for (int64_t at = first; at < first + t->keys; at++)
+        top = t->states[at] == AC_KEY_KEPT ? fmax(top, t->expected[at]) : top;
+    for (int64_t at = first; at < first + t->keys; at++) {
+        if (!ac_table_is_wrong(t, at))
+            continue;
+        const bool small = t->states[at] == AC_KEY_KEPT && t->ratios[at] < 1;
+        all->others += !small;
+        all->small += small;
+        all->runs += at == first || (ac_table_is_clear(t, at - 1) && !ac_table_is_wrong(t, at - 1));
+        all->largest_share = fmax(all->largest_share, t->expected[at] / top);
+        for (int64_t other = first; other < first + t->keys; other += t->keys / COMPARED + 1) {
+            const bool counts = ac_table_is_clear(t, other) && !ac_table_is_wrong(t, other);
+            all->pairs += counts;
+            all->larger += counts && t->expected[at] > t->expected[other];
+        }
+    }
+}
+
+/* Whether it is a weight's size, and not its place, that makes it wrong. */
+static bool try_sizes(const ac_table *t) {
+    by_size all = {0};
+    for (int64_t row = 0; row < t->rows && all.pairs < 0x1p22; row++)
+        rank_row(t, row * t->keys, &all);
+    if (all.runs < 8 || all.runs < all.small / 8 || all.others > all.small / 10 || all.pairs < 100)
+        return false;
+    if (all.larger > 0.85 * all.pairs)
+        return ac_table_try(t, 0.25,
+                            AC_SAY("the largest weights are too small, as when P saturates as it "
+                                   "is converted to a narrow format"),
+                            NULL);
+    return all.larger < 0.02 * all.pairs &&
+           ac_table_try(
+               t, 0.25,
+               AC_SAY("the smallest weights are lost, as when P underflows or is flushed to zero"),
+               AC_SAY("the largest that is lost is %.2g of its row's largest", all.largest_share));
+}
+
 static ac_depth read_table(const ac_table *t, char **remark) {
     bool any = false, leaks = false, all_finite = true;
     for (int64_t at = 0; at < t->rows * t->keys; at++) {
@@ -151,7 +197,7 @@ static ac_depth read_table(const ac_table *t, char **remark) {
         leaks |= wrong && (t->states[at] != AC_KEY_KEPT || !t->weights[at]);
         all_finite &= t->states[at] == AC_KEY_ABSENT || isfinite(t->weights[at]);
     }
-    if (any && (try_dropout(t) || ac_table_read_counts(t) || try_pairing(t)))
+    if (any && (try_dropout(t) || try_sizes(t) || ac_table_read_counts(t) || try_pairing(t)))
         return AC_MECHANISM;
     if ((!leaks && (ac_table_read_terms(t) || ac_table_read_curves(t))) || (any && try_blocks(t)) ||
         (!leaks && ac_table_read_noise(t)))

@@ -44,8 +44,10 @@ static bool ask_for_weights(ac_inquiry *q, const ac_scene *scene, GError **error
         ac_search_init(&s, scene, sets[n]);
         const ac_depth depth = ac_read_weights(&s, weights, &q->remark);
         if (depth > q->depth ||
-            (depth == AC_MECHANISM && !g_array_index(s.accounts, ac_account, 0).partial))
+            (depth == AC_MECHANISM && !g_array_index(s.accounts, ac_account, 0).partial)) {
             adopt(q, ac_accounts_of_search(&s), depth);
+            q->measured = true;
+        }
     }
     return true;
 }
@@ -106,6 +108,7 @@ static void learn(ac_inquiry *q, attempt *a, const char *how, const char *what) 
     g_autofree char *sentence = g_strdup_printf("That was found %s %s.", how, what);
     ac_accounts_add_detail(a->inquiry.accounts, sentence);
     adopt(q, g_steal_pointer(&a->inquiry.accounts), a->inquiry.depth);
+    q->measured = a->inquiry.measured;
 }
 
 /* A pass shows a cause only if the failure was far over its limit, and so did not pass by chance.
@@ -124,7 +127,8 @@ static bool fails_too(const ac_inquiry *q, const ac_inputs *inputs, bool *fails,
 }
 
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
-    const bool adds = make == ac_variant_of_statement && is_partial(q);
+    const bool adds =
+        (make == ac_variant_of_statement || make == ac_variant_of_index) && is_partial(q);
     for (int n = 0; (adds || !is_settled(q)) && ac_trials_have_time(q->trials); n++) {
         g_auto(ac_variant) v = {0};
         g_auto(attempt) a = {0};
@@ -233,7 +237,7 @@ static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
         if (!is_settled(q))
             learn(q, &a, "on a larger case that fails too,", id);
         if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || !a.inquiry.accounts || n ||
-            is_partial(q) || is_partial(&a.inquiry) ||
+            q->measured || is_partial(q) || is_partial(&a.inquiry) ||
             differ_only_in_tensors(q->accounts, a.inquiry.accounts))
             continue;
         const json_t *other = json_array_get(a.inquiry.accounts, 0);

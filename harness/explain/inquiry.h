@@ -13,6 +13,7 @@ typedef struct {
 
     json_t *accounts; /* as in diagnosis.h */
     ac_depth depth;
+    bool measured;   /* they describe the kernel's own weights, and so assume nothing */
     char *remark;    /* on what the kernel's own weights show, if they gave no account */
     char *elsewhere; /* lines on another cause, which a larger case has in its place */
 } ac_inquiry;

@@ -95,7 +95,7 @@ static void expand(ac_variant *v, ac_tensor_id tensor, int *key) {
 enum { BOUNDED, UNBOUNDED, FULL_MASK, FULL_BIAS, STATEMENTS };
 
 bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
-                             const ac_verdict *verdict G_GNUC_UNUSED) {
+                             const ac_verdict *verdict) {
     ac_case c = inputs->c;
     const int64_t far = c.sq + c.skv;
     int64_t *sides[] = {&c.window.left, &c.window.right};
@@ -115,7 +115,7 @@ bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
     if (expands)
         expand(v, number == FULL_MASK ? AC_MASK : AC_BIAS,
                number == FULL_MASK ? &v->inputs.c.mask : &v->inputs.c.bias);
-    static const char *const texts[][2] = {
+    const char *const texts[][2] = {
         [BOUNDED] = {"a window bound that is too large to hide any key, in place of -1",
                      "An open side of the window, which is given as -1, is mishandled, as when it "
                      "is taken for a real bound."},
@@ -124,8 +124,10 @@ bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
         [FULL_MASK] = {"the same mask, copied out to its full shape",
                        "A mask that is broadcast is read at the wrong place."},
         [FULL_BIAS] = {"the same bias, copied out to its full shape",
-                       "A bias that is broadcast is read at the wrong place, or its gradient is "
-                       "summed wrongly."},
+                       ac_verdict_pass_fails(verdict, AC_FORWARD) || verdict->measures[AC_DQ].failed
+                           ? "A bias that is broadcast is read at the wrong place."
+                           : "The gradient of a bias that is broadcast is not summed rightly over "
+                             "the axes that it lacks."},
     };
     describe(v, texts[number][0], texts[number][1], AC_PATTERN);
     v->readable = false;
