@@ -127,8 +127,8 @@ static bool fails_too(const ac_inquiry *q, const ac_inputs *inputs, bool *fails,
 }
 
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
-    const bool adds =
-        (make == ac_variant_of_statement || make == ac_variant_of_index) && is_partial(q);
+    const bool adds = (make == ac_variant_of_statement || make == ac_variant_of_index) &&
+                      (is_partial(q) || q->measured);
     for (int n = 0; (adds || !is_settled(q)) && ac_trials_have_time(q->trials); n++) {
         g_auto(ac_variant) v = {0};
         g_auto(attempt) a = {0};
