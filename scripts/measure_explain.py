@@ -1,48 +1,89 @@
-"""How often `explain` names the right planted fault first.
+"""How often `explain` is right, with its guesses switched off.
 
-python3 scripts/measure_explain.py [--opt tile_q=48 ...]
+python3 scripts/measure_explain.py planted [--auto] [--only PATTERN]
+python3 scripts/measure_explain.py reported [--only PATTERN]
 
-Each fault is explained on the case that `selftest` catches it with. The options make the kernel
-under test round otherwise than the faults that it is compared with, as a real one would.
+A planted fault is explained on the case that `selftest` catches it with, from the fixed suites or
+from auto. A reported bug is explained on the case that its file gives. Those need an interpreter
+with NumPy and ml_dtypes in $ATTNCHECK_PYTHON. tests/diagnoses/ has the bugs and the labels.
 """
 
 import argparse
 import os
 import re
 import subprocess
+import time
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
-COMMAND = Path(
-    os.environ.get("ATTNCHECK_BUILD", Path(__file__).parent.parent / "build"), "attncheck"
-)
+import tomllib
+
+ROOT = Path(__file__).parent.parent
+COMMAND = Path(os.environ.get("ATTNCHECK_BUILD", ROOT / "build"), "attncheck")
+LABELS = ROOT / "tests/diagnoses"
+
+
+@dataclass
+class Bug:
+    name: str
+    arguments: list[str]
+    true: str  # a pattern that its true causes match
 
 
 def output_of(*arguments: str) -> str:
     return subprocess.run([COMMAND, *arguments], capture_output=True, text=True).stdout
 
 
+def planted(only: str, auto: bool) -> Iterator[Bug]:
+    suites = [f"--suite={name}" for name in ("smoke", "core", "serving", "sharded")]
+    of_auto = output_of("selftest", "--like=cpu") if auto else ""
+    for name, true in tomllib.loads((LABELS / "planted.toml").read_text()).items():
+        if not re.search(only, name):
+            continue
+        caught = of_auto or output_of("selftest", f"--fault={name}", *suites)
+        if case := re.search(rf"^caught +fault:{name}: (\S+) \(outside", caught, re.M):
+            yield Bug(name, [f"--kernel=fault:{name}", f"--case={case[1]}"], true)
+
+
+def reported(only: str) -> Iterator[Bug]:
+    for kernel in sorted(LABELS.glob("reported_*.py")):
+        for bug in tomllib.loads(kernel.with_suffix(".toml").read_text())["bug"]:
+            arguments = [f"--kernel={kernel}:attention", f"--opt=bug={bug['name']}"]
+            if re.search(only, bug["name"]):
+                yield Bug(bug["name"], [*arguments, f"--case={bug['case']}"], bug["true"])
+
+
+def outcome_of(bug: Bug) -> tuple[str, str]:
+    text = output_of("explain", "--no-guess", *bug.arguments)
+    lines = text.partition("\nDiagnosis:\n")[2].partition("\n\n")[0].splitlines()
+    cause = lines[0].strip() if lines else "None."
+    if cause.startswith("None."):
+        return "none", ""
+    return "true" if re.search(bug.true, cause) else "false", cause
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--opt", action="append", default=[], help="an option of the cpu kernel")
-    options = [f"--opt={option}" for option in parser.parse_args().opt]
+    parser.add_argument("bugs", choices=["planted", "reported"])
+    parser.add_argument("--auto", action="store_true", help="take the cases from auto")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="of the bugs' names")
+    args = parser.parse_args()
 
-    caught = re.findall(r"^caught +(\S+): (\S+) \((.*)", output_of("selftest"), re.M)
-    first = listed = misconduct = 0
-    for fault, case, reason in caught:
-        text = output_of("explain", "--kernel", fault, *options, "--case", case)
-        named = re.findall(r"^  \d\. (.*?):? ", text, re.M)
-        if "Where the errors lie" not in text and text.startswith("FAIL"):
-            misconduct += 1
-        elif named[:1] == [fault]:
-            first += 1
-        else:
-            listed += fault in named
-            print(f"{fault} on {case} ({reason}\n  is explained as {named}", flush=True)
+    counts: Counter[str] = Counter()
+    slowest = 0.0
+    for bug in planted(args.only, args.auto) if args.bugs == "planted" else reported(args.only):
+        start = time.monotonic()
+        outcome, cause = outcome_of(bug)
+        slowest = max(slowest, time.monotonic() - start)
+        counts[outcome] += 1
+        print(f"{outcome:5} {bug.name}: {cause}", flush=True)
     print(
-        f"of {len(caught)} faults, {first} come first and {listed} later in the list; "
-        f"{misconduct} are crashes or misconduct, which need no hypothesis"
+        f"of {counts.total()}: {counts['true']} true, {counts['false']} false, {counts['none']} "
+        f"with no diagnosis; the slowest took {slowest:.0f} s, with the kernel's own time"
     )
 
 

@@ -3,7 +3,7 @@ unit_sources = files(
   'unit/test_gates.c', 'unit/test_library.c', 'unit/test_normalise.c', 'unit/test_process.c',
   'unit/test_profile.c', 'unit/test_properties.c',
   'unit/test_reference.c', 'unit/test_sample.c', 'unit/test_storage.c', 'unit/test_sweep.c',
-  'unit/test_tables.c',
+  'unit/test_mistake.c', 'unit/test_tables.c',
   'unit/test_machine.c', 'unit/test_unit.c', '../harness/worker/mirror.c')
 unit_dependencies = [core, criterion]
 if mpi.found()

@@ -4,6 +4,8 @@
 
 typedef void family(ac_search *s);
 
+enum { NAMED = 1 }; /* the round of mistakes that have no number to fit */
+
 /* A round is tried only if no account of an earlier one holds outright. */
 static const struct {
     ac_depth depth;
@@ -174,6 +176,21 @@ static json_t *search_first_channels(ac_scene *scene, ac_tensor_set all) {
                      "detail", g_strchomp(detail));
 }
 
+/* A kernel may also lose precision, so that no one mistake brings it within its budget. */
+static json_t *search_loosely(ac_scene *scene, ac_tensor_set all) {
+    if (!ac_scene_loosen(scene, all) || !ac_diagnosis_subjects(scene))
+        return NULL;
+    g_auto(ac_search) s;
+    ac_search_init(&s, scene, ac_diagnosis_subjects(scene));
+    ac_scene_renew(scene, 0.5);
+    for (family *const *f = rounds[NAMED].families; *f; f++)
+        (*f)(&s);
+    json_t *accounts = ac_accounts_of_search(&s);
+    ac_accounts_add_detail(accounts,
+                           "That removes nearly all of the error, but a smaller one remains.");
+    return accounts;
+}
+
 json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth) {
     const ac_tensor_set all = ac_diagnosis_subjects(scene);
     *depth = all ? AC_MECHANISM : AC_UNEXPLAINED;
@@ -185,6 +202,8 @@ json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth) {
     accounts = accounts || !scene->lost_nans ? accounts : lost_nan(scene);
     while (!accounts && --*depth != AC_UNEXPLAINED)
         accounts = search_rounds(scene, all, *depth);
+    if (!accounts && (accounts = search_loosely(scene, all)))
+        *depth = AC_PATTERN;
     if (scene->part)
         ac_accounts_add_detail(accounts, scene->part);
     return accounts;

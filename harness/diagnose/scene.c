@@ -209,6 +209,23 @@ int64_t ac_scene_set_aside(ac_scene *s, ac_tensor_id tensor) {
     return first;
 }
 
+bool ac_scene_loosen(ac_scene *s, ac_tensor_set tensors) {
+    enum { WIDER = 6, FAR_OVER = 8 };
+    bool gross = false;
+    AC_FOR_SET (tensor, tensors)
+        gross |= s->verdict->measures[tensor].max_z > WIDER * FAR_OVER * AC_MAX_Z;
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
+        if (!gross || !s->got.at[tensor])
+            continue;
+        for (size_t at = 0, count = ac_tensor_elements(&s->view, tensor); at < count; at++)
+            s->truth.sigma[tensor][at] *= s->truth.sigma[tensor][at] > AC_SIGMA_EXACT ? WIDER : 1;
+        s->truth.slack[tensor] += WIDER * ac_dtype_unit(s->truth.precision.compute);
+        inspect(s, tensor);
+    }
+    s->looseness = gross ? 0.02 : 0;
+    return gross;
+}
+
 void ac_scene_renew(const ac_scene *s, double share) {
     s->bench->work = share * MOST_SEARCH;
 }

@@ -3,6 +3,10 @@
 
 #include "harness/judge/verdict.h"
 
+/* A set of tensors has a bit for each id. */
+typedef uint64_t ac_tensor_set;
+#define AC_SET(tensor) (UINT64_C(1) << (tensor))
+
 /* What the accounts of one scene share, and change. */
 typedef struct {
     double work; /* what is left of a limit, in multiply-adds */
@@ -20,6 +24,7 @@ typedef struct {
     ac_inputs inputs; /* with every tensor held, and the kernel's own dropout mask */
     const ac_verdict *verdict;
     gint64 deadline;  /* if set, no mistake is tried after it */
+    double looseness; /* the least slack of any mistake */
     bool any_strides; /* whether the kernel takes them, which decides how tensors were stored */
 
     /* Outputs have the shapes of `view`. In a sampled case that has fewer queries, and `queries`
@@ -62,6 +67,9 @@ static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor
  * Returns the first of them; or 0. */
 int64_t ac_scene_set_aside(ac_scene *scene, ac_tensor_id tensor);
 
+/* Widens each sigma, if some error is far larger than that makes it. Returns whether it did. */
+bool ac_scene_loosen(ac_scene *scene, ac_tensor_set tensors);
+
 /* Whether a row of an output is judged, as padding is not. */
 bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 
@@ -71,9 +79,7 @@ bool ac_scene_is_blank(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 /* A tensor's name in a sentence, such as "dQ" or "the bias". */
 const char *ac_scene_noun(const ac_scene *scene, ac_tensor_id tensor);
 
-/* A set of tensors has a bit for each id. This names them, as in "dK and dV", in a new string. */
-typedef uint64_t ac_tensor_set;
-#define AC_SET(tensor) (UINT64_C(1) << (tensor))
+/* Names them, as in "dK and dV", in a new string. */
 char *ac_scene_nouns(const ac_scene *scene, ac_tensor_set tensors);
 
 #define AC_FOR_SET(tensor, set)              \

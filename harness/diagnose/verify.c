@@ -43,7 +43,7 @@ static spread spread_of(const comparison *x, int64_t row) {
         }
         predictions += fabs(x->predicted[at]);
     }
-    const double unit = hypot(unit_of(x), x->slack);
+    const double unit = hypot(unit_of(x), fmax(x->slack, x->scene->looseness));
     return (spread){1 + (x->tensor == AC_LSE ? 0 : fmin(changes / sizes, 1e30)),
                     unit * unit * changes / (double)x->width, unit,
                     (x->tensor == AC_O || x->tensor == AC_DQ) && !predictions && changes};

@@ -105,7 +105,7 @@ static bool has_weights_of(const ac_table *t, ac_range rows, int64_t j, int64_t 
     int64_t matches = 0;
     for (int64_t row = rows.begin; row < rows.end; row++) {
         const int64_t at = row * t->keys + j, from = row * t->keys + other;
-        const double earned = t->expected[from] * t->usual[row];
+        const double earned = t->expected[from];
         if (!ac_table_is_clear(t, at) || t->states[from] != AC_KEY_KEPT || earned < t->floor)
             continue;
         if (!ac_table_is_near(t, t->weights[at] / earned, 1))

@@ -233,7 +233,8 @@ json_t *ac_recording_case(const ac_inputs *inputs, const ac_verdict *verdict,
                      ac_json_text(verdict->reason), "fails", signature(verdict), "path",
                      ac_json_text(execution && *execution->path ? execution->path : NULL),
                      "input_digest", *digest.hex ? digest.hex : NULL, "time", ac_recording_time(),
-                     "passes", passes, "tensors", tensors, "absent", absent, "sample", sample, "diagnosis", verdict->diagnosis);
+                     "passes", passes, "tensors", tensors, "absent", absent, "sample", sample,
+                     "diagnosis", verdict->diagnosis);
 }
 
 void ac_recording_add_needs(json_t *record, uint64_t features, uint32_t corners) {

@@ -1,64 +1,178 @@
 """explain and shrink."""
 
 import re
+from pathlib import Path
 
-import h5py
-import numpy as np
 import pytest
 from conftest import UNRULY
 
-
-def named(outcome):
-    return re.findall(r"^  \d\. (.*)", outcome.out, re.M)
-
-
-def outputs_of(tool, case):
-    """Those of a perfect fp16 kernel."""
-    tool("golden", "--case", case, "--out", "other.h5")
-    with h5py.File(tool.folder / "other.h5") as file:
-        outputs = {name: x[()] for name, x in file["expected"].items()}
-    return {"o": outputs["o"].astype(np.float16), "lse": outputs["lse"].astype(np.float32)}
-
-
 PLAIN = "dtype=fp16,sq=40,skv=50,d=32,grad=0"
+MISTAKEN = f"{Path(__file__).with_name('mistaken_kernel.py')}:attention"
+
+
+def diagnosis(outcome):
+    return " ".join(outcome.out.partition("\nDiagnosis:\n")[2].partition("\n\n")[0].split())
+
+
+def explained(tool, case, status=1, **steps):
+    options = [f"--opt={name}={statement}" for name, statement in steps.items()]
+    return tool(
+        "explain", "--no-guess", "--kernel", MISTAKEN, *options, "--case", case, status=status
+    )
+
+
+FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=16"
 
 
 @pytest.mark.parametrize(
-    ("asked", "computed", "finding"),
+    ("case", "steps", "words"),
     [
-        ("causal=1", "causal=1,align=br", "the diagonal ends at the bottom right"),
-        ("window=9:4", "window=8:4", "the window's size counts the query's own position"),
-        ("window=9:4", "window=4:9", "the window's sides are swapped"),
-        ("softcap=8,scale=0.25", "softcap=2,scale=0.25", "the softcap comes before the scale"),
-        ("scale=0.177", "scale=0.1767578125", "(-0.14%): it is rounded to bf16"),
-        ("scale=0.25", "scale=0.31", "a fitted scale of 0.31"),
+        (
+            FORWARD,
+            {"scores": "seen &= (i * 3 + j) % 7 > 0"},
+            r"^Keys that should be kept are dropped\. Query \d+ of head . loses keys \d+, \d+, ",
+        ),
+        (
+            f"{BOTH},causal=1",
+            {
+                "again": "w = np.exp(s) / (np.exp(s) * seen).sum(3, keepdims=True) * (seen | (j % 9 == 8))"
+            },
+            r"^In the backward pass, keys that the causal mask hides are seen\. Query 0 .* keys 8, 17",
+        ),
+        (
+            f"{BOTH},dropout=0.25",
+            {"again": "keep = keep[:, :, ::-1]"},
+            "^In the backward pass, the dropout mask is not the one that the forward pass used",
+        ),
+        (
+            FORWARD,
+            {"scores": "s *= np.where(j // 16 == 1, 1.3, 1)"},
+            r"^The scale is wrong in some tiles, and right in others\. It is 1\.3 times",
+        ),
+        (
+            f"{FORWARD},softcap=2",
+            {"scores": "s = 2 * raw / (2 + abs(raw))"},
+            "^The softcap applies the wrong function to the scores",
+        ),
+        (
+            FORWARD,
+            {
+                "weights": "w *= np.where(j < 23, 1, 1.5 + np.sin(i) / 4); w /= w.sum(3, keepdims=True)"
+            },
+            r"^Blocks of keys are combined with the wrong weights.* start at keys 0, 23\.",
+        ),
+        (
+            FORWARD,
+            {"inputs": "v = v[:, :, ::-1]"},
+            "^K and V are out of step.* The value of key 0 gets the weight of key 39;",
+        ),
+        (
+            FORWARD,
+            {"scores": "s += 1e-3 * raw * np.sin(1e4 * raw)"},
+            "^The scores are computed or held in too few bits",
+        ),
+        (
+            FORWARD,
+            {"weights": "w *= w > w.max(3, keepdims=True) / 20"},
+            "^The smallest weights are lost",
+        ),
+        (
+            f"{FORWARD},b=3,bias=b11k",
+            {"scores": "bias = bias[0] / 2 + bias / 2"},
+            r"^The bias is read for the wrong sequence\. The case passes with",
+        ),
+        (
+            f"{FORWARD},causal=1",
+            {"scores": "seen &= j > i - p.window[0] - 1"},
+            "^The first keys .* An open side of the window, which is given as -1, is mishandled",
+        ),
+        (
+            BOTH,
+            {"gradients": "dk += np.nan if p.sq % 16 else 0"},
+            "^The rows past the last query, in the last tile, are not masked",
+        ),
+        (
+            FORWARD,
+            {"output": "o += np.random.standard_normal(o.shape)"},
+            "^The wrong values change from one call to the next",
+        ),
     ],
 )
-@pytest.mark.sweep
-def test_a_rival_convention_is_named(tool, asked, computed, finding):
-    path = tool.save(f"{PLAIN},{asked}", outputs=outputs_of(tool, f"{PLAIN},{computed}"))
-    assert any(finding in line for line in named(tool("explain", path, status=1)))
+def test_further_calls_show_the_cause(tool, case, steps, words):
+    assert re.search(words, diagnosis(explained(tool, case, **steps)))
 
 
-def test_lse_in_base_2_is_named_and_passes_once_declared(tool):
-    outputs = outputs_of(tool, PLAIN)
-    path = tool.save(PLAIN, outputs=outputs | {"lse": outputs["lse"] / np.float32(np.log(2))})
-    assert "another convention: LSE is in base 2" in named(tool("explain", path, status=1))
-    assert "nothing to explain" in tool("explain", path, "--lse-base", "2").out
+def test_a_change_of_size_that_only_avoids_the_bug_shows_nothing(tool):
+    outcome = explained(tool, BOTH, gradients="dk += np.nan if p.sq < 100 else 0")
+    assert diagnosis(outcome).startswith("None.")
 
 
-def test_a_fault_is_named_in_a_kernel_that_rounds_otherwise(tool):
+def test_causes_that_one_case_cannot_tell_apart_are_tried_on_another(tool):
+    kernel = ("--kernel", "fault:window-left-narrow")
+    case = ("--case", "dtype=bf16,sq=12,d=8,window=1:0,grad=0")
+    alike = tool.run(kernel[1], *case, status=1).cases[0]["diagnosis"]["alike"]
+    assert "The window is half as wide as it should be." in alike
+    assert diagnosis(tool("explain", *kernel, *case, status=1)) == (
+        "The window's left edge is exclusive, so each query loses its oldest key. "
+        "It is right for window=0:0."
+    )
+
+
+def test_a_larger_case_shows_a_narrower_mistake(tool):
+    outcome = explained(tool, "dtype=fp32,sq=20,d=16,window=7:-1,grad=0", scores="seen |= j < 13")
+    found = diagnosis(outcome)
+    assert found.startswith("The window is ignored.")
+    assert "it looks otherwise: Keys that lie before the mask's left edge are seen." in found
+
+
+def test_a_case_that_passes_alone_is_tried_as_a_second_call(tool):
+    stale = "first = kept.get('v'); kept['v'] = v; v = v if first is None else first"
+    assert f"\n    {FORWARD},changed=kv\n" in explained(tool, FORWARD, status=0, inputs=stale).out
+
+
+@pytest.mark.parametrize(
+    ("fault", "case", "words"),
+    [
+        ("poison-output", "dtype=bf16,sq=9,d=8", "^An output is added to"),
+        ("poison-padding", "dtype=bf16,sq=9,d=8,kvlens=5,grad=0", "^What lies past the end"),
+        ("tail-in-backward", "dtype=bf16,sq=12,d=8,fill=negative", r"exp\(0 - LSE\) overflows"),
+    ],
+)
+def test_a_nan_is_traced_by_changing_the_inputs(tool, fault, case, words):
+    outcome = tool("explain", "--no-guess", "--kernel", f"fault:{fault}", "--case", case, status=1)
+    assert re.search(words, diagnosis(outcome))
+
+
+def test_the_diagnosis_comes_first_and_a_guess_only_without_one(tool):
     kernel = ("--kernel", "fault:scale-twice-in-dq", "--opt", "tile_k=24", "--opt", "exp2=1")
-    outcome = tool("explain", *kernel, "--case", "dtype=bf16,sq=50,d=16", status=1)
-    assert named(outcome) == ["fault:scale-twice-in-dq: dQ is scaled twice"]
-    assert "the backward pass is wrong, and the forward pass is right" in outcome.out
+    out = tool("explain", *kernel, "--case", "dtype=bf16,sq=30,d=16", status=1).out
+    assert re.findall(r"^\S.*:$", out, re.M) == [
+        "Diagnosis:",
+        "What triggers it:",
+        "Where the errors lie:",
+    ]
+    assert "  dQ is multiplied by the scale once too often.\n" in out
+    assert "the backward pass is wrong, and the forward pass is right" in out
+
+
+def test_a_file_that_says_too_little_gets_a_guess_last(tool):
+    kept = tool.run(
+        "fault:softmax-no-max", "--case=dtype=bf16,sq=1,skv=9,d=8,grad=0,fill=overflow", status=1
+    )
+    (path,) = (tool.folder / "out/failures").iterdir()
+    outcome = tool("explain", path, status=1)
+    assert "diagnosis" not in kept.cases[0] and diagnosis(outcome).startswith("None.")
+    guess = outcome.out.partition("A guess, from planted faults that give the same outputs:\n")[2]
+    assert "fault:softmax-no-max: the max is not subtracted" in guess and "\n\n" not in guess
+    assert "guess" not in tool("explain", path, "--no-guess", status=1).out
+    assert "nothing to explain" in tool("explain", "--kernel=cpu", "--inputs", path).out
 
 
 def test_an_error_that_nothing_accounts_for_is_only_located(tool):
-    kernel = ("--kernel", UNRULY, "--opt", "do=one-wrong")
+    kernel = ("--kernel", UNRULY, "--opt", "do=one-wrong", "--no-guess")
     outcome = tool("explain", *kernel, "--case", "dtype=bf16,sq=13,d=16,grad=0", status=1)
     assert "in 1 of 13 rows, at query 7; only channel 3" in outcome.out
-    assert not named(outcome) and "Nothing that was tried accounts for it" in outcome.out
+    assert diagnosis(outcome).startswith("None. No mistake that was tried gives these outputs.")
 
 
 @pytest.mark.parametrize(
@@ -82,13 +196,6 @@ def test_a_sharded_failure_names_its_rank(tool):
     kernel = ("--kernel", UNRULY, "--opt", "do=crash")
     outcome = tool("explain", *kernel, "--case", "dtype=bf16,sq=26,d=8,ring=2", status=1)
     assert "rank 1" in outcome.out and "crashed" in outcome.out
-
-
-def test_a_sampled_case_gets_all_but_the_faults(tool):
-    case = "dtype=fp16,sq=300,d=32,rows=8"
-    outcome = tool("explain", "--kernel", "fault:scale-log2e-bf16", "--case", case, status=1)
-    assert "log2(e) is rounded to bf16" in named(outcome)[0] and "sampled case" in outcome.out
-    assert "8 queries are sampled" in outcome.out
 
 
 @pytest.mark.parametrize(

@@ -24,12 +24,12 @@ def hidden(when, *more):
 
 def test_each_clause_of_a_compound_trigger_has_a_case_that_passes(tool):
     kernel = hidden("p.skv > 128 and group >= 3 and p.b > 1")
-    case = "dtype=bf16,b=3,hq=8,hkv=2,sq=2,skv=150,d=8,causal=1,align=br,softcap=30,grad=0"
+    case = "dtype=fp16,b=3,hq=8,hkv=2,sq=2,skv=150,d=8,causal=1,align=br,softcap=30,grad=0"
     sentence, failing, passing = trigger(tool, *kernel, "--case", case)
     assert sentence == (
         "It fails from 129 keys, only with a group of 3 or more and more than one sequence."
     )
-    assert failing == ["dtype=bf16,b=2,hq=4,hkv=1,sq=2,skv=150,d=8,grad=0"]
+    assert failing == ["dtype=fp16,b=2,hq=4,hkv=1,sq=2,skv=150,d=8,grad=0"]
     assert passing == [
         failing[0].replace(*change) for change in [("hq=4", "hq=2"), ("b=2,", ""), ("150", "128")]
     ]
@@ -41,14 +41,14 @@ def test_each_clause_of_a_compound_trigger_has_a_case_that_passes(tool):
     [
         (
             "p.skv % 16 and p.causal",
-            "dtype=bf16,sq=9,skv=20,d=8,causal=1",
+            "dtype=fp16,sq=9,skv=20,d=8,causal=1",
             "It fails only with a causal mask, "
             "only when the number of keys is not a multiple of 16.",
         ),
         (
             "p.sq == 1 and p.d > 16 and dtype == 'float16'",
             "dtype=fp16,sq=1,skv=9,d=32",
-            "It fails in fp16 but not in fp32 or bf16, only with a head size of 17 or more, "
+            "It fails in fp16 but not in fp32, only with a head size of 17 or more, "
             "only when the number of queries is 1.",
         ),
         (

@@ -7,6 +7,7 @@ import numpy as np
 @attncheck.kernel(
     "numpy",
     features="causal window diagonal gqa dv softcap lengths",
+    dtypes="fp32 fp16",
     grad=False,
     options={"when": "False", "does": "scale", "declines": "False"},
 )
