@@ -36,6 +36,9 @@ static bool is_worse(const ac_account *a, const ac_account *than) {
         return a->doubts > than->doubts;
     if (a->fit.unknown != than->fit.unknown)
         return a->fit.unknown > than->fit.unknown;
+    /* Those with slack were judged by sigmas of different sizes. */
+    if (a->loose && than->loose)
+        return a->fit.plain > 1.01 * than->fit.plain + 9;
     /* A later round has fitted a number, and so is expected to come a little nearer. */
     if (a->round != than->round)
         return a->round > than->round ? a->fit.after + 16 > 0.98 * than->fit.after
@@ -94,9 +97,9 @@ static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_dep
         for (family *const *f = rounds[n].families; *f && rounds[n].depth == depth; f++)
             (*f)(&s);
     }
-    /* An account that covers neither every output nor every row is too likely to fit by chance. */
+    /* One that leaves an output out, and has a doubt besides, is too likely to fit by chance. */
     for (guint n = s.accounts->len; wanted != ac_diagnosis_subjects(scene) && n-- > 0;)
-        if (account_at(&s, n)->partial)
+        if (account_at(&s, n)->doubts)
             g_array_remove_index(s.accounts, n);
     return ac_accounts_of_search(&s);
 }
@@ -165,13 +168,12 @@ static json_t *search_first_channels(ac_scene *scene, ac_tensor_set all) {
         return NULL;
     g_autoptr(json_t) rest = search_rounds(scene, all, AC_MECHANISM);
     const json_t *more = json_array_get(rest, 0);
-    g_autofree char *detail =
-        g_strdup_printf("They are zero or NaN from channel %" PRId64 " on.%s%s %s", first,
-                        more ? " Besides that: " : "", ac_record_text(more, "cause"),
-                        ac_record_text(more, "detail"));
+    g_autofree char *detail = g_strdup_printf(
+        "That is so from channel %" PRId64 " on.%s%s %s", first, more ? " Besides that: " : "",
+        ac_record_text(more, "cause"), ac_record_text(more, "detail"));
     return json_pack("[{so ss}]", "cause",
-                     json_sprintf("The last channels of %s are never computed, as when a kernel "
-                                  "does not loop over a large head size.",
+                     json_sprintf("The last channels of %s are zero or NaN, as when a kernel "
+                                  "handles only a part of the head size.",
                                   ac_scene_noun(scene, tensor)),
                      "detail", g_strchomp(detail));
 }

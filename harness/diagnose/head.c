@@ -45,7 +45,9 @@ static bool look_beyond(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) 
         step_past_end(c, tensor, at);
     if (m->beyond == AC_BEYOND_LAST || m->beyond == AC_BEYOND_FIRST)
         at->n[2] = m->beyond == AC_BEYOND_LAST ? length - 1 : at->n[2] % MAX(length, 1);
-    return m->beyond != AC_BEYOND_ZEROS;
+    if (m->beyond == AC_BEYOND_STALE)
+        at->n[2] -= m->tile;
+    return m->beyond != AC_BEYOND_ZEROS && at->n[2] >= 0;
 }
 
 void ac_head_load(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double *out) {

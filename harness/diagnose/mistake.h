@@ -46,6 +46,7 @@ typedef enum {
     AC_BEYOND_ZEROS,
     AC_BEYOND_LAST,
     AC_BEYOND_FIRST,
+    AC_BEYOND_STALE, /* what the tile before left in a buffer */
 } ac_beyond;
 
 struct ac_mistake {

@@ -85,6 +85,7 @@ static void read_bits(ac_search *s) {
 /* Whether the elements that fail are all of one kind. Sets *nonzero if any should not be 0. */
 static bool failures_are(const ac_scene *scene, ac_tensor_id tensor, bool (*test)(float),
                          bool *nonzero) {
+    bool any = false;
     for (size_t at = 0, count = ac_tensor_elements(&scene->view, tensor); at < count; at++) {
         const float got = scene->got.at[tensor][at];
         const double value = scene->truth.value[tensor][at];
@@ -94,8 +95,9 @@ static bool failures_are(const ac_scene *scene, ac_tensor_id tensor, bool (*test
         if (!test(got))
             return false;
         *nonzero |= value != 0;
+        any = true;
     }
-    return scene->failed[tensor] <= AC_GATE_MAX;
+    return any && scene->failed[tensor] <= AC_GATE_MAX;
 }
 
 static bool all_failures_are(const ac_search *s, bool (*test)(float), bool *nonzero) {
@@ -169,8 +171,8 @@ void ac_read_zeros(ac_search *s) {
                 s,
                 AC_SAY(
                     all_are(&of_o, is_zero)
-                        ? "O is all zeros, and LSE is that of a row with no keys: the kernel masks "
-                          "every key"
+                        ? "O is all zeros, and LSE is that of a row with no keys, as when every "
+                          "key is masked or every weight underflows"
                         : "some rows that have keys get the zeros and the LSE of a row with none"),
                 ac_search_where(s));
     }

@@ -287,7 +287,8 @@ static double best_tiles(trial *t) {
             best = fmax(best, score);
         }
     }
-    return best;
+    /* It had many tile sizes to choose from. */
+    return best > FEWEST_ODDS + 2 ? best : 0;
 }
 
 /* Whether the dK or dV that fail are those of heads with an empty row, and only those. */

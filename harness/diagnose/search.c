@@ -4,7 +4,7 @@
 
 #include <cblas.h>
 
-enum { MOST_STEPS = 12 };
+enum { MOST_STEPS = 12, FEWEST_TO_FIT = 16 };
 
 static void account_clear(void *account) {
     g_free(((ac_account *)account)->cause);
@@ -240,6 +240,8 @@ static double residuals(ac_search *s, const ac_mistake *m, ac_range rows, double
 /* Gauss-Newton, with a step that is cut until it helps. */
 bool ac_search_fit(ac_search *s, ac_mistake *m, double *number, double size) {
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS) || !ac_search_goes_on(s))
+        return false;
+    if (ac_tensor_elements(&s->scene->view, s->focus) < FEWEST_TO_FIT)
         return false;
     const ac_range rows = near_worst(s, 8);
     const int64_t count = ac_range_size(rows) * ac_scene_shape(s->scene, s->focus).n[3];

@@ -29,6 +29,7 @@ static void try_overrun(ac_search *s, ac_mistake m, const char *cause, const cha
         [AC_BEYOND_ZEROS] = "zeros, which score 0",
         [AC_BEYOND_LAST] = "copies of the last key",
         [AC_BEYOND_FIRST] = "copies of the first keys",
+        [AC_BEYOND_STALE] = "what the tile before left in a buffer",
     };
     for (m.beyond = 0; m.beyond < G_N_ELEMENTS(contents); m.beyond++)
         if ((m.beyond != AC_BEYOND_HELD || !s->scene->inputs.generated) &&
@@ -57,7 +58,7 @@ static void try_tail(ac_search *s, int64_t tile) {
     m.factor = 0;
     ac_search_try(s, &m, g_strdup(cause), AC_SAY("%sthe keys past the end score 0", detail));
     m.factor = -c->softcap;
-    if (c->softcap)
+    for (m.beyond = 0; c->softcap && m.beyond <= AC_BEYOND_STALE; m.beyond++)
         ac_search_try(s, &m,
                       AC_SAY("the softcap is applied after the mask, and turns -inf into -softcap"),
                       AC_SAY("the keys that fill out the last tile of %" PRId64

@@ -90,6 +90,7 @@ static double add_element(const comparison *x, const spread *s, int64_t at, ac_f
         change || s->shared
             ? sqrt(own * own * s->growth + s->shared + s->unit * s->unit * change * change)
             : own;
+    fit->plain += fmin((got - predicted) / own * (got - predicted) / own, FAR);
     add_unit(fit, isfinite(got) ? (got - value) / sigma : FAR, change / sigma);
     return sigma;
 }
@@ -112,9 +113,10 @@ static ac_fit fit_row(const comparison *x, int64_t row) {
 }
 
 static void add_fit(ac_fit *all, ac_fit one) {
-    *all = (ac_fit){all->before + one.before,        all->after + one.after,
-                    all->along + one.along,          all->effect + one.effect,
-                    fmax(all->largest, one.largest), all->unknown + one.unknown};
+    *all =
+        (ac_fit){all->before + one.before,  all->after + one.after, all->along + one.along,
+                 all->effect + one.effect,  all->plain + one.plain, fmax(all->largest, one.largest),
+                 all->unknown + one.unknown};
 }
 
 ac_fit ac_verify_rows(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
@@ -161,6 +163,22 @@ static bool removes_error(const ac_fit *all, const ac_fit *bad, ac_gate gate, do
                                   : all->before - all->after >= 25);
 }
 
+/* Many mistakes make an output a little too large or too small. One that is to account for a gain
+ * must fit better than a constant factor does, unless it is that. */
+static bool beats_a_factor(const ac_scene *scene, ac_tensor_id tensor, const ac_fit *fit) {
+    const ac_shape shape = ac_scene_shape(scene, tensor);
+    const double factor =
+        1 + ac_verify_slope(scene, tensor, NULL, (ac_range){0, ac_shape_rows(shape)});
+    double squares = 0;
+    for (size_t at = 0; at < ac_shape_count(shape); at++) {
+        const double z = (scene->got.at[tensor][at] - factor * scene->truth.value[tensor][at]) /
+                         scene->truth.sigma[tensor][at];
+        squares += isfinite(z) ? z * z : 0;
+    }
+    return fabs(fit->plain - squares) < 1e-6 * squares ||
+           fit->plain < squares * (1 - 12.0 / (double)ac_shape_count(shape));
+}
+
 ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
                      double slack, ac_fit *fit) {
     g_auto(comparison) x = comparison_of(scene, tensor, predicted, slack);
@@ -183,7 +201,7 @@ ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *p
             add_fit(&bad, own);
     }
     if ((gate && scene->telling[tensor] && !removes_error(&all, &bad, gate, slack)) ||
-        !passes_gates(&x))
+        (gate == AC_GATE_GAIN && !beats_a_factor(scene, tensor, &all)) || !passes_gates(&x))
         return AC_REFUTED;
     add_fit(fit, all);
     return outcome;

@@ -7,6 +7,7 @@
 typedef struct {
     double before, after; /* squared errors: against the truth, and against the prediction */
     double along, effect; /* error times predicted change, and that change squared */
+    double plain;         /* `after`, in units of the truth's own sigma */
     double largest;       /* the largest |z| that is left */
     double unknown;       /* how many elements could not be predicted */
 } ac_fit;

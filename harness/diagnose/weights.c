@@ -8,9 +8,10 @@ enum { FEWEST_IN_A_BLOCK = 8, FEWEST_IN_A_COLUMN = 4 };
 /* Whether each row has a few runs of keys, within each of which the ratio is constant. Adds to the
  * count of rows in which a run starts at each key. */
 static bool find_runs(const ac_table *t, int64_t *starts) {
-    int64_t known = 0, runs = 0, rows = 0;
+    int64_t known = 0, runs = 0, rows = 0, lone = 0;
     for (int64_t row = 0; row < t->rows; row++) {
         double last = NAN;
+        bool broke = false;
         int64_t own = 0, seen = 0;
         for (int64_t j = 0, at = row * t->keys; j < t->keys; j++, at++) {
             const double ratio = t->ratios[at];
@@ -20,6 +21,8 @@ static bool find_runs(const ac_table *t, int64_t *starts) {
                 continue;
             const bool breaks = fabs(ratio / last - 1) > t->tolerance;
             starts[j] += breaks;
+            lone += breaks && broke;
+            broke = breaks;
             own += breaks;
             seen++;
             last = ratio;
@@ -28,7 +31,7 @@ static bool find_runs(const ac_table *t, int64_t *starts) {
         known += own ? seen : 0;
         rows += own > 0;
     }
-    return runs && known >= FEWEST_IN_A_BLOCK * (runs + rows);
+    return runs && 4 * lone < runs && known >= FEWEST_IN_A_BLOCK * (runs + rows);
 }
 
 static bool try_blocks(const ac_table *t) {

@@ -57,8 +57,7 @@ def test_the_output_is_read(tool):
         "O is all zeros.": o * 0,
         "O is zero for the last queries": where(o, query >= 8, 0),
         "O is zero for some heads or sequences": o * np.array([1, 0, 1])[:, None, None],
-        "never computed, as when a kernel does not loop over a large head size. They are zero or "
-        "NaN from channel 8 on.": where(o, channel >= 8, np.nan),
+        "a part of the head size. That is so from channel 8 on.": where(o, channel >= 8, np.nan),
         "O is a constant factor of the right values. The factor is 0.7": o * 0.7,
         "The factor is 0.3607, which equals the scale times log2(e).": o * 0.25 * np.log2(np.e),
         "O is clamped. No element is larger than 0.5.": o.clip(-0.5, 0.5),

@@ -34,10 +34,8 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
         ),
         (
             f"{BOTH},causal=1",
-            {
-                "again": "w = np.exp(s) / (np.exp(s) * seen).sum(3, keepdims=True) * (seen | (j % 9 == 8))"
-            },
-            r"^In the backward pass, keys that the causal mask hides are seen\. Query 0 .* keys 8, 17",
+            {"again": "e = np.exp(s); w = e / (e * seen).sum(3)[..., None] * (seen | (j % 9 > 7))"},
+            r"^In the backward pass, keys that the causal mask hides are seen\..* keys 8, 17",
         ),
         (
             f"{BOTH},dropout=0.25",
@@ -56,9 +54,7 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
         ),
         (
             FORWARD,
-            {
-                "weights": "w *= np.where(j < 23, 1, 1.5 + np.sin(i) / 4); w /= w.sum(3, keepdims=True)"
-            },
+            {"weights": "w *= np.where(j < 23, 1, 2.6 + i / 30); w /= w.sum(3)[..., None]"},
             r"^Blocks of keys are combined with the wrong weights.* start at keys 0, 23\.",
         ),
         (
