@@ -237,7 +237,7 @@ static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
         if (!is_settled(q))
             learn(q, &a, "on a larger case that fails too,", id);
         if (narrow(q, a.inquiry.accounts) || !is_settled(&a.inquiry) || !a.inquiry.accounts || n ||
-            q->measured || is_partial(q) || is_partial(&a.inquiry) ||
+            !is_gross(q->verdict) || q->measured || is_partial(q) || is_partial(&a.inquiry) ||
             differ_only_in_tensors(q->accounts, a.inquiry.accounts))
             continue;
         const json_t *other = json_array_get(a.inquiry.accounts, 0);
