@@ -31,6 +31,7 @@ void ac_try_scores(ac_search *s);
 void ac_fit_scores(ac_search *s);
 void ac_try_indices(ac_search *s);
 void ac_try_storage(ac_search *s);
+void ac_fit_indices(ac_search *s);
 void ac_fit_offsets(ac_search *s);
 void ac_try_formats(ac_search *s);
 void ac_try_softmax(ac_search *s);

@@ -19,6 +19,7 @@ static const struct {
     {AC_MECHANISM, {ac_read_places, ac_fit_edges}},
     {AC_MECHANISM, {ac_try_rounding, ac_fit_scores, ac_fit_softmax, ac_read_fitted_factor}},
     {AC_MECHANISM, {ac_read_sums, ac_read_runs}},
+    {AC_MECHANISM, {ac_fit_indices}},
     {AC_MECHANISM, {ac_fit_offsets}},
     {AC_PATTERN, {ac_read_patterns}},
     {AC_PATTERN, {ac_fit_gradients}},
@@ -76,13 +77,6 @@ json_t *ac_diagnosis_of(const json_t *accounts) {
     return diagnosis;
 }
 
-static bool is_sure(const ac_search *s) {
-    for (guint n = 0; n < s->accounts->len; n++)
-        if (!account_at(s, n)->doubts && !account_at(s, n)->loose)
-            return true;
-    return false;
-}
-
 static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_depth depth) {
     g_auto(ac_search) s;
     ac_search_init(&s, scene, wanted);
@@ -90,7 +84,7 @@ static json_t *search_rounds(const ac_scene *scene, ac_tensor_set wanted, ac_dep
         wanted == ac_diagnosis_subjects(scene) && ac_tensor_is(s.focus, AC_TOKEN_OUTPUTS) ? 1
                                                                                           : 0.25;
     for (size_t n = 0; n < G_N_ELEMENTS(rounds); n++) {
-        if (is_sure(&s))
+        if (ac_search_is_sure(&s))
             break;
         s.round = (int)n;
         ac_scene_renew(scene, share);
@@ -132,8 +126,8 @@ static json_t *search_some(const ac_scene *scene, ac_tensor_set all) {
             (all & some) == some && some != all ? search_rounds(scene, some, AC_MECHANISM) : NULL;
         if (!accounts)
             continue;
-        g_autofree char *covered = ac_scene_nouns(scene, some),
-                        *rest = ac_scene_nouns(scene, all & ~some);
+        g_autofree char *covered = ac_tensor_nouns(&scene->view, some),
+                        *rest = ac_tensor_nouns(&scene->view, all & ~some);
         g_autofree char *sentence =
             g_strdup_printf("That accounts for %s, but not for the error in %s.", covered, rest);
         ac_accounts_add_detail(accounts, sentence);
@@ -147,7 +141,7 @@ static json_t *lost_nan(const ac_scene *scene) {
     return json_pack(
         "[{so so}]", "cause",
         json_sprintf("A NaN in %s is hidden: outputs that depend on it are finite.",
-                     ac_scene_noun(scene, tensors[scene->inputs.c.nan])),
+                     ac_tensor_noun(&scene->view, tensors[scene->inputs.c.nan])),
         "detail",
         json_sprintf("%" PRId64 " elements should be NaN, and are not.", scene->lost_nans));
 }
@@ -174,7 +168,7 @@ static json_t *search_first_channels(ac_scene *scene, ac_tensor_set all) {
     return json_pack("[{so ss}]", "cause",
                      json_sprintf("The last channels of %s are zero or NaN, as when a kernel "
                                   "handles only a part of the head size.",
-                                  ac_scene_noun(scene, tensor)),
+                                  ac_tensor_noun(&scene->view, tensor)),
                      "detail", g_strchomp(detail));
 }
 

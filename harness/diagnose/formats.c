@@ -16,7 +16,7 @@ static void try_with(ac_search *s, ac_tensor_set tensors, double (*change)(doubl
         for (size_t at = 0; at < count; at++)
             copies.at[tensor][at] = (float)change(x[at]);
     }
-    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     ac_search_try(s, &m, AC_SAY("%s %s %s", nouns, tensors & (tensors - 1) ? "are" : "is", fate),
                   NULL);
 }
@@ -47,7 +47,8 @@ static void try_swap(ac_search *s, ac_tensor_id first, ac_tensor_id second) {
     if (!x[first] || !x[second] ||
         ac_tensor_elements(&inputs->c, first) != ac_tensor_elements(&inputs->c, second))
         return;
-    const char *nouns[] = {ac_scene_noun(s->scene, first), ac_scene_noun(s->scene, second)};
+    const char *nouns[] = {ac_tensor_noun(&s->scene->view, first),
+                           ac_tensor_noun(&s->scene->view, second)};
     for (int which = 1; which <= 3; which++) {
         ac_mistake m = ac_mistake_none(s->scene);
         m.seen.tensors.at[first] = x[which & 1 ? second : first];
@@ -149,7 +150,7 @@ static void try_codes(ac_search *s, ac_tensor_set tensors) {
         {MIDDLE_ZERO, s->scene->view.kvzero,
          "the zero point of %s is taken to be the middle of the range"},
     };
-    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     ac_mistake m = ac_mistake_none(s->scene);
     m.misread = tensors;
     m.alter = misread_row;
@@ -181,7 +182,7 @@ static void try_dtype(ac_search *s, ac_tensor_set tensors, ac_dtype other) {
     }
     m.alter = misread_row;
     m.dtype = other;
-    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     ac_search_try(
         s, &m, AC_SAY("the bits of %s are read as another dtype", nouns),
         AC_SAY("they are %s, and are read as %s", ac_dtype_name(own), ac_dtype_name(other)));

@@ -17,7 +17,8 @@ enum {
     WITH_OFFSET,
     TRANSPOSED,
     PITCH,
-    AS_HEAD
+    AS_HEAD,
+    LISTED
 };
 
 /* m->amount is the axis. */
@@ -27,6 +28,10 @@ static void move(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
     const int64_t x = at->n[m->amount], group = c->hq / c->hkv, size = shape.n[m->amount];
     const bool of_tokens = m->amount == 2 && ac_tensor_is(tensor, AC_OPERANDS);
     const int64_t diagonal = ac_case_keys(c, at->n[0]) - ac_case_queries(c, at->n[0]);
+    if (m->variant == LISTED) {
+        at->n[m->amount] = ((const int64_t *)m->data)[x];
+        return;
+    }
     const int64_t indices[] = {
         [FIRST] = 0,
         [NEXT] = of_tokens ? x + 1 : (x + 1) % size,
@@ -76,7 +81,7 @@ static void try_move(ac_search *s, ac_mistake m, const char *how) {
         if (!is_read_in_place(tensor))
             m.seen.tensors.at[tensor] = copies.at[tensor] = moved_copy(&m, tensor);
     m.move = move;
-    g_autofree char *nouns = ac_scene_nouns(s->scene, m.misread);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, m.misread);
     const bool tiled = m.variant == IN_TILE || m.variant == PITCH;
     ac_search_try(s, &m,
                   AC_SAY("%s %s read %s", nouns, m.misread & (m.misread - 1) ? "are" : "is", how),
@@ -157,7 +162,7 @@ static void try_score_strides(ac_search *s, ac_mistake m, ac_shape shape) {
         if ((m.tile = pitches[n]) != c->skv)
             try_move(s, m, "with the wrong stride between its rows");
     m.unbroadcast = true;
-    g_autofree char *noun = ac_scene_nouns(s->scene, m.misread);
+    g_autofree char *noun = ac_tensor_nouns(&s->scene->view, m.misread);
     for (m.variant = 0; m.variant < 4; m.variant++)
         if (shape.n[m.variant] == 1)
             ac_search_try(s, &m,
@@ -208,6 +213,65 @@ static void try_kv_heads(ac_search *s) {
                       AC_SAY("query head h reads the wrong KV head: %s, in place of h / group",
                              formulas[m.variant]),
                       NULL);
+}
+
+/* Looks for the index that a failing row was really read at. */
+static bool find_source(ac_search *s, const ac_mistake *m, int64_t row, int64_t size,
+                        int64_t *source) {
+    const int64_t own = *source;
+    for (*source = 0; row >= 0 && *source < size && ac_search_goes_on(s); ++*source)
+        if (*source != own && ac_search_screen_row(s, m, row))
+            return true;
+    /* It may be from outside the tensor, where anything can be. */
+    *source = INT32_MAX;
+    return false;
+}
+
+static void fit_sources(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor, int axis) {
+    enum { MOST_MISSES = 3, SHOWN = 3 };
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    const int64_t size = ac_tensor_shape(&s->scene->inputs.c, tensor).n[axis];
+    if (size == 1 || !s->scene->inputs.tensors.at[tensor] || ac_tensor_pass(tensor) > s->pass)
+        return;
+    g_autofree int64_t *sources = g_new(int64_t, (size_t)size);
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = tensors;
+    m.move = move;
+    m.variant = LISTED;
+    m.amount = axis;
+    m.data = sources;
+    const char *noun = axis ? "head" : "sequence";
+    g_autoptr(GString) found = g_string_new(NULL);
+    int64_t hits = 0, misses = 0;
+    for (int64_t n = 0; n < size && (hits || misses < MOST_MISSES); n++) {
+        const int64_t each = shape.n[axis] / size;
+        const ac_range all = {0, INT64_MAX}, own = {n * each, (n + 1) * each};
+        bool fails = false;
+        const int64_t row = ac_search_telling_row(s, axis ? all : own, axis ? own : all, &fails);
+        sources[n] = n;
+        if (fails && !find_source(s, &m, row, size, &sources[n]))
+            misses++;
+        else if (fails && hits++ < SHOWN)
+            g_string_append_printf(found, "%s%s %" PRId64 " gets that of %s %" PRId64,
+                                   hits > 1 ? ", " : "", noun, n, noun, sources[n]);
+    }
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
+    if (hits)
+        ac_search_try(s, &m,
+                      AC_SAY("%s %s read for the wrong %s", nouns,
+                             tensors & (tensors - 1) ? "are" : "is", noun),
+                      g_strdup(found->str));
+}
+
+void ac_fit_indices(ac_search *s) {
+    if ((s->focus != AC_O && s->focus != AC_DQ) || s->scene->failed[s->focus] > AC_GATE_MAX)
+        return;
+    for (int axis = 0; axis < 2 && !ac_search_is_sure(s); axis++) {
+        fit_sources(s, AC_SET(AC_K) | AC_SET(AC_V), AC_K, axis);
+        AC_FOR_TENSORS (tensor, AC_INPUTS)
+            if (is_read_in_place(tensor) && !ac_search_is_sure(s))
+                fit_sources(s, AC_SET(tensor), tensor, axis);
+    }
 }
 
 void ac_try_indices(ac_search *s) {

@@ -122,6 +122,9 @@ static const char *part_of(const ac_search *s) {
         }
     }
 
+    const ac_heat_map *map = &s->scene->verdict->measures[s->focus].heat_map;
+    if (2 * (map->high.n[3] - map->low.n[3]) < rows.n[3] - 1 && rows.n[3] > 1 && map->bad_rows > 4)
+        return "in some channels";
     return whole     ? "for some heads or sequences"
            : !ends   ? "in part"
            : of_keys ? "for the last keys"
@@ -182,6 +185,8 @@ void ac_read_zeros(ac_search *s) {
         ac_search_accept(s, ac_search_say(s, "all zeros"), NULL);
     else if (all_failures_are(s, is_zero, &(bool){0}))
         ac_search_accept(
-            s, ac_search_say(s, "zero %s, as if never computed, and right elsewhere", part_of(s)),
+            s,
+            ac_search_say(s, "zero %s, as if never computed or overwritten, and right elsewhere",
+                          part_of(s)),
             ac_search_where(s));
 }

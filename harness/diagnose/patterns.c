@@ -221,7 +221,9 @@ static const struct {
     int pass;       /* the only one that it can be of; or -1 */
 } rules[RULES] = {
     [EMPTY] = {"that have no keys",
-               "such a row should have an O and a dQ of zeros, and an LSE of -inf", true, -1},
+               "such a row should have an O and a dQ of zeros, and an LSE of -inf, or the sink if "
+               "there is one",
+               true, -1},
     [LOWEST] = {"that a bias of the lowest float masks wholly",
                 "that bias overflows to -inf once it is scaled or added to", true, -1},
     [BAD_SCALE] = {"that have a masked key, as when the mask's -inf is multiplied by a scale that "
@@ -341,14 +343,14 @@ void ac_read_patterns(ac_search *s) {
         if (scores[rule] && scores[rule] >= 0.97 * best &&
             !(rule > FIRST_TILE && rule < PADDING && s->accounts->len) &&
             !(rule > LOWEST && scores[LOWEST] >= 0.97 * best))
-            ac_search_accept(s,
-                             AC_SAY("%s is %s only in rows %s", ac_scene_noun(scene, s->focus),
-                                    symptom, rules[rule].rows),
-                             rule == FIRST_TILE
-                                 ? AC_SAY("that fits tiles of %" PRId64 " keys%s",
-                                          trials[rule].tile,
-                                          trials[rule].from_the_end
-                                              ? ", and are taken from the last to the first"
-                                              : "")
-                                 : g_strdup(rules[rule].why));
+            ac_search_accept(
+                s,
+                AC_SAY("%s is %s only in rows %s", ac_tensor_noun(&scene->view, s->focus), symptom,
+                       rules[rule].rows),
+                rule == FIRST_TILE
+                    ? AC_SAY("that fits tiles of %" PRId64 " keys%s", trials[rule].tile,
+                             trials[rule].from_the_end
+                                 ? ", and are taken from the last to the first"
+                                 : "")
+                    : g_strdup(rules[rule].why));
 }

@@ -98,8 +98,8 @@ static double narrow_product(const ac_mistake *m, const double *q, const double 
     double sum = 0;
     for (int64_t first = 0; first < m->seen.c.d; first += m->tile) {
         for (int64_t e = first; e < MIN(first + m->tile, m->seen.c.d); e++)
-            sum += q[e] * k[e];
-        sum = ac_format_quantise(format, sum);
+            sum += m->variant ? ac_format_quantise(format, q[e] * k[e]) : q[e] * k[e];
+        sum = m->variant ? sum : ac_format_quantise(format, sum);
     }
     return sum;
 }
@@ -114,11 +114,21 @@ static void try_products(ac_search *s) {
             ac_search_try(
                 s, &m, AC_SAY("the products of Q and K are summed in %s", ac_dtype_name(m.dtype)),
                 AC_SAY("the sum is rounded after every %" PRId64 " of the channels", m.tile));
+    m.variant = 1;
+    m.tile = m.seen.c.d;
+    m.slack = SLACK;
+    if (m.dtype != AC_FP32)
+        ac_search_try(
+            s, &m,
+            AC_SAY(
+                "each product of an element of Q and one of K is rounded to %s before it is summed",
+                ac_dtype_name(m.dtype)),
+            NULL);
 }
 
 static void try_logits(ac_search *s) {
     const ac_case *c = &s->scene->view;
-    g_autofree char *bias = g_strconcat(ac_scene_noun(s->scene, AC_BIAS), " is", NULL);
+    g_autofree char *bias = g_strconcat(ac_tensor_noun(&s->scene->view, AC_BIAS), " is", NULL);
     ac_mistake m = ac_mistake_none(s->scene);
     m.logit = narrow_logit;
     m.slack = SLACK;

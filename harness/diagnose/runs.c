@@ -84,6 +84,6 @@ void ac_read_runs(ac_search *s) {
             s,
             AC_SAY("%s has the right values, shifted along its rows, as when they are stored or "
                    "read with the wrong row length, such as a padded head size",
-                   ac_scene_noun(s->scene, s->focus)),
+                   ac_tensor_noun(&s->scene->view, s->focus)),
             AC_SAY("the elements from %s on are those that belong from %s on", to, from));
 }

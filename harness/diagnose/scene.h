@@ -1,11 +1,8 @@
 /* A failure, laid out for diagnosis: its inputs, what the kernel gave, and the truth. */
 #pragma once
 
+#include "harness/diagnose/nouns.h"
 #include "harness/judge/verdict.h"
-
-/* A set of tensors has a bit for each id. */
-typedef uint64_t ac_tensor_set;
-#define AC_SET(tensor) (UINT64_C(1) << (tensor))
 
 /* What the accounts of one scene share, and change. */
 typedef struct {
@@ -75,13 +72,3 @@ bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 
 /* Whether the kernel gave zeros for a row of O or dQ, or marked a row of LSE as empty. */
 bool ac_scene_is_blank(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
-
-/* A tensor's name in a sentence, such as "dQ" or "the bias". */
-const char *ac_scene_noun(const ac_scene *scene, ac_tensor_id tensor);
-
-/* Names them, as in "dK and dV", in a new string. */
-char *ac_scene_nouns(const ac_scene *scene, ac_tensor_set tensors);
-
-#define AC_FOR_SET(tensor, set)              \
-    AC_FOR_TENSORS (tensor, AC_CASE_TENSORS) \
-        if ((set)&AC_SET(tensor))

@@ -60,7 +60,7 @@ static double weigh_term(const ac_mistake *m, const ac_entry *e) {
 }
 
 static const char *term_noun(const ac_search *s, ac_tensor_id tensor) {
-    return tensor == AC_SLOPES ? "ALiBi" : ac_scene_noun(s->scene, tensor);
+    return tensor == AC_SLOPES ? "ALiBi" : ac_tensor_noun(&s->scene->view, tensor);
 }
 
 static void try_factors(ac_search *s, ac_tensor_id tensor) {

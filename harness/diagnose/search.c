@@ -37,7 +37,7 @@ char *ac_search_say(const ac_search *s, const char *format, ...) {
     va_start(args, format);
     g_autofree char *rest = g_strdup_vprintf(format, args);
     va_end(args);
-    g_autofree char *nouns = ac_scene_nouns(s->scene, s->wanted);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, s->wanted);
     return g_strconcat(nouns, s->wanted == AC_SET(s->focus) ? " is " : " are ", rest, NULL);
 }
 
@@ -102,6 +102,22 @@ bool ac_search_screen_row(ac_search *s, const ac_mistake *m, int64_t row) {
     return survives(s, (ac_range){row, row + 1}, m->slack);
 }
 
+int64_t ac_search_telling_row(const ac_search *s, ac_range sequences, ac_range heads, bool *fails) {
+    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
+    int64_t first = -1;
+    for (int64_t b = sequences.begin; b < MIN(sequences.end, shape.n[0]); b++) {
+        const int64_t end = (b * shape.n[1] + MIN(heads.end, shape.n[1])) * shape.n[2];
+        for (int64_t row = (b * shape.n[1] + heads.begin) * shape.n[2]; row < end; row++) {
+            const bool bad = s->scene->bad[s->focus][row];
+            *fails |= bad;
+            if (bad && isfinite(s->scene->got.at[s->focus][row * shape.n[3]]) &&
+                !ac_scene_is_blank(s->scene, s->focus, row))
+                first = first < 0 ? row : first;
+        }
+    }
+    return first;
+}
+
 double ac_search_relative_error(const ac_search *s) {
     const int64_t width = ac_scene_shape(s->scene, s->focus).n[3],
                   first = s->scene->worst[s->focus] * width;
@@ -154,7 +170,7 @@ static bool conclude(ac_search *s, const ac_mistake *m, bool computed, char *cau
     add_sentence(text, g_steal_pointer(&own_detail));
     if (outcome == AC_IN_PART)
         add_sentence(text, ac_search_where(s));
-    g_autofree char *nouns = ac_scene_nouns(s->scene, spared);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, spared);
     if (spared)
         add_sentence(text, AC_SAY("the code for %s does not have this mistake", nouns));
     keep(s, g_steal_pointer(&own_cause), text,
@@ -262,4 +278,13 @@ bool ac_search_fit(ac_search *s, ac_mistake *m, double *number, double size) {
         *number = gain > 0 ? *number : from;
     }
     return screen(s, m);
+}
+
+bool ac_search_is_sure(const ac_search *s) {
+    for (guint n = 0; n < s->accounts->len; n++) {
+        const ac_account *a = &g_array_index(s->accounts, ac_account, n);
+        if (!a->doubts && !a->loose)
+            return true;
+    }
+    return false;
 }

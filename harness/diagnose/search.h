@@ -35,6 +35,9 @@ static inline bool ac_search_goes_on(const ac_search *s) {
            (!s->scene->deadline || g_get_monotonic_time() < s->scene->deadline);
 }
 
+/* Whether some account holds with no doubt and no slack. */
+bool ac_search_is_sure(const ac_search *s);
+
 /* Texts for the functions below, which take them over. Each starts in lower case. */
 #define AC_SAY(...) g_strdup_printf(__VA_ARGS__)
 
@@ -50,6 +53,10 @@ bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *pre
 
 /* For an account that the caller has checked. */
 void ac_search_accept(ac_search *s, char *cause, char *detail);
+
+/* The first row of the focus, in these sequences and heads, that fails and is neither blank nor
+ * NaN; or -1. Sets *fails if any row there fails. */
+int64_t ac_search_telling_row(const ac_search *s, ac_range sequences, ac_range heads, bool *fails);
 
 /* Whether one row of the focus is as the mistake would have it, and not as it should be. */
 bool ac_search_screen_row(ac_search *s, const ac_mistake *m, int64_t row);

@@ -33,10 +33,10 @@ static void try_inputs(ac_search *s, const ac_inputs *earlier) {
         changed |= AC_SET(tensor);
         ac_search_try(s, &m,
                       AC_SAY("%s is stale: the kernel uses that of the call before",
-                             ac_scene_noun(s->scene, tensor)),
+                             ac_tensor_noun(&s->scene->view, tensor)),
                       NULL);
     }
-    g_autofree char *nouns = ac_scene_nouns(s->scene, changed);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, changed);
     if (changed & (changed - 1))
         ac_search_try(
             s, &all, AC_SAY("%s are stale: the kernel uses those of the call before", nouns), NULL);

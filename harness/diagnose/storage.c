@@ -7,7 +7,7 @@
 #define KEYS_AND_VALUES (AC_SET(AC_K) | AC_SET(AC_V))
 
 static void try_reading(ac_search *s, const ac_mistake *m, const char *how) {
-    g_autofree char *nouns = ac_scene_nouns(s->scene, m->misread);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, m->misread);
     ac_search_try(
         s, m, AC_SAY("%s %s %s", nouns, m->misread & (m->misread - 1) ? "are" : "is", how), NULL);
 }
@@ -150,19 +150,6 @@ static void shift(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) {
         at->n[0] = inside ? -1 : c->b;
 }
 
-/* The last row of a sequence that fails and tells something; or -1. Sets *fails if any fails. */
-static int64_t bad_row_of(const ac_search *s, int64_t b, bool *fails) {
-    const ac_shape shape = ac_scene_shape(s->scene, s->focus);
-    const int64_t each = shape.n[1] * shape.n[2];
-    for (int64_t row = (b + 1) * each - 1; row >= b * each; row--) {
-        *fails |= s->scene->bad[s->focus][row];
-        if (s->scene->bad[s->focus][row] && !ac_scene_is_blank(s->scene, s->focus, row) &&
-            isfinite(s->scene->got.at[s->focus][row * shape.n[3]]))
-            return row;
-    }
-    return -1;
-}
-
 /* Whole multiples of the sequence's start come first, and then the nearest. */
 static bool find_shift(ac_search *s, const ac_mistake *m, ac_tensor_id tensor, int64_t row,
                        int64_t b, int64_t *late) {
@@ -192,7 +179,8 @@ static void fit_shifts(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor)
 
     for (int64_t b = 0, shown = 0; b < c->b; b++) {
         bool fails = false;
-        const int64_t row = bad_row_of(s, b, &fails);
+        const int64_t row =
+            ac_search_telling_row(s, (ac_range){b, b + 1}, (ac_range){0, INT64_MAX}, &fails);
         if (fails && (row < 0 || !find_shift(s, &m, tensor, row, b, &late[b]))) {
             /* It may read past the end of the tensor, where anything can be. */
             late[b] = INT32_MAX;
@@ -207,7 +195,7 @@ static void fit_shifts(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor)
                                        ac_storage_start(c, tensor, b));
         }
     }
-    g_autofree char *nouns = ac_scene_nouns(s->scene, tensors);
+    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     if (found->len)
         ac_search_try(s, &m,
                       AC_SAY("%s %s read from the wrong offset, so the kernel uses other tokens "

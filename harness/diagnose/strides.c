@@ -49,7 +49,7 @@ bool ac_strides_assume(ac_strides *x, const ac_scene *scene, ac_tensor_id tensor
         if (ac_tensor_present(c, other))
             memcpy(x->assumed.strides, ac_storage_place(c, other, scene->any_strides).strides,
                    sizeof x->assumed.strides);
-        phrase = g_strdup_printf("with the strides of %s", ac_scene_noun(scene, other));
+        phrase = g_strdup_printf("with the strides of %s", ac_tensor_noun(&scene->view, other));
     } else if (variant < PADDED) {
         const int axis = (variant - DERIVED) / 3, inner = 1 + (variant - DERIVED) % 3;
         x->assumed.strides[axis] = derived_stride(x, axis, inner);

@@ -28,24 +28,28 @@ static double unit_of(const comparison *x) {
  * and as much again for the change as rounding would leave in a result of that size. */
 typedef struct {
     double growth, shared, unit;
+    bool faint;   /* it leaves the row so small that any other small row would pass for it */
     bool emptied; /* the mistake leaves the row no key, and a kernel may then give anything */
 } spread;
 
 static spread spread_of(const comparison *x, int64_t row) {
     const double *value = x->scene->truth.value[x->tensor];
     const float *sigma = x->scene->truth.sigma[x->tensor];
-    double changes = 0, sizes = DBL_MIN, predictions = 0;
+    double changes = 0, sizes = DBL_MIN, predictions = 0, truths = 0, misses = 0;
     for (int64_t at = row * x->width; at < (row + 1) * x->width; at++) {
         const double change = x->predicted[at] - value[at];
         if (isfinite(change * sigma[at])) {
             changes += change * change;
+            truths += value[at] * value[at];
+            misses += pow(x->scene->got.at[x->tensor][at] - x->predicted[at], 2);
             sizes += value[at] * value[at] + 256.0 * sigma[at] * sigma[at];
         }
-        predictions += fabs(x->predicted[at]);
+        predictions += x->predicted[at] * x->predicted[at];
     }
     const double unit = hypot(unit_of(x), fmax(x->slack, x->scene->looseness));
     return (spread){1 + (x->tensor == AC_LSE ? 0 : fmin(changes / sizes, 1e30)),
                     unit * unit * changes / (double)x->width, unit,
+                    x->tensor != AC_LSE && predictions < truths / 100 && misses > predictions / 10,
                     (x->tensor == AC_O || x->tensor == AC_DQ) && !predictions && changes};
 }
 
@@ -107,7 +111,7 @@ static ac_fit fit_row(const comparison *x, int64_t row) {
         x->sigma[at] = (float)CLAMP(sigma, AC_SIGMA_EXACT, FLT_MAX);
     }
     /* A blank row can refute a mistake, but is no evidence for it. */
-    return ac_scene_is_blank(x->scene, x->tensor, row) && x->scene->bad[x->tensor][row]
+    return (s.faint || ac_scene_is_blank(x->scene, x->tensor, row)) && x->scene->bad[x->tensor][row]
                ? (ac_fit){.largest = fit.largest, .unknown = fit.unknown}
                : fit;
 }

@@ -67,9 +67,7 @@ static bool try_some_keys(const ac_table *t) {
         known += seen;
     }
     return wrong && 2 * wrong < known &&
-           ac_table_try(t, 0.05,
-                        AC_SAY("a few keys get the wrong weights, as when their K or its scale is "
-                               "read from the wrong place, and the others are right"),
+           ac_table_try(t, 0.05, AC_SAY("some keys get the wrong weights, and most are right"),
                         wrong == 1 ? AC_SAY("that is only so of key %" PRId64, first)
                                    : AC_SAY("there are %" PRId64 " of them, from key %" PRId64
                                             " to key %" PRId64,
@@ -149,7 +147,7 @@ static bool try_pairing(const ac_table *t) {
 /* Of the weights that are too small: how many there are, in how many runs, how many others are
  * wrong, and in how many pairs with a right weight of its row such a one is the larger. */
 typedef struct {
-    double small, runs, others, pairs, larger, largest_share;
+    double small, zeros, runs, others, pairs, larger, largest_share;
 } by_size;
 
 static void rank_row(const ac_table *t, int64_t first, by_size *all) {
@@ -160,7 +158,9 @@ static void rank_row(const ac_table *t, int64_t first, by_size *all) {
     for (int64_t at = first; at < first + t->keys; at++) {
         if (!ac_table_is_wrong(t, at))
             continue;
-        const bool small = t->states[at] == AC_KEY_KEPT && t->ratios[at] < 1;
+        const bool small =
+            t->states[at] == AC_KEY_KEPT && (t->ratios[at] < 1 || t->expected[at] < top / 64);
+        all->zeros += !t->weights[at];
         all->others += !small;
         all->small += small;
         all->runs += at == first || (ac_table_is_clear(t, at - 1) && !ac_table_is_wrong(t, at - 1));
@@ -178,18 +178,21 @@ static bool try_sizes(const ac_table *t) {
     by_size all = {0};
     for (int64_t row = 0; row < t->rows && all.pairs < 0x1p22; row++)
         rank_row(t, row * t->keys, &all);
-    if (all.runs < 8 || all.runs < all.small / 8 || all.others > all.small / 10 || all.pairs < 100)
+    /* Zeros that lie together are more likely the work of a mask. */
+    if (all.small < 8 || (all.zeros == all.small && (all.runs < 8 || all.runs < all.small / 8)) ||
+        all.others > all.small / 10 || all.pairs < 100)
         return false;
     if (all.larger > 0.85 * all.pairs)
         return ac_table_try(t, 0.25,
                             AC_SAY("the largest weights are too small, as when P saturates as it "
                                    "is converted to a narrow format"),
                             NULL);
-    return all.larger < 0.02 * all.pairs &&
+    return all.larger < 0.1 * all.pairs &&
            ac_table_try(
                t, 0.25,
-               AC_SAY("the smallest weights are lost, as when P underflows or is flushed to zero"),
-               AC_SAY("the largest that is lost is %.2g of its row's largest", all.largest_share));
+               AC_SAY("the smallest weights are lost or have few digits, as when P underflows "
+                      "because too large a max is subtracted, or is flushed to zero"),
+               AC_SAY("the largest that is wrong is %.2g of its row's largest", all.largest_share));
 }
 
 static ac_depth read_table(const ac_table *t, char **remark) {

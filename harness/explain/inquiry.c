@@ -151,10 +151,13 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
             ac_accounts_add_detail(q->accounts, sentence);
             break;
         }
+        /* What was already known of the symptom may say where to look. */
+        const char *known = ac_record_text(json_array_get(q->accounts, 0), "cause");
         if (shown)
             adopt(q,
                   json_pack("[{ss so}]", "cause", v.cause, "detail",
-                            json_sprintf("The case passes with %s.", v.change)),
+                            json_sprintf("The case passes with %s.%s%s", v.change,
+                                         *known ? " " : "", known)),
                   v.depth);
     }
     return true;
@@ -188,6 +191,38 @@ static bool try_again(ac_inquiry *q, GError **error) {
                 "detail",
                 "A second call with the same inputs gave other values where the first was worst."),
             AC_PATTERN);
+    return true;
+}
+
+/* O is linear in V, and the gradients are in dO. So what is left when that is zero is a stray. */
+static bool try_zeros(ac_inquiry *q, GError **error) {
+    const ac_tensor_id tensor = ac_first_wrong(q->verdict);
+    const ac_tensor_id input = tensor == AC_O ? AC_V : AC_DO;
+    g_auto(ac_inputs) zeros = {0};
+    g_auto(ac_tensors) outputs = {0};
+    g_auto(ac_verdict) verdict = {0};
+    if (tensor == AC_LSE || !is_gross(q->verdict) || !ac_variant_of_zeros(&zeros, q->inputs, input))
+        return true;
+    if (!ac_trials_run(q->trials, &zeros, &outputs, &verdict, error))
+        return false;
+    const ac_heat_map *map = &q->verdict->measures[tensor].heat_map;
+    int strays = 0;
+    for (const ac_element *e = map->worst; outputs.at[tensor] && e < map->worst + map->worst_count;
+         e++)
+        strays += isfinite(e->z) && isfinite(outputs.at[tensor][e->at]) &&
+                  fabsf(outputs.at[tensor][e->at]) > AC_MAX_Z * e->sigma;
+    const char *noun = ac_tensor_noun(&zeros.c, tensor);
+    if (2 * strays > map->worst_count)
+        adopt(q,
+              json_pack(
+                  "[{so so}]", "cause",
+                  json_sprintf(
+                      "%s takes in stale or stray values, as when its accumulator is not cleared.",
+                      noun),
+                  "detail",
+                  json_sprintf("With zeros for %s, %s is still not zero where it was worst.",
+                               ac_tensor_noun(&zeros.c, input), noun)),
+              AC_MECHANISM);
     return true;
 }
 
@@ -251,7 +286,7 @@ static bool try_shapes(ac_inquiry *q, const ac_case *simplest, GError **error) {
 }
 
 bool ac_inquiry_pursue(ac_inquiry *q, const ac_case *simplest, GError **error) {
-    if (!try_variants(q, ac_variant_of_storage, error))
+    if (!try_variants(q, ac_variant_of_storage, error) || (!is_settled(q) && !try_zeros(q, error)))
         return false;
     if (!is_settled(q)) {
         g_auto(attempt) a = {0};

@@ -363,6 +363,18 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
     return true;
 }
 
+bool ac_variant_of_zeros(ac_inputs *zeros, const ac_inputs *inputs, ac_tensor_id tensor) {
+    const ac_case *c = &inputs->c;
+    if (c->vfromk || c->kvzero || c->nan)
+        return false;
+    copy_values(zeros, inputs);
+    zeros->c.pad = c->pad ? AC_PAD_ZERO : c->pad;
+    AC_FOR_LISTED (own, tensor, AC_DLSE)
+        if (zeros->tensors.at[own])
+            memset(zeros->tensors.at[own], 0, ac_tensor_elements(c, own) * sizeof(float));
+    return true;
+}
+
 static void lengthen(int64_t *length, ac_lengths *lengths, int32_t more) {
     *length += more;
     for (int b = 0; b < lengths->count; b++)

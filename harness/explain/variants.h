@@ -28,6 +28,10 @@ typedef bool ac_variant_maker(ac_variant *v, int number, const ac_inputs *inputs
 ac_variant_maker ac_variant_of_storage, ac_variant_of_statement, ac_variant_of_index,
     ac_variant_of_neutral, ac_variant_of_values;
 
+/* The same inputs, with zeros for V or for dO, and in the padding. Returns false if that cannot be.
+ */
+bool ac_variant_of_zeros(ac_inputs *zeros, const ac_inputs *inputs, ac_tensor_id tensor);
+
 /* Other sizes, at which causes that agree on the case may differ. The first changes the most.
  * Returns false if that is no case. */
 enum { AC_OTHER_SHAPES = 4 };

@@ -195,6 +195,32 @@ def test_what_is_kept_from_the_call_before_is_named(tool, step, cause):
     assert record["diagnosis"]["cause"].startswith(cause)
 
 
+@pytest.mark.parametrize(
+    ("keys", "step", "detail"),
+    [
+        (
+            "b=4,bias=b11k",
+            "scores=bias = bias[[0, 3, 2, 3]]",
+            "Sequence 1 gets that of sequence 3.",
+        ),
+        (
+            "hq=4",
+            "inputs=k, v = (x[:, [0, 1, 0, 3]] for x in (k, v))",
+            "Head 2 gets that of head 0.",
+        ),
+        (
+            "b=2,sq=9",
+            "inputs=q[1, :, :6] = q[1, :, 3:]; q[1, :, 6:] = 0",
+            "is read 3 tokens too late",
+        ),
+    ],
+)
+def test_where_an_input_was_read_from_is_found(tool, keys, step, detail):
+    case = f"--case=dtype=fp32,skv=20,d=16,grad=0,{keys}" + ",sq=3" * ("sq" not in keys)
+    (record,) = tool.run(MISTAKEN, f"--opt={step}", case, status=1).cases
+    assert detail in record["diagnosis"]["detail"]
+
+
 def test_a_run_groups_its_failures_by_cause(tool):
     cases = [f"--case=dtype=bf16,sq={n},d=8,window={n // 3}:0,grad=0" for n in (12, 20, 30)]
     outcome = tool.run("fault:window-left-wide", *cases, status=1)

@@ -87,9 +87,10 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
             {"gradients": "dk += np.nan if p.sq % 16 else 0"},
             "^The rows past the last query, in the last tile, are not masked",
         ),
+        (BOTH, {"gradients": "dq += np.sin(i) + 2"}, "^dQ takes in stale or stray values"),
         (
             FORWARD,
-            {"output": "o += np.random.standard_normal(o.shape)"},
+            {"output": "o *= np.random.standard_normal(o.shape)"},
             "^The wrong values change from one call to the next",
         ),
     ],
