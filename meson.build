@@ -112,7 +112,7 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     'harness/explain/declarations.c', 'harness/explain/inquiry.c', 'harness/explain/neighbours.c',
     'harness/explain/probe.c', 'harness/explain/reduce.c', 'harness/explain/shrink.c',
     'harness/explain/similarity.c', 'harness/explain/suspects.c', 'harness/explain/trial.c',
-    'harness/explain/trigger.c', 'harness/explain/variants.c',
+    'harness/explain/trigger.c', 'harness/explain/variants.c', 'harness/explain/changes.c',
     'harness/selftest/candidate.c', 'harness/selftest/like.c', 'harness/selftest/matrix.c',
     'harness/selftest/other_rules.c',
     'reports/blind_spots.c', 'reports/changes.c', 'reports/coverage.c', 'reports/failures.c',

@@ -84,7 +84,7 @@ static int64_t best_move(const row_sums *x, ac_range near, int sides) {
 static ac_range best_stretch(const row_sums *x, ac_range near, double times) {
     ac_range best = {0};
     double least = misfit(x, near, best, 0);
-    const int64_t step = STEP * (1 + x->keys / (STEP * MOST_STEPS));
+    const int64_t step = STEP * (1 + x->keys / STEP / MOST_STEPS);
     for (int64_t j = 0; j < x->keys; j++) {
         for (int64_t end = j + 1; end <= x->keys;
              end = MIN(ac_round_up(end + 1, step), MAX(x->keys, end + 1))) {

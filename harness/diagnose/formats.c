@@ -104,6 +104,13 @@ static void reinterpret(const float *x, size_t count, ac_dtype own, ac_dtype oth
 
 enum { AS_DTYPE, PAIRS_SWAPPED, SATURATED, FLUSHED, MIDDLE_ZERO };
 
+static double misread_code(const ac_mistake *m, ac_dtype dtype, double x) {
+    const double limit = ac_dtype_format(dtype == AC_E4M3 ? AC_E4M3FNUZ : dtype)->max;
+    if (m->variant == SATURATED)
+        return CLAMP(x, -limit, limit);
+    return m->variant == FLUSHED && fabs(x) < ac_dtype_min_normal(dtype) ? 0 : x;
+}
+
 /* Changes a row's stored elements, and then gives them their real values. */
 static void misread_row(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double *row) {
     const ac_shape shape = ac_tensor_shape(&m->seen.c, tensor);
@@ -117,14 +124,10 @@ static void misread_row(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, d
         reinterpret(x, (size_t)width, own, m->dtype, other);
     const ac_row_scaling s = ac_scaling_of_row(&m->seen.c, &m->seen.tensors, tensor, first / width);
     const float *of_o = tensor == AC_V ? m->seen.tensors.at[AC_O_DESCALE] : NULL;
-    const double limit = own == AC_E4M3 ? ac_dtype_format(AC_E4M3FNUZ)->max : format->max;
-    const double normal = ac_dtype_min_normal(own);
     for (int64_t e = 0; e < width; e++) {
         const double stored = other                         ? other[e]
                               : m->variant == PAIRS_SWAPPED ? x[MIN(e ^ 1, width - 1)]
-                              : m->variant == SATURATED     ? CLAMP(x[e], -limit, limit)
-                              : m->variant == FLUSHED && fabsf(x[e]) < normal ? 0
-                                                                              : x[e];
+                                                            : misread_code(m, own, x[e]);
         const double zero_point = m->variant == MIDDLE_ZERO ? (format->min + format->max + 1) / 2
                                   : s.zero                  ? s.zero[e / s.block]
                                                             : s.head_zero;

@@ -70,7 +70,7 @@ static char *name_of(const ac_search *s, int64_t element) {
 
 void ac_read_runs(ac_search *s) {
     const ac_shape shape = ac_scene_shape(s->scene, s->focus);
-    if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS) || shape.n[3] < 2 * SHORTEST_RUN ||
+    if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS) || shape.n[3] / 2 < SHORTEST_RUN ||
         s->wanted & AC_SET(AC_LSE) || (double)ac_shape_count(shape) > MOST_ELEMENTS ||
         !ac_search_goes_on(s) || ac_search_relative_error(s) < 0.5)
         return;

@@ -126,6 +126,22 @@ static bool fails_too(const ac_inquiry *q, const ac_inputs *inputs, bool *fails,
     return ok;
 }
 
+/* The kernel passes this variant. What was known before may still say where to look. */
+static void credit(ac_inquiry *q, const ac_variant *v) {
+    if (is_settled(q)) {
+        g_autofree char *sentence =
+            g_strdup_printf("%s The case passes with %s.", v->cause, v->change);
+        ac_accounts_add_detail(q->accounts, sentence);
+        return;
+    }
+    const char *known = ac_record_text(json_array_get(q->accounts, 0), "cause");
+    adopt(q,
+          json_pack(
+              "[{ss so}]", "cause", v->cause, "detail",
+              json_sprintf("The case passes with %s.%s%s", v->change, *known ? " " : "", known)),
+          v->depth);
+}
+
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
     const bool adds = (make == ac_variant_of_statement || make == ac_variant_of_index) &&
                       (is_partial(q) || q->measured);
@@ -145,20 +161,10 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
         bool shown = shows && a.verdict.status == AC_PASSED;
         if (shown && v.control.c.d && !fails_too(q, &v.control, &shown, error))
             return false;
-        if (shown && is_settled(q)) {
-            g_autofree char *sentence =
-                g_strdup_printf("%s The case passes with %s.", v.cause, v.change);
-            ac_accounts_add_detail(q->accounts, sentence);
-            break;
-        }
-        /* What was already known of the symptom may say where to look. */
-        const char *known = ac_record_text(json_array_get(q->accounts, 0), "cause");
         if (shown)
-            adopt(q,
-                  json_pack("[{ss so}]", "cause", v.cause, "detail",
-                            json_sprintf("The case passes with %s.%s%s", v.change,
-                                         *known ? " " : "", known)),
-                  v.depth);
+            credit(q, &v);
+        if (shown && adds)
+            break;
     }
     return true;
 }

@@ -36,3 +36,9 @@ bool ac_variant_of_zeros(ac_inputs *zeros, const ac_inputs *inputs, ac_tensor_id
  * Returns false if that is no case. */
 enum { AC_OTHER_SHAPES = 4 };
 bool ac_variant_shape(const ac_case *c, int number, ac_case *other);
+
+/* For the makers. The last says whether `c` is a case, and not the one that failed; and sets it as
+ * its id has it. */
+void ac_variant_copy(ac_inputs *copy, const ac_inputs *inputs);
+void ac_variant_describe(ac_variant *v, const char *change, const char *cause, ac_depth depth);
+bool ac_variant_is_another(const ac_case *failing, ac_case *c);
