@@ -44,6 +44,21 @@ static ac_range close_right(const ac_mistake *m G_GNUC_UNUSED, const ac_query *q
     return (ac_range){near.begin, MIN(near.end, q->position)};
 }
 
+static void try_open_sides(ac_search *s) {
+    const ac_case *c = &s->scene->inputs.c;
+    for (int n = 0; n < 4; n++) {
+        ac_window window = c->window;
+        int64_t *side = n % 2 ? &window.right : &window.left;
+        g_autofree char *cause =
+            AC_SAY("the mask's %s side, which should be open, is bounded by the number of %s",
+                   n % 2 ? "right" : "left", n / 2 ? "queries" : "keys");
+        if (*side != AC_UNBOUNDED)
+            continue;
+        *side = n / 2 ? c->sq : c->skv;
+        try_window(s, window, cause);
+    }
+}
+
 static void try_windows(ac_search *s) {
     const ac_case *c = &s->scene->view;
     const int64_t left = c->window.left, right = c->window.right;
@@ -323,6 +338,7 @@ void ac_try_masks(ac_search *s) {
     try_windows(s);
     try_leaving_out(s);
     try_shifts(s);
+    try_open_sides(s);
     if (s->scene->view.chunk)
         try_chunks(s);
     try_applications(s);

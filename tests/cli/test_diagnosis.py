@@ -173,6 +173,25 @@ def test_a_mistake_is_named_beside_a_loss_of_precision(tool):
     assert re.match("The diagonal ends at the bottom right.* a smaller one remains", found)
 
 
+def test_a_sum_in_16_bits_is_recognised_in_any_order(tool):
+    case = "dtype=fp16,sq=32,skv=300,d=32,grad=0"
+    q, k, v = (tool.inputs(case)[name][0, 0] for name in "qkv")
+    weights = np.exp(q @ k.T * np.float32(32**-0.5))
+    o = np.zeros((32, 32), np.float16)
+    for j in range(297, -1, -3):
+        o = (o + weights[:, j : j + 3] @ v[j : j + 3]).astype(np.float16)
+    o = (o / weights.sum(1, keepdims=True)).astype(np.float16)
+    words = "O is accumulated in fp16. Its errors follow the size of each element's running sum."
+    assert diagnoses(tool, [(case, {"o": o[None, None]})]) == [words]
+
+
+def test_an_empty_rows_lse_in_the_wrong_place_is_named(tool):
+    case = f"{PLAIN},kvlens=0:20"
+    right = perfect(tool, case)
+    lse = np.stack([np.zeros((3, 12)), np.full((3, 12), -np.inf)]).astype(np.float32)
+    assert_each(diagnoses(tool, [(case, right | {"lse": lse})]), ["is written in the wrong place"])
+
+
 def test_a_hidden_nan_is_named(tool):
     case = "dtype=fp16,sq=9,d=16,grad=0,nan=k"
     zeros = {"o": np.nan_to_num(perfect(tool, case)["o"])}
