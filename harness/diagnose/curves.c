@@ -193,6 +193,11 @@ bool ac_table_read_noise(const ac_table *t) {
     if (all < 2 * ac_table_noise(t) ||
         all > 64 * ac_dtype_unit(t->s->scene->truth.precision.compute) + 0x1p-5)
         return false;
+    const double units = all / ac_dtype_unit(AC_FP16);
+    const char *like = t->s->scene->view.dtype != AC_FP32 || units < 0.3 ? ""
+                       : units < 2  ? ". That is about what fp16 or tf32 would leave"
+                       : units < 16 ? ". That is about what bf16 would leave"
+                                    : "";
     return ac_table_try(
         t, 0.6,
         AC_SAY(large > 1.3 * small || noise_in_sums(t) < (all + ac_table_noise(t)) / 2
@@ -200,6 +205,6 @@ bool ac_table_read_noise(const ac_table *t) {
                      "in 16 bits"
                    : "the weights have lost digits, in the scores, in exp or in P itself"),
         AC_SAY("the weights are off by %.2g%% where the score is small and by %.2g%% where it is "
-               "large, and rounding explains %.2g%%",
-               100 * small, 100 * large, 100 * ac_table_noise(t)));
+               "large, and rounding explains %.2g%%%s",
+               100 * small, 100 * large, 100 * ac_table_noise(t), like));
 }

@@ -263,9 +263,36 @@ static void fit_sources(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor
                       g_strdup(found->str));
 }
 
+static int64_t listed_kv_head(const ac_mistake *m, int64_t h) {
+    return ((const int64_t *)m->data)[h];
+}
+
+static void fit_kv_heads(ac_search *s) {
+    const ac_case *c = &s->scene->view;
+    g_autofree int64_t *sources = g_new(int64_t, (size_t)c->hq);
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.kv_head = listed_kv_head;
+    m.data = sources;
+    g_autoptr(GString) found = g_string_new(NULL);
+    for (int64_t h = 0, hits = 0; h < c->hq; h++) {
+        bool fails = false;
+        const int64_t row =
+            ac_search_telling_row(s, (ac_range){0, INT64_MAX}, (ac_range){h, h + 1}, &fails);
+        sources[h] = h / (c->hq / c->hkv);
+        if (fails && !find_source(s, &m, row, c->hkv, &sources[h]))
+            return;
+        if (fails && hits++ < 3)
+            g_string_append_printf(found, "%shead %" PRId64 " reads KV head %" PRId64,
+                                   hits > 1 ? ", " : "", h, sources[h]);
+    }
+    ac_search_try(s, &m, AC_SAY("some query heads read the wrong KV head"), g_strdup(found->str));
+}
+
 void ac_fit_indices(ac_search *s) {
     if ((s->focus != AC_O && s->focus != AC_DQ) || s->scene->failed[s->focus] > AC_GATE_MAX)
         return;
+    if (s->scene->view.hq > s->scene->view.hkv && s->scene->view.hkv > 1)
+        fit_kv_heads(s);
     for (int axis = 0; axis < 2 && !ac_search_is_sure(s); axis++) {
         fit_sources(s, AC_SET(AC_K) | AC_SET(AC_V), AC_K, axis);
         AC_FOR_TENSORS (tensor, AC_INPUTS)

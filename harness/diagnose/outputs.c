@@ -13,6 +13,10 @@ static bool is_zero(float x) {
     return x == 0;
 }
 
+static bool is_nan(float x) {
+    return isnan(x);
+}
+
 static bool all_are(const ac_search *s, bool (*test)(float)) {
     AC_FOR_SET (tensor, s->wanted)
         for (size_t at = 0, count = ac_tensor_elements(&s->scene->view, tensor); at < count; at++)
@@ -187,6 +191,13 @@ void ac_read_zeros(ac_search *s) {
         ac_search_accept(
             s,
             ac_search_say(s, "zero %s, as if never computed or overwritten, and right elsewhere",
+                          part_of(s)),
+            ac_search_where(s));
+    else if (all_failures_are(s, is_nan, &(bool){0}) &&
+             g_str_has_prefix(part_of(s), "for the last"))
+        ac_search_accept(
+            s,
+            ac_search_say(s, "NaN %s, as when those rows are never written, and right elsewhere",
                           part_of(s)),
             ac_search_where(s));
 }

@@ -41,6 +41,9 @@ static void try_scales(ac_search *s) {
                       "the product of the scale and log2(e)"},
                      {ac_dtype_round(dtype, scale) * ac_dtype_round(dtype, M_LOG2E) / M_LOG2E,
                       "each of the scale and log2(e)"}};
+        g_autofree char *cut = AC_SAY("the scale is truncated to %s", ac_dtype_name(dtype));
+        if (ac_format_truncate(ac_dtype_format(dtype), scale) != table[0].scale)
+            try_scale(s, ac_format_truncate(ac_dtype_format(dtype), scale), cut);
         for (size_t n = 0; n < G_N_ELEMENTS(table) - (table[0].scale == scale); n++) {
             g_autofree char *cause =
                 AC_SAY("%s is rounded to %s", table[n].what, ac_dtype_name(dtype));

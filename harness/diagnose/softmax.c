@@ -1,5 +1,8 @@
 /* Mistakes in the forward pass's softmax: its rescaling, its sum, sinks, splits and LSE. */
+#include "base/vector.h"
 #include "harness/diagnose/catalogue.h"
+
+#include <cblas.h>
 
 static double largest(const double *x, int64_t count) {
     double top = -INFINITY;
@@ -189,12 +192,40 @@ static void try_lse(ac_search *s) {
     }
 }
 
+/* The data are the mean of each KV head's keys. */
+static void centre_key(const ac_mistake *m, ac_tensor_id tensor G_GNUC_UNUSED, ac_shape at,
+                       double *row) {
+    const ac_case *c = &m->seen.c;
+    cblas_daxpy(c->d, -1, (const double *)m->data + (at.n[0] * c->hkv + at.n[1]) * c->d, 1, row, 1);
+}
+
+/* Kernels that quantize K do this first, since it leaves the softmax as it is. */
+static void try_centred_keys(ac_search *s) {
+    const ac_case *c = &s->scene->view;
+    g_autofree double *means = ac_zeros((size_t)(c->b * c->hkv * c->d)), *key = ac_doubles(c->d);
+    for (int64_t head = 0; head < c->b * c->hkv; head++) {
+        for (int64_t j = 0, keys = ac_case_keys(c, head / c->hkv); j < keys; j++) {
+            ac_inputs_load(&s->scene->inputs, AC_K, head * c->skv + j, 1, key);
+            cblas_daxpy(c->d, 1 / (double)keys, key, 1, means + head * c->d, 1);
+        }
+    }
+    ac_mistake m = ac_mistake_none(s->scene);
+    m.misread = AC_SET(AC_K);
+    m.alter = centre_key;
+    m.data = means;
+    ac_search_try(
+        s, &m, AC_SAY("the mean key is subtracted from K, and its score is not added back to LSE"),
+        NULL);
+}
+
 void ac_try_softmax(ac_search *s) {
     if (s->pass != AC_FORWARD)
         return;
     try_sums(s);
-    if (s->focus == AC_LSE)
+    if (s->focus == AC_LSE) {
         try_lse(s);
+        try_centred_keys(s);
+    }
     try_rescales(s);
     try_merges(s);
 }
@@ -213,7 +244,9 @@ void ac_fit_softmax(ac_search *s) {
         {OF_SINK, "the sink is counted more than once, as it is if each split or rank adds it",
          "it is counted %.3g more times"},
     };
-    for (size_t n = 0; s->pass == AC_FORWARD && n < G_N_ELEMENTS(table); n++) {
+    /* Any small error that is of one sign in LSE would fit one of these. */
+    const bool telling = s->focus == AC_O || s->scene->failed[AC_LSE] <= AC_GATE_MAX;
+    for (size_t n = 0; s->pass == AC_FORWARD && telling && n < G_N_ELEMENTS(table); n++) {
         ac_mistake m = ac_mistake_none(s->scene);
         m.softmax = wrong_sum;
         m.variant = table[n].variant;

@@ -83,7 +83,8 @@ static bool try_dropout(const ac_table *t) {
     int64_t dropped = 0, revived = 0;
     for (int64_t at = 0; at < t->rows * t->keys; at++) {
         if (t->states[at] != AC_KEY_KEPT || (keep[at] && isnan(t->ratios[at])) ||
-            !ac_scene_judges(t->s->scene, AC_O, at / t->keys) || keep[at] == (t->weights[at] != 0))
+            isnan(t->weights[at]) || !ac_scene_judges(t->s->scene, AC_O, at / t->keys) ||
+            keep[at] == (t->weights[at] != 0))
             continue;
         *(keep[at] ? &dropped : &revived) += 1;
         keep[at] = !keep[at];
@@ -210,6 +211,8 @@ static ac_depth read_table(const ac_table *t, char **remark) {
         return AC_MECHANISM;
     if (any && try_some_keys(t))
         return AC_PATTERN;
+    if (!remark)
+        return AC_UNEXPLAINED;
     const char *input = t->s->pass == AC_FORWARD ? "V" : "dO";
     g_free(*remark);
     *remark = !all_finite ? NULL

@@ -114,6 +114,19 @@ static void grade(ac_variant *v, const ac_inputs *inputs, ac_tensor_id tensor, c
     ac_variant_describe(v, change, NULL, AC_UNEXPLAINED);
 }
 
+/* Inputs on which the P that makes dQ can be asked for. Each dP is 1 or -1. */
+static void make_signs(ac_variant *v, const ac_inputs *inputs) {
+    const ac_case *c = &inputs->c;
+    ac_variant_copy(&v->inputs, inputs);
+    float **x = v->inputs.tensors.at;
+    memset(x[AC_Q], 0, ac_tensor_elements(c, AC_Q) * sizeof(float));
+    for (size_t at = 0, count = ac_tensor_elements(c, AC_V); at < count; at++)
+        x[AC_V][at] = at % (size_t)c->dv ? 0.0F : at / (size_t)c->dv % 2 ? -1.0F : 1.0F;
+    for (size_t at = 0, count = ac_tensor_elements(c, AC_DO); at < count; at++)
+        x[AC_DO][at] = at % (size_t)c->dv == 0 && x[AC_DO][at];
+    ac_variant_describe(v, "zeros for Q, and simple values for V and dO", NULL, AC_UNEXPLAINED);
+}
+
 static bool leave_no_row_empty(ac_case *c) {
     const bool any = ac_corners_of_case(c) & AC_CORNER_EMPTY_ROWS;
     c->maskfill = c->mask || c->biasfill || c->topk || c->blocks || c->merge;
@@ -141,6 +154,7 @@ static void cut_tiles(int64_t *length, ac_lengths *lengths) {
 enum {
     GRADED_Q,
     GRADED_V,
+    SIGNS,
     NORMAL,
     NO_EMPTY_ROW,
     ONE_SIZE,
@@ -214,6 +228,8 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
     ac_case c = inputs->c;
     const bool extreme =
         c.fill || c.qexp || c.kexp || !inputs->generated || c.scale != ac_default_scale(c.d);
+    if (number == SIGNS && !forward && verdict->measures[AC_DQ].failed == AC_GATE_MAX)
+        make_signs(v, inputs);
     if (number == GRADED_Q && extreme)
         grade(v, inputs, AC_Q, "some rows of Q made smaller");
     if (number == GRADED_V && ac_verdict_is_nonfinite(verdict) && c.dtype == AC_FP16 &&

@@ -29,20 +29,21 @@ static void adopt(ac_inquiry *q, json_t *accounts, ac_depth depth) {
 
 static bool ask_for_weights(ac_inquiry *q, const ac_scene *scene, GError **error) {
     const ac_tensor_set failing = ac_diagnosis_subjects(scene);
-    const ac_tensor_id answer = failing & AC_SET(AC_O) ? AC_O : AC_DV;
-    if (!(failing & AC_SET(answer)) || !scene->telling[answer])
+    const ac_tensor_id answer = ac_probe_answer(scene, failing);
+    if (answer == AC_NO_TENSOR)
         return true;
     g_autofree float *weights = NULL;
-    if (!ac_probe_weights(q->trials, scene, ac_tensor_pass(answer), &weights, error))
+    if (!ac_probe_weights(q->trials, scene, answer, &weights, error))
         return false;
     /* dQ may have a loop of its own, and other keys. */
-    const ac_tensor_set sets[] = {failing, failing & ~AC_SET(AC_DQ)};
+    const ac_tensor_set sets[] = {failing,
+                                  answer == AC_DQ ? AC_SET(AC_DQ) : failing & ~AC_SET(AC_DQ)};
     for (int n = 0; weights && n <= (sets[1] != sets[0]) && (!is_settled(q) || is_partial(q));
          n++) {
         g_auto(ac_search) s;
         ac_scene_renew(scene, 1);
         ac_search_init(&s, scene, sets[n]);
-        const ac_depth depth = ac_read_weights(&s, weights, &q->remark);
+        const ac_depth depth = ac_read_weights(&s, weights, answer == AC_DQ ? NULL : &q->remark);
         if (depth > q->depth ||
             (depth == AC_MECHANISM && !g_array_index(s.accounts, ac_account, 0).partial)) {
             adopt(q, ac_accounts_of_search(&s), depth);

@@ -61,7 +61,7 @@ def gradients(q, k, v, o, lse, do, p):
     step("again", n)
     ds = n["w"] * (n["do"] @ n["v"].swapaxes(2, 3) * n["keep"] - n["delta"]) * p.scale
     ds *= 1 - np.tanh(n["raw"] / p.softcap) ** 2 if p.softcap else 1
-    n["dq"] = ds @ n["k"]
+    n["ds"], n["dq"] = ds, ds @ n["k"]
     n["dk"], n["dv"] = (
         x.reshape(p.b, p.hkv, -1, p.skv, x.shape[3]).sum(2)
         for x in (ds.swapaxes(2, 3) @ n["q"], (n["w"] * n["keep"]).swapaxes(2, 3) @ n["do"])

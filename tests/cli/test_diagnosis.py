@@ -81,10 +81,13 @@ def test_the_output_is_read(tool):
 def test_lse_and_gradients_are_read(tool):
     case = "dtype=fp16,hq=2,sq=24,d=16"
     right = perfect(tool, case)
+    q, k = (tool.inputs(case)[name] for name in "qk")
     lse, dq, dk, dv = (right[name] for name in ("lse", "dq", "dk", "dv"))
     changes = {
         "LSE is in base 2, though base e is declared.": {"lse": lse / np.float32(np.log(2))},
         "LSE is off by a constant. It is 1.099, which is the log of 3.": {"lse": lse + np.log(3)},
+        "The mean key is subtracted from K": {"lse": lse - (q * k.mean(2)[:, :, None]).sum(3) / 4},
+        "dQ is NaN for the last queries": {"dq": where(dq, np.arange(24)[:, None] > 9, np.nan)},
         "LSE is the right answer for another head.": {"lse": lse[:, ::-1]},
         "dQ and dK are short of a factor of the scale.": {"dq": dq * 4, "dk": dk * 4},
         "dK and dV are the other of dK and dV.": {"dk": dv, "dv": dk},
@@ -222,6 +225,7 @@ def test_what_is_kept_from_the_call_before_is_named(tool, step, cause):
             "scores=bias = bias[[0, 3, 2, 3]]",
             "Sequence 1 gets that of sequence 3.",
         ),
+        ("hq=6,hkv=2", "inputs=k[:, 3], v[:, 3] = k[:, 0], v[:, 0]", "Head 3 reads KV head 0."),
         (
             "hq=4",
             "inputs=k, v = (x[:, [0, 1, 0, 3]] for x in (k, v))",

@@ -87,6 +87,11 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
             {"gradients": "dk += np.nan if p.sq % 16 else 0"},
             "^The rows past the last query, in the last tile, are not masked",
         ),
+        (
+            BOTH,
+            {"gradients": "dq = ds * ((i + j) % 5 > 0) @ k"},
+            "^In the backward pass, keys that should be kept are dropped.* with zeros for Q",
+        ),
         (BOTH, {"gradients": "dq += np.sin(i) + 2"}, "^dQ takes in stale or stray values"),
         (
             FORWARD,
