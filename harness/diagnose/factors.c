@@ -102,7 +102,7 @@ static char *describe_factor(const ac_case *c, double factor) {
     for (size_t n = 0; n < 2 * count * count; n++) {
         const size_t first = n / 2 / count, second = n / 2 % count;
         const double a = numbers[first].value, b = numbers[second].value;
-        if (!second || b == 1 || (first && a == 1) ||
+        if (!second || b == 1 || (first == second && n % 2) || (first && a == 1) ||
             !(fabs((n % 2 ? a / b : a * b) / factor - 1) < 0.002))
             continue;
         if (!first && n % 2 == 0)
@@ -110,7 +110,7 @@ static char *describe_factor(const ac_case *c, double factor) {
         return AC_SAY("the factor is %.4g, which equals %s %s %s", factor, numbers[first].name,
                       n % 2 ? "over" : "times", numbers[second].name);
     }
-    return AC_SAY("the factor is %.4g", factor);
+    return AC_SAY(fabs(factor - 1) < 0.01 ? "the factor is %.7g" : "the factor is %.4g", factor);
 }
 
 void ac_read_fitted_factor(ac_search *s) {
@@ -118,8 +118,9 @@ void ac_read_fitted_factor(ac_search *s) {
     const int64_t worst = scene->worst[s->focus], width = ac_scene_shape(scene, s->focus).n[3];
     const float *got = scene->got.at[s->focus];
     ac_mistake m = ac_mistake_none(scene);
-    /* A few elements fit some number by chance. */
-    if (all_rows(s, s->focus).end * width < 4)
+    /* A few elements fit some number by chance, and so does any small bias in LSE. */
+    if (all_rows(s, s->focus).end * width < 4 ||
+        (s->focus == AC_LSE && scene->failed[AC_LSE] > AC_GATE_MAX))
         return;
     for (int whole = 1; whole >= 0 && !s->accounts->len; whole--) {
         m.factor =

@@ -188,7 +188,7 @@ static bool try_sizes(const ac_table *t) {
                             AC_SAY("the largest weights are too small, as when P saturates as it "
                                    "is converted to a narrow format"),
                             NULL);
-    return all.larger < 0.1 * all.pairs &&
+    return all.larger < 0.1 * all.pairs && all.largest_share < 0.5 &&
            ac_table_try(
                t, 0.25,
                AC_SAY("the smallest weights are lost or have few digits, as when P underflows "
