@@ -128,7 +128,7 @@ void ac_read_fitted_factor(ac_search *s) {
                                 whole ? all_rows(s, s->focus) : (ac_range){worst, worst + 1});
         if (m.factor && (whole || width >= 8))
             ac_search_try_reading(s, &m, predict,
-                                  ac_search_say(s, "a constant factor of the right values"),
+                                  ac_search_say(s, "the right values times a constant"),
                                   describe_factor(&scene->view, m.factor));
     }
     m.variant = PLUS;

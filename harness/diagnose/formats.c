@@ -173,7 +173,8 @@ static void try_dtype(ac_search *s, ac_tensor_set tensors, ac_dtype other) {
         own = ac_tensor_dtype(&inputs->c, tensor);
         const int bytes = ac_dtype_format(own)->bytes, assumed = ac_dtype_format(other)->bytes;
         const bool dense = !ac_tensor_is(tensor, AC_OPERANDS) && assumed >= 2;
-        if (!inputs->tensors.at[tensor] || own == other || (bytes != assumed && !dense))
+        if (!inputs->tensors.at[tensor] || !ac_search_goes_on(s) || own == other ||
+            (bytes != assumed && !dense))
             return;
         const size_t count = ac_tensor_elements(&inputs->c, tensor);
         if (ac_tensor_is(tensor, AC_OPERANDS)) {

@@ -2,8 +2,8 @@
 
 #include "base/vector.h"
 #include "cases/scaling.h"
+#include "harness/diagnose/strides.h"
 #include "harness/exec/derived.h"
-#include "harness/exec/storage.h"
 #include "reference/exact/scores.h"
 
 /* About how many multiply-adds take as long as loading an element, reading it, and one score. */
@@ -24,15 +24,13 @@ static void fill(double *out, int64_t count, double value) {
 }
 
 /* Moves an index that is past its sequence's end to what is stored there. */
-static void step_past_end(const ac_case *c, ac_tensor_id tensor, ac_shape *at) {
-    const int64_t place = ac_storage_start(c, tensor, at->n[0]) + at->n[2];
+static void step_past_end(const ac_scene *scene, ac_tensor_id tensor, ac_shape *at) {
+    const ac_case *c = &scene->inputs.c;
     const bool packed = c->batching && !(c->page && ac_tensor_tokens(tensor) == AC_KEY_TOKENS);
-    at->n[0] = -1;
-    for (int64_t b = 0; packed && b < c->b; b++) {
-        const int64_t token = place - ac_storage_start(c, tensor, b);
-        if (token >= 0 && token < ac_tensor_length(c, tensor, b))
-            *at = (ac_shape){{b, at->n[1], token}};
-    }
+    if (packed)
+        *at = (ac_shape){{0, at->n[1], ac_storage_start(c, tensor, at->n[0]) + at->n[2]}};
+    if (!packed || at->n[2] < 0 || !ac_strides_unstore(scene, tensor, at))
+        at->n[0] = -1;
 }
 
 /* False if the row is of zeros. */
@@ -42,7 +40,7 @@ static bool look_beyond(const ac_mistake *m, ac_tensor_id tensor, ac_shape *at) 
     if (at->n[2] >= 0 && at->n[2] < length)
         return true;
     if (m->beyond == AC_BEYOND_STORED)
-        step_past_end(c, tensor, at);
+        step_past_end(m->scene, tensor, at);
     if (m->beyond == AC_BEYOND_LAST || m->beyond == AC_BEYOND_FIRST)
         at->n[2] = m->beyond == AC_BEYOND_LAST ? length - 1 : at->n[2] % MAX(length, 1);
     if (m->beyond == AC_BEYOND_STALE)

@@ -59,9 +59,13 @@ static bool is_read_in_place(ac_tensor_id tensor) {
            tensor == AC_DLSE;
 }
 
+/* Moving an element takes about as long as this many multiply-adds. */
+enum { MOVE_WORK = 2000 };
+
 static float *moved_copy(const ac_mistake *m, ac_tensor_id tensor) {
     const ac_shape shape = ac_tensor_shape(&m->seen.c, tensor);
     float *copy = ac_floats(ac_shape_count(shape));
+    m->scene->bench->work -= MOVE_WORK * (double)ac_shape_count(shape);
     for (size_t at = 0; at < ac_shape_count(shape); at++) {
         ac_shape index = ac_shape_index(shape, at);
         move(m, tensor, &index);
@@ -77,6 +81,8 @@ static float *moved_copy(const ac_mistake *m, ac_tensor_id tensor) {
 
 static void try_move(ac_search *s, ac_mistake m, const char *how) {
     g_auto(ac_tensors) copies = {0};
+    if (!ac_search_goes_on(s))
+        return;
     AC_FOR_SET (tensor, m.misread)
         if (!is_read_in_place(tensor))
             m.seen.tensors.at[tensor] = copies.at[tensor] = moved_copy(&m, tensor);

@@ -304,7 +304,7 @@ static void read_keys(ac_search *s, const facts *all) {
             empty |= f->judged && !f->kept;
         for (int64_t j = 0; j < c->skv; j++)
             bad |= s->scene->bad[s->focus][head * c->skv + j];
-        if (bad && !empty)
+        if (bad != empty && ac_case_keys(c, head / c->hkv))
             return;
         any |= !empty && ac_case_keys(c, head / c->hkv) && ac_case_queries(c, head / c->hkv);
     }
@@ -350,7 +350,7 @@ void ac_read_patterns(ac_search *s) {
                 rule == FIRST_TILE
                     ? AC_SAY("that fits tiles of %" PRId64 " keys%s", trials[rule].tile,
                              trials[rule].from_the_end
-                                 ? ", and are taken from the last to the first"
+                                 ? " that are taken from the last to the first"
                                  : "")
                     : g_strdup(rules[rule].why));
 }

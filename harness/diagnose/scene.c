@@ -6,7 +6,8 @@
 #include "harness/judge/compare.h"
 #include "harness/judge/sampling.h"
 
-/* Multiply-adds of a forward pass, and elements of the operands. */
+/* Scores and multiply-adds of a forward pass, and elements of the operands. */
+#define MOST_SCORES 0x1p25
 #define MOST_WORK 0x1p32
 #define MOST_ELEMENTS 0x1p25
 /* Multiply-adds for a round of accounts, which take about two seconds. */
@@ -14,7 +15,7 @@
 
 static bool fits(const ac_case *c) {
     const double scores = (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * c->skv;
-    return scores * (double)(c->d + c->dv) <= MOST_WORK &&
+    return scores <= MOST_SCORES && scores * (double)(c->d + c->dv) <= MOST_WORK &&
            ac_tensors_bytes(c, AC_OPERANDS) / sizeof(float) <= MOST_ELEMENTS;
 }
 
@@ -132,7 +133,9 @@ bool ac_scene_is_blank(const ac_scene *s, ac_tensor_id tensor, int64_t row) {
     const float *x = s->got.at[tensor] + row * width;
     if (tensor == AC_LSE)
         return *x < -1e30 || *x == s->verdict->lse.empty;
-    return (tensor == AC_O || tensor == AC_DQ) && ac_all_within(x, width, 0);
+    return tensor == AC_O || tensor == AC_DQ
+               ? ac_all_within(x, width, 0)
+               : s->zero[tensor][row / ac_scene_shape(s, tensor).n[2]];
 }
 
 /* Returns the sum of the row's finite squares of z. */
@@ -159,6 +162,10 @@ static double inspect_row(ac_scene *s, ac_tensor_id tensor, int64_t row, int64_t
 
 static void find_bad_rows(ac_scene *s, ac_tensor_id tensor) {
     const ac_shape shape = ac_scene_shape(s, tensor);
+    g_free(s->zero[tensor]);
+    s->zero[tensor] = g_new(bool, (size_t)(shape.n[0] * shape.n[1]));
+    for (int64_t head = 0, size = shape.n[2] * shape.n[3]; head < shape.n[0] * shape.n[1]; head++)
+        s->zero[tensor][head] = ac_all_within(s->got.at[tensor] + head * size, size, 0);
     g_free(s->bad[tensor]);
     s->bad[tensor] = g_new0(bool, (size_t)ac_shape_rows(shape));
     s->telling[tensor] = false;
@@ -278,6 +285,11 @@ bool ac_scene_init(ac_scene *s, const ac_verdict *verdict, ac_cache *cache, cons
     AC_FOR_TENSORS (tensor, AC_OUTPUTS)
         if (s->got.at[tensor])
             inspect(s, tensor);
+    g_autofree char *head = s->part;
+    s->part = s->inputs.c.rows ? g_strdup_printf("%s%sOnly %d queries of each head were examined.",
+                                                 head ? head : "", head ? " " : "", (int)s->view.sq)
+                               : g_strdup(head);
+    s->is_cut = head;
     s->view.nan = AC_NAN_NONE;
     set_bench(s);
     return true;
@@ -295,6 +307,8 @@ void ac_scene_clear(ac_scene *s) {
     ac_tensors_clear(&s->got);
     ac_tensors_clear(&s->own);
     ac_truth_clear(&s->truth);
-    AC_FOR_TENSORS (tensor, AC_OUTPUTS)
+    AC_FOR_TENSORS (tensor, AC_OUTPUTS) {
         g_free(s->bad[tensor]);
+        g_free(s->zero[tensor]);
+    }
 }

@@ -33,14 +33,16 @@ typedef struct {
 
     /* By tensor id. */
     ac_gate failed[AC_TENSOR_COUNT];
-    bool *bad[AC_TENSOR_COUNT]; /* for each row, whether an element of it fails */
+    bool *zero[AC_TENSOR_COUNT]; /* for each head, whether the kernel gave only zeros */
+    bool *bad[AC_TENSOR_COUNT];  /* for each row, whether an element of it fails */
     /* The row that says the most. It is `telling` if it has errors that are neither NaN nor a row
      * of zeros, which too many mistakes would give. */
     int64_t worst[AC_TENSOR_COUNT];
     bool telling[AC_TENSOR_COUNT];
 
     int64_t lost_nans;    /* elements that are finite, though a NaN in an input should reach them */
-    char *part;           /* if the case is too large, a sentence on which part of it is here */
+    bool is_cut;          /* the case is too large, and only its worst head is here */
+    char *part;           /* sentences on what is left out, if anything is */
     int64_t *page_owners; /* for each page, b * skv + its first key; or -1 */
     ac_bench *bench;
     ac_tensors own;
@@ -70,5 +72,6 @@ bool ac_scene_loosen(ac_scene *scene, ac_tensor_set tensors);
 /* Whether a row of an output is judged, as padding is not. */
 bool ac_scene_judges(const ac_scene *scene, ac_tensor_id tensor, int64_t row);
 
-/* Whether the kernel gave zeros for a row of O or dQ, or marked a row of LSE as empty. */
+/* Whether the kernel gave zeros for a row of O or dQ, or for the whole head of a row of another
+ * gradient; or marked a row of LSE as empty. */
 bool ac_scene_is_blank(const ac_scene *scene, ac_tensor_id tensor, int64_t row);

@@ -44,7 +44,7 @@ char *ac_search_say(const ac_search *s, const char *format, ...) {
 char *ac_search_where(const ac_search *s) {
     const ac_measure *m = &s->scene->verdict->measures[s->focus];
     const ac_shape shape = ac_tensor_shape(&s->scene->inputs.c, s->focus);
-    if (s->scene->part || m->heat_map.bad_rows == ac_shape_rows(shape))
+    if (s->scene->is_cut || m->heat_map.bad_rows == ac_shape_rows(shape))
         return NULL;
     g_autofree char *where = ac_heat_map_where(
         &m->heat_map, shape, ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query");

@@ -113,8 +113,9 @@ bool ac_strides_unstore(const ac_scene *scene, ac_tensor_id tensor, ac_shape *at
         at->n[0] = first / c->skv;
         at->n[2] += first % c->skv;
     } else if (c->batching) {
-        while (at->n[0] + 1 < c->b && ac_storage_start(c, tensor, at->n[0] + 1) <= at->n[2])
-            at->n[0]++;
+        for (int64_t step = INT64_C(1) << g_bit_storage((gulong)c->b); step; step /= 2)
+            if (at->n[0] + step < c->b && ac_storage_start(c, tensor, at->n[0] + step) <= at->n[2])
+                at->n[0] += step;
         at->n[2] -= ac_storage_start(c, tensor, at->n[0]);
     }
     return at->n[2] < ac_tensor_length(c, tensor, at->n[0]);

@@ -63,7 +63,8 @@ static double rival_likelihood(const ac_scene *scene, double *shape) {
 
 void ac_read_sums(ac_search *s) {
     const ac_scene *scene = s->scene;
-    if (s->wanted != AC_SET(AC_O) || scene->failed[AC_O] == AC_GATE_NONFINITE)
+    if (s->wanted != AC_SET(AC_O) || scene->failed[AC_O] == AC_GATE_NONFINITE ||
+        !ac_search_goes_on(s) || ac_search_relative_error(s) > 0.5)
         return;
     double *squares = s->values.at[AC_O];
     const double rival = rival_likelihood(scene, squares);

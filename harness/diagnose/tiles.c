@@ -36,14 +36,14 @@ static void try_overrun(ac_search *s, ac_mistake m, const char *cause, const cha
             (m.beyond <= AC_BEYOND_ZEROS || m.variant == FULL_TILES))
             ac_search_try(
                 s, &m, g_strdup(cause),
-                AC_SAY("%swhat lies past the end is read as %s", detail, contents[m.beyond]));
+                AC_SAY("%sWhat lies past the end is read as %s", detail, contents[m.beyond]));
 }
 
 static void try_tail(ac_search *s, int64_t tile) {
     const ac_case *c = &s->scene->view;
     const char *cause =
         "keys past the end of the sequence, in its last tile, are not masked and join the softmax";
-    g_autofree char *detail = AC_SAY("that fits tiles of %" PRId64 " keys, and ", tile);
+    g_autofree char *detail = AC_SAY("that fits tiles of %" PRId64 " keys. ", tile);
     ac_mistake m = ac_mistake_none(s->scene);
     m.end = wrong_end;
     m.tile = tile;
@@ -56,7 +56,7 @@ static void try_tail(ac_search *s, int64_t tile) {
     m.beyond = AC_BEYOND_ZEROS;
     m.logit = tail_unmasked;
     m.factor = 0;
-    ac_search_try(s, &m, g_strdup(cause), AC_SAY("%sthe keys past the end score 0", detail));
+    ac_search_try(s, &m, g_strdup(cause), AC_SAY("%sThe keys past the end score 0", detail));
     m.factor = -c->softcap;
     for (m.beyond = 0; c->softcap && m.beyond <= AC_BEYOND_STALE; m.beyond++)
         ac_search_try(s, &m,

@@ -13,12 +13,18 @@ static bool is_packed(const ac_case *c, ac_tensor_id tensor) {
     return c->batching && ac_tensor_tokens(tensor) && !is_paged(c, tensor);
 }
 
+static int64_t rows_of(const ac_case *c, ac_tensor_id tensor, int64_t first, int64_t end) {
+    int64_t rows = 0;
+    for (int64_t n = first; n < end; n++)
+        rows += ac_tensor_length(c, tensor, n) +
+                (c->batching == AC_PACKED_WITH_GAPS ? 1 + n * 5 % 8 : 0);
+    return rows;
+}
+
 int64_t ac_storage_start(const ac_case *c, ac_tensor_id tensor, int64_t b) {
-    int64_t row = 0;
-    for (int64_t n = 0; n < b; n++)
-        row += ac_tensor_length(c, tensor, n) +
-               (c->batching == AC_PACKED_WITH_GAPS ? 1 + n * 5 % 8 : 0);
-    return row;
+    /* A batch that is too long to list its lengths repeats, as its gaps do, every 8 sequences. */
+    const int64_t periods = b > AC_MAX_SEQUENCES ? b / 8 : 0;
+    return (periods ? periods * rows_of(c, tensor, 0, 8) : 0) + rows_of(c, tensor, 8 * periods, b);
 }
 
 int64_t ac_storage_blocks(const ac_case *c) {

@@ -1,6 +1,7 @@
 /* Variants that have other values or sizes. */
 #include "cases/simplify.h"
 #include "harness/diagnose/catalogue.h"
+#include "harness/explain/neighbours.h"
 #include "harness/explain/variants.h"
 #include "harness/judge/corners.h"
 
@@ -201,6 +202,14 @@ static void make_control(ac_variant *v, const ac_case *failing, int number) {
         g_clear_pointer(&v->cause, g_free);
 }
 
+/* Filling a tile of queries can make a decode hundreds of times larger. */
+static bool is_affordable(const ac_case *failing, const ac_case *c) {
+    const double scores = fmax(2 * ac_scores_of(failing), 0x1p23),
+                 bytes = fmax(2 * ac_tensors_bytes(failing, AC_OPERANDS), 0x1p26);
+    return ac_scores_of(c) <= scores && ac_tensors_bytes(c, AC_OPERANDS) <= bytes &&
+           ac_runner_fits(c, true, 2, NULL);
+}
+
 bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
                           const ac_verdict *verdict) {
     const bool forward = ac_verdict_pass_fails(verdict, AC_FORWARD);
@@ -240,7 +249,7 @@ bool ac_variant_of_values(ac_variant *v, int number, const ac_inputs *inputs,
         return number < VALUES;
     const bool of_file = number == NORMAL && !inputs->generated;
     if (change_case(&c, number) && ac_case_resize(&inputs->c, &c) &&
-        (of_file || ac_variant_is_another(&inputs->c, &c))) {
+        (of_file || ac_variant_is_another(&inputs->c, &c)) && is_affordable(&inputs->c, &c)) {
         ac_inputs_generate(&v->inputs, &c);
         ac_variant_describe(v, table[number].change, table[number].cause, AC_PATTERN);
         v->readable = number == NORMAL;

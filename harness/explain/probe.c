@@ -114,7 +114,7 @@ bool ac_probe_weights(ac_trials *trials, const ac_scene *scene, ac_tensor_id ans
                        .count = answer == AC_DV ? c->hq / c->hkv * c->sq : c->skv};
     const int64_t calls = (p.count + p.width - 1) / p.width, size = c->b * c->hq * c->sq * c->skv;
     *weights = NULL;
-    if (scene->part || c->vfromk || scene->inputs.c.nan || ac_dtype_is_fp8((ac_dtype)c->odtype) ||
+    if (scene->is_cut || c->vfromk || scene->inputs.c.nan || ac_dtype_is_fp8((ac_dtype)c->odtype) ||
         calls > MOST_CALLS || (double)size > MOST_WEIGHTS)
         return true;
     p.inputs.generated = false;

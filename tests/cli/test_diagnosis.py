@@ -58,7 +58,7 @@ def test_the_output_is_read(tool):
         "O is zero for the last queries": where(o, query >= 8, 0),
         "O is zero for some heads or sequences": o * np.array([1, 0, 1])[:, None, None],
         "a part of the head size. That is so from channel 8 on.": where(o, channel >= 8, np.nan),
-        "O is a constant factor of the right values. The factor is 0.7": o * 0.7,
+        "O is the right values times a constant. The factor is 0.7": o * 0.7,
         "The factor is 0.3607, which equals the scale times log2(e).": o * 0.25 * np.log2(np.e),
         "O is clamped. No element is larger than 0.5.": o.clip(-0.5, 0.5),
         "O is rounded to bf16 on the way out.": (bf16_bits(o).astype(np.uint32) << 16).view("f4"),
@@ -90,6 +90,7 @@ def test_lse_and_gradients_are_read(tool):
         "dQ is NaN for the last queries": {"dq": where(dq, np.arange(24)[:, None] > 9, np.nan)},
         "LSE is the right answer for another head.": {"lse": lse[:, ::-1]},
         "dQ and dK are short of a factor of the scale.": {"dq": dq * 4, "dk": dk * 4},
+        "dK and dV are all zeros.": {"dk": dk * 0, "dv": dv * 0},
         "dK and dV are the other of dK and dV.": {"dk": dv, "dv": dk},
         "That accounts for dQ, but not for the error in dV.": {"dq": -dq, "dv": dv**2},
     }
@@ -193,6 +194,15 @@ def test_an_empty_rows_lse_in_the_wrong_place_is_named(tool):
     right = perfect(tool, case)
     lse = np.stack([np.zeros((3, 12)), np.full((3, 12), -np.inf)]).astype(np.float32)
     assert_each(diagnoses(tool, [(case, right | {"lse": lse})]), ["is written in the wrong place"])
+
+
+def test_nan_is_blamed_on_empty_rows_only_if_every_head_that_has_one_gives_it(tool):
+    case = "dtype=fp16,b=3,hq=2,sq=8,skv=6,d=16,causal=1,align=br,qlens=8:8:4"
+    right = perfect(tool, case)
+    heads = np.arange(6).reshape(3, 2, 1, 1)
+    files = [(case, right | {"dv": where(right["dv"], heads < n, np.nan)}) for n in (1, 4)]
+    words = "dV is not finite in just the heads that have a query with no keys."
+    assert diagnoses(tool, files) == [None, words]
 
 
 def test_a_hidden_nan_is_named(tool):
