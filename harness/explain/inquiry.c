@@ -151,7 +151,8 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
         g_auto(attempt) a = {0};
         if (!make(&v, n, q->inputs, q->verdict))
             break;
-        const bool shows = v.cause && (adds || v.depth > q->depth) && is_gross(q->verdict);
+        const bool shows =
+            v.cause && ((adds && !v.is_last_resort) || v.depth > q->depth) && is_gross(q->verdict);
         if (!v.change || !(shows || v.readable))
             continue;
         a.inputs = v.inputs;

@@ -114,8 +114,8 @@ bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
                number == FULL_MASK ? &v->inputs.c.mask : &v->inputs.c.bias);
     const char *const texts[][2] = {
         [BOUNDED] = {"a window bound that is too large to hide any key, in place of -1",
-                     "An open side of the window, which is given as -1, is mishandled, as when it "
-                     "is taken for a real bound."},
+                     "The kernel goes wrong on a mask that has an open side, as when the -1 that "
+                     "stands for that is taken for a real bound."},
         [UNBOUNDED] = {"-1 in place of a window bound that hides no key",
                        "A window that is longer than the sequence is mishandled."},
         [FULL_MASK] = {"the same mask, copied out to its full shape",
@@ -127,6 +127,8 @@ bool ac_variant_of_statement(ac_variant *v, int number, const ac_inputs *inputs,
                              "the axes that it lacks."},
     };
     ac_variant_describe(v, texts[number][0], texts[number][1], AC_PATTERN);
+    /* A window may also take the kernel to other code, which merely lacks the bug. */
+    v->is_last_resort = !expands;
     v->readable = false;
     return true;
 }

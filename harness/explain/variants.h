@@ -12,7 +12,8 @@ typedef struct {
     ac_depth depth;
     /* If it has a `d`: inputs that differ from the variant only a little, and must still fail. */
     ac_inputs control;
-    bool readable; /* if the kernel fails, that is worth diagnosing */
+    bool is_last_resort; /* it is not to be added to an account of a mechanism */
+    bool readable;       /* if the kernel fails, that is worth diagnosing */
 } ac_variant;
 
 void ac_variant_clear(ac_variant *v);

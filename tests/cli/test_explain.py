@@ -79,8 +79,8 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
         ),
         (
             f"{FORWARD},causal=1",
-            {"scores": "seen &= j > i - p.window[0] - 1"},
-            "^The first keys .* An open side of the window, which is given as -1, is mishandled",
+            {"scores": "seen &= j >= i - p.window[0]"},
+            "^The kernel goes wrong on a mask that has an open side",
         ),
         (
             BOTH,
