@@ -48,11 +48,10 @@ def planted(only: str, auto: bool) -> Iterator[Bug]:
 
 
 def reported(only: str) -> Iterator[Bug]:
-    for kernel in sorted(LABELS.glob("reported_*.py")):
-        for bug in tomllib.loads(kernel.with_suffix(".toml").read_text())["bug"]:
-            arguments = [f"--kernel={kernel}:attention", f"--opt=bug={bug['name']}"]
-            if re.search(only, bug["name"]):
-                yield Bug(bug["name"], [*arguments, f"--case={bug['case']}"], bug["true"])
+    for bug in tomllib.loads((LABELS / "reported.toml").read_text())["bug"]:
+        arguments = [f"--kernel={LABELS}/reported.py:attention", f"--opt=bug={bug['name']}"]
+        if re.search(only, bug["name"]):
+            yield Bug(bug["name"], [*arguments, f"--case={bug['case']}"], bug["true"])
 
 
 def outcome_of(bug: Bug) -> tuple[str, str]:

@@ -79,7 +79,7 @@ FORWARD, BOTH = "dtype=fp32,hq=2,sq=12,skv=40,d=16,grad=0", "dtype=fp32,sq=20,d=
         ),
         (
             f"{FORWARD},causal=1",
-            {"scores": "seen &= j >= i - p.window[0]"},
+            {"scores": "seen &= (j >= i - p.window[0]) | (not p.causal)"},
             "^The kernel goes wrong on a mask that has an open side",
         ),
         (
