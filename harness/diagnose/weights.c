@@ -52,19 +52,19 @@ static bool try_blocks(const ac_table *t) {
         g_string_free(detail, FALSE));
 }
 
-/* Whether the wrong weights are those of a minority of the keys. */
+/* Whether the wrong weights are those of a minority of the keys that some query sees. */
 static bool try_some_keys(const ac_table *t) {
     int64_t first = t->keys, last = -1, wrong = 0, known = 0;
     for (int64_t j = 0; j < t->keys; j++) {
         bool any = false, seen = false;
         for (int64_t at = j; at < t->rows * t->keys; at += t->keys) {
             any |= ac_table_is_wrong(t, at);
-            seen |= !isnan(t->ratios[at]);
+            seen |= t->states[at] == AC_KEY_KEPT && !isnan(t->ratios[at]);
         }
         first = any ? MIN(first, j) : first;
         last = any ? j : last;
         wrong += any;
-        known += seen;
+        known += seen || any;
     }
     return wrong && 2 * wrong < known &&
            ac_table_try(t, 0.05, AC_SAY("some keys get the wrong weights, and most are right"),

@@ -229,3 +229,11 @@ def test_bad_usage(tool):
     declared = ("--kernel=cpu", "--case", PLAIN, "--accuracy=eager")
     assert "leave out --accuracy eager" in tool("explain", *declared, status=2).err
     assert "none.h5" in tool("explain", "none.h5", status=2).err
+
+
+def test_keys_that_no_query_sees_are_not_counted_as_right(tool):
+    case = f"{FORWARD},causal=1"
+    every_key = explained(tool, case, weights="w *= 1 + 0.2 * np.sin(7 * i + j * j)")
+    assert "most are right" not in diagnosis(every_key)
+    two_keys = explained(tool, case, weights="w *= 1 + (j // 2 == 1) * np.sin(7 * i + j) / 3")
+    assert "most are right. There are 2 of them, from key 2 to key 3." in diagnosis(two_keys)
