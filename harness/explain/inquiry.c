@@ -143,6 +143,12 @@ static void credit(ac_inquiry *q, const ac_variant *v) {
           v->depth);
 }
 
+/* Whether a pass on this variant would tell us anything that is not yet known. */
+static bool would_show_more(const ac_inquiry *q, const ac_variant *v, bool adds) {
+    return v->cause && ((adds && !v->is_last_resort) || v->depth > q->depth) &&
+           is_gross(q->verdict);
+}
+
 static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) {
     const bool adds = (make == ac_variant_of_statement || make == ac_variant_of_index) &&
                       (is_partial(q) || q->measured);
@@ -151,8 +157,7 @@ static bool try_variants(ac_inquiry *q, ac_variant_maker *make, GError **error) 
         g_auto(attempt) a = {0};
         if (!make(&v, n, q->inputs, q->verdict))
             break;
-        const bool shows =
-            v.cause && ((adds && !v.is_last_resort) || v.depth > q->depth) && is_gross(q->verdict);
+        const bool shows = would_show_more(q, &v, adds);
         if (!v.change || !(shows || v.readable))
             continue;
         a.inputs = v.inputs;
