@@ -213,8 +213,7 @@ bool ac_diagnose(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
     if (!ac_scene_init(&scene, verdict, cache, inputs, outputs, error))
         return false;
     scene.any_strides = any_strides;
-    /* The limits on work come first, and do not depend on the machine. This is for what they miss.
-     */
+    /* The limits on work, which do not depend on the machine, nearly always come first. */
     scene.deadline = g_get_monotonic_time() + 20 * G_TIME_SPAN_SECOND;
     g_autoptr(json_t) accounts = ac_accounts_of_scene(&scene, &(ac_depth){0});
     verdict->diagnosis = ac_diagnosis_of(accounts);

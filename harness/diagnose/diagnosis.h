@@ -1,4 +1,4 @@
-/* Says what a failing kernel did, from its inputs and outputs alone. docs/debugging.md has the
+/* Says what a failing kernel did, from its inputs and outputs alone. docs/diagnosis.md has the
  * method. */
 #pragma once
 

@@ -49,6 +49,7 @@ void ac_read_factors(ac_search *s) {
     const ac_case *c = &s->scene->view;
     const double group = (double)c->hq / (double)c->hkv;
     const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
+    const ac_dtype stored = s->scene->truth.precision.stored[s->focus];
     const struct {
         double factor;
         const char *how;
@@ -63,6 +64,9 @@ void ac_read_factors(ac_search *s) {
         {of_keys ? 1 / group : 1, "averaged over the query heads of a group, and not summed"},
         {c->softcap, "multiplied by the softcap"},
         {1 / c->softcap, "divided by the softcap"},
+        {stored == AC_E4M3 || stored == AC_E5M2 ? 2 : 1, "written in the fnuz form of its dtype"},
+        {stored == AC_E4M3FNUZ || stored == AC_E5M2FNUZ ? 0.5 : 1,
+         "written in the OCP form of its dtype, and not in the fnuz form"},
     };
     if (s->wanted == AC_SET(AC_LSE))
         read_lse(s);
@@ -75,10 +79,9 @@ void ac_read_factors(ac_search *s) {
     }
     m.variant = TRUNCATED;
     m.slack = 0.1;
-    ac_search_try_reading(s, &m, predict,
-                          ac_search_say(s, "truncated to %s, and not rounded",
-                                        ac_dtype_name(s->scene->truth.precision.stored[s->focus])),
-                          NULL);
+    ac_search_try_reading(
+        s, &m, predict, ac_search_say(s, "truncated to %s, and not rounded", ac_dtype_name(stored)),
+        NULL);
 }
 
 static ac_range all_rows(const ac_search *s, ac_tensor_id tensor) {

@@ -66,6 +66,11 @@ static bool has_bits_of(const ac_scene *scene, ac_tensor_id tensor, ac_dtype oth
     const size_t count = ac_tensor_elements(&scene->view, tensor);
     if (own == other || ac_dtype_format(own)->bytes != ac_dtype_format(other)->bytes)
         return false;
+    /* The two forms of an fp8 dtype differ by a factor of 2, which a wrong descale can give too. So
+     * that is left to ac_read_factors, which is weighed against those mistakes. */
+    if (scene->view.descale &&
+        ac_dtype_format(own)->fraction_bits == ac_dtype_format(other)->fraction_bits)
+        return false;
     g_autofree uint32_t *bits = g_new(uint32_t, count);
     g_autofree float *values = ac_floats(count);
     ac_dtype_encode(own, scene->got.at[tensor], count, bits);
@@ -113,7 +118,6 @@ static bool all_failures_are(const ac_search *s, bool (*test)(float), bool *nonz
 
 /* Which part of the focus fails, if it has a name. */
 static const char *part_of(const ac_search *s) {
-
     const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
     bool ends = ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS), whole = ends;
     const ac_shape rows = ac_scene_shape(s->scene, s->focus);

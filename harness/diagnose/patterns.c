@@ -246,8 +246,8 @@ static const struct {
              AC_FORWARD},
     [NO_MAX] = {"where exp of a score is out of range, as when the max is not subtracted", NULL,
                 false, AC_FORWARD},
-    [LOW_MAX] = {"whose scores are all well below zero, as when the running max starts at 0, or "
-                 "takes in keys past the end that score 0",
+    [LOW_MAX] = {"whose scores are all well below zero, as when the max is not subtracted, "
+                 "the running max starts at 0, or it takes in keys past the end that score 0",
                  NULL, true, AC_FORWARD},
     [FIRST_MAX] =
         {"whose later scores are so far above their first that exp of the difference overflows",

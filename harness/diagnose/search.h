@@ -22,7 +22,6 @@ typedef struct {
 
     int round; /* for the accounts that are added */
     ac_values values;
-
 } ac_search;
 
 void ac_search_init(ac_search *s, const ac_scene *scene, ac_tensor_set wanted);

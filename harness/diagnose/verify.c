@@ -183,6 +183,28 @@ static bool beats_a_factor(const ac_scene *scene, ac_tensor_id tensor, const ac_
            fit->plain < squares * (1 - 12.0 / (double)ac_shape_count(shape));
 }
 
+static bool is_only_scaled(const ac_scene *scene, ac_tensor_id tensor, int64_t row) {
+    const int64_t width = ac_scene_shape(scene, tensor).n[3];
+    const double factor = 1 + ac_verify_slope(scene, tensor, NULL, (ac_range){row, row + 1});
+    for (int64_t at = row * width; at < (row + 1) * width; at++)
+        if (fabs(scene->got.at[tensor][at] - factor * scene->truth.value[tensor][at]) >
+            AC_MAX_Z * scene->truth.sigma[tensor][at])
+            return false;
+    return true;
+}
+
+/* A row that is the right one times a factor is a single number to match. Among so many mistakes,
+ * one that may choose its rows matches a few numbers by chance. */
+static bool are_few_factors(const ac_scene *scene, ac_tensor_id tensor) {
+    enum { FEWEST_ROWS = 4 };
+    int64_t rows = 0;
+    for (int64_t row = 0; row < ac_shape_rows(ac_scene_shape(scene, tensor)); row++)
+        if (scene->bad[tensor][row] && !ac_scene_is_blank(scene, tensor, row) &&
+            (++rows == FEWEST_ROWS || !is_only_scaled(scene, tensor, row)))
+            return false;
+    return rows && ac_scene_shape(scene, tensor).n[3] > 1;
+}
+
 ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *predicted,
                      double slack, ac_fit *fit) {
     g_auto(comparison) x = comparison_of(scene, tensor, predicted, slack);
@@ -205,6 +227,7 @@ ac_holding ac_verify(const ac_scene *scene, ac_tensor_id tensor, const double *p
             add_fit(&bad, own);
     }
     if ((gate && scene->telling[tensor] && !removes_error(&all, &bad, gate, slack)) ||
+        (outcome == AC_IN_PART && are_few_factors(scene, tensor)) ||
         (gate == AC_GATE_GAIN && !beats_a_factor(scene, tensor, &all)) || !passes_gates(&x))
         return AC_REFUTED;
     add_fit(fit, all);

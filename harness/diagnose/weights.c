@@ -8,7 +8,7 @@ enum { FEWEST_IN_A_BLOCK = 8, FEWEST_IN_A_COLUMN = 4 };
 /* Whether each row has a few runs of keys, within each of which the ratio is constant. Adds to the
  * count of rows in which a run starts at each key. */
 static bool find_runs(const ac_table *t, int64_t *starts) {
-    int64_t known = 0, runs = 0, rows = 0, lone = 0;
+    int64_t known = 0, runs = 0, rows = 0, lone = 0, dropped = 0;
     for (int64_t row = 0; row < t->rows; row++) {
         double last = NAN;
         bool broke = false;
@@ -17,21 +17,25 @@ static bool find_runs(const ac_table *t, int64_t *starts) {
             const double ratio = t->ratios[at];
             if (t->states[at] != AC_KEY_KEPT && ac_table_is_wrong(t, at))
                 return false;
+            dropped += ratio == 0 && t->states[at] == AC_KEY_KEPT;
             if (!ac_table_is_clear(t, at))
                 continue;
             const bool breaks = fabs(ratio / last - 1) > t->tolerance;
             starts[j] += breaks;
-            lone += breaks && broke;
+            lone += breaks && (broke || seen == 1);
             broke = breaks;
             own += breaks;
             seen++;
             last = ratio;
         }
+        lone += broke;
         runs += own;
         known += own ? seen : 0;
         rows += own > 0;
     }
-    return runs && 4 * lone < runs && known >= FEWEST_IN_A_BLOCK * (runs + rows);
+    /* Neither a run of one key nor a dropped key shows that the weights in a block are right. */
+    return runs && 4 * lone < runs && 10 * dropped < known &&
+           known >= FEWEST_IN_A_BLOCK * (runs + rows);
 }
 
 static bool try_blocks(const ac_table *t) {

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import tomllib
 from conftest import ROOT
+from simulate import to_e4m3
 from test_explain import MISTAKEN
 
 PLANTED = tomllib.loads((ROOT / "tests/diagnoses/planted.toml").read_text())
@@ -168,6 +169,24 @@ SMALL = "dtype=bf16,hq=2,sq=20,d=16"
 )
 def test_a_run_names_a_planted_fault(tool, fault, case):
     assert re.search(PLANTED[fault], diagnosis_in_a_run(tool, fault, case)["cause"])
+
+
+def test_a_factor_of_two_in_fp8_may_be_a_descale_or_the_other_form(tool):
+    case = "dtype=e5m2,odtype=e4m3,sq=20,d=16,descale=tensor,grad=0,seed=1521399"
+    assert diagnosis_in_a_run(tool, "fp8-descale-ignored", case)["cause"] == (
+        "V's descale is ignored."
+    )
+    twice = to_e4m3(2 * perfect(tool, case, np.float32)["o"], np.rint).astype(np.float32)
+    assert_each(diagnoses(tool, [(case, {"o": twice})]), ["O is written in the fnuz form"])
+
+
+def test_one_row_that_is_scaled_is_too_little_to_name_a_mistake(tool):
+    case = "dtype=fp16,b=2,hq=3,sq=12,skv=20,d=16,grad=0"
+    o = perfect(tool, case)["o"]
+    rows = np.arange(12).reshape(12, 1) + 12 * np.arange(6).reshape(2, 3, 1, 1)
+    one, several = diagnoses(tool, [(case, {"o": np.where(rows < n, o / 4, o)}) for n in (1, 6)])
+    assert "the scale" not in (one or "")
+    assert several.startswith("O is multiplied by the scale once too often.")
 
 
 def test_a_mistake_is_named_beside_a_loss_of_precision(tool):

@@ -109,6 +109,25 @@ def test_a_change_of_size_that_only_avoids_the_bug_shows_nothing(tool):
     assert diagnosis(outcome).startswith("None.")
 
 
+@pytest.mark.parametrize(
+    "step",
+    [
+        "w *= np.where(j < p.skv - 1, 1, 2.6 + i / 30)",
+        "w *= np.where(j < 1, 2.6 + i / 30, 1)",
+    ],
+)
+def test_one_key_is_not_called_a_block(tool, step):
+    found = diagnosis(explained(tool, FORWARD, weights=f"{step}; w /= w.sum(3)[..., None]"))
+    assert "Blocks of keys" not in found and "only so of key" in found
+
+
+def test_weights_that_are_dropped_are_not_called_right(tool):
+    case = "dtype=e5m2,odtype=fp16,hq=8,hkv=1,sq=64,skv=235,d=72,scale=1,topk=256,grad=0"
+    kernel = ("--kernel", "fault:topk-stops-at-hole")
+    outcome = tool("explain", "--no-guess", *kernel, "--case", f"{case},fill=negative", status=1)
+    assert "Blocks of keys" not in diagnosis(outcome)
+
+
 def test_causes_that_one_case_cannot_tell_apart_are_tried_on_another(tool):
     kernel = ("--kernel", "fault:window-left-narrow")
     case = ("--case", "dtype=bf16,sq=12,d=8,window=1:0,grad=0")
