@@ -92,19 +92,20 @@ def main() -> None:
     args = parser.parse_args()
 
     counts: Counter[str] = Counter()
-    slowest = 0.0
+    slowest = (0.0, "")
     is_planted = args.bugs == "planted"
     for bug in planted(args.only, args.auto, args.seed) if is_planted else reported(args.only):
         start = time.monotonic()
         outcome, cause = outcome_of(bug)
-        slowest = max(slowest, time.monotonic() - start)
+        slowest = max(slowest, (time.monotonic() - start, bug.name))
         counts[outcome] += 1
         print(f"{outcome:5} {bug.name}: {cause}", flush=True)
         if outcome != "true":
             print("      attncheck explain", *bug.arguments, flush=True)
     print(
         f"of {counts.total()}: {counts['true']} true, {counts['false']} false, {counts['none']} "
-        f"with no diagnosis; the slowest took {slowest:.0f} s, with the kernel's own time"
+        f"with no diagnosis; the slowest, {slowest[1]}, took {slowest[0]:.0f} s with the kernel's "
+        "own time"
     )
 
 

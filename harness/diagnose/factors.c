@@ -2,7 +2,7 @@
 #include "base/vector.h"
 #include "harness/diagnose/catalogue.h"
 
-enum { TIMES, PLUS, TRUNCATED, CLAMPED, OWN_FACTORS };
+enum { TIMES, PLUS, TRUNCATED, HALF_A_STEP_SMALLER, CLAMPED, OWN_FACTORS };
 
 static double changed(const ac_mistake *m, ac_tensor_id tensor, int64_t row, double x) {
     const ac_format *format = ac_dtype_format(m->scene->truth.precision.stored[tensor]);
@@ -12,7 +12,8 @@ static double changed(const ac_mistake *m, ac_tensor_id tensor, int64_t row, dou
     case PLUS:
         return x + m->factor;
     case TRUNCATED:
-        /* What is cut off is half a step on average. */
+        return ac_format_truncate(format, x);
+    case HALF_A_STEP_SMALLER:
         return x - copysign(fmin(fabs(x),
                                  ldexp(ac_format_binade(format, x), -format->fraction_bits - 1)),
                             x);
@@ -77,11 +78,12 @@ void ac_read_factors(ac_search *s) {
             ac_search_try_reading(s, &m, predict, ac_search_say(s, "%s", table[n].how),
                                   AC_SAY("each element is %.4g times the right value", m.factor));
     }
-    m.variant = TRUNCATED;
+    /* If earlier errors are as large as a step, only the mean of what is cut off can be told. */
     m.slack = 0.1;
-    ac_search_try_reading(
-        s, &m, predict, ac_search_say(s, "truncated to %s, and not rounded", ac_dtype_name(stored)),
-        NULL);
+    for (m.variant = TRUNCATED; m.variant <= HALF_A_STEP_SMALLER; m.variant++)
+        ac_search_try_reading(
+            s, &m, predict,
+            ac_search_say(s, "truncated to %s, and not rounded", ac_dtype_name(stored)), NULL);
 }
 
 static ac_range all_rows(const ac_search *s, ac_tensor_id tensor) {

@@ -133,7 +133,7 @@ static bool try_pairing(const ac_table *t) {
             !ac_table_is_clear(t, worst * t->keys + j))
             continue;
         int64_t other = 0;
-        while (other < t->keys && !has_weights_of(t, rows, j, other))
+        while (other < t->keys && (other == j || !has_weights_of(t, rows, j, other)))
             other++;
         tried++;
         if (other < t->keys && found++ < SHOWN)

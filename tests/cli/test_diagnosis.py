@@ -162,6 +162,10 @@ SMALL = "dtype=bf16,hq=2,sq=20,d=16"
         ("empty-nan", f"{SMALL},skv=9,causal=1,align=br,grad=0"),
         ("softcap-overflow", f"{SMALL},softcap=30,grad=0,fill=overflow"),
         ("output-truncated", "dtype=bf16,hq=2,sq=64,skv=8,d=16,grad=0"),
+        (
+            "fp8-output-truncated",
+            "dtype=fp16,odtype=e4m3,hq=2,sq=20,skv=200,d=32,scale=0.11,grad=0",
+        ),
         ("p-fp8", f"{SMALL},grad=0"),
         ("scale-log2e-bf16", "dtype=fp16,hq=4,hkv=2,sq=100,skv=30,d=16,rows=8"),
         ("replay-pages", f"{SMALL},b=2,kvlens=20:9,page=4,pad=finite,changed=replay"),

@@ -121,6 +121,11 @@ def test_one_key_is_not_called_a_block(tool, step):
     assert "Blocks of keys" not in found and "only so of key" in found
 
 
+def test_a_key_is_not_said_to_be_out_of_step_with_itself(tool):
+    weights = "w = w * np.where(j < 28, 3 + i / 30, 1)"
+    assert diagnosis(explained(tool, FORWARD, weights=weights)).startswith("Blocks of keys")
+
+
 def test_weights_that_are_dropped_are_not_called_right(tool):
     case = "dtype=e5m2,odtype=fp16,hq=8,hkv=1,sq=64,skv=235,d=72,scale=1,topk=256,grad=0"
     kernel = ("--kernel", "fault:topk-stops-at-hole")
