@@ -185,10 +185,9 @@ def test_a_factor_of_two_in_fp8_may_be_a_descale_or_the_other_form(tool):
 
 
 def test_one_row_that_is_scaled_is_too_little_to_name_a_mistake(tool):
-    case = "dtype=fp16,b=2,hq=3,sq=12,skv=20,d=16,grad=0"
-    o = perfect(tool, case)["o"]
-    rows = np.arange(12).reshape(12, 1) + 12 * np.arange(6).reshape(2, 3, 1, 1)
-    one, several = diagnoses(tool, [(case, {"o": np.where(rows < n, o / 4, o)}) for n in (1, 6)])
+    o = perfect(tool, PLAIN)["o"]
+    rows = np.arange(72).reshape(2, 3, 12, 1)
+    one, several = diagnoses(tool, [(PLAIN, {"o": np.where(rows < n, o / 4, o)}) for n in (1, 6)])
     assert "the scale" not in (one or "")
     assert several.startswith("O is multiplied by the scale once too often.")
 
