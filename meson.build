@@ -123,7 +123,8 @@ core = declare_dependency(include_directories: internal, dependencies: libraries
     include_directories: internal, dependencies: libraries))
 
 executable('attncheck',
-  'harness/cli/bridge.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/diff.c',
+  'harness/cli/bridge.c', 'harness/cli/check.c', 'harness/cli/cli.c', 'harness/cli/completion.c',
+  'harness/cli/diff.c', 'harness/cli/doctor.c',
   'harness/cli/explain.c', 'harness/cli/golden.c', 'harness/cli/kernels.c', 'harness/cli/list.c',
   'harness/cli/main.c', 'harness/cli/merge.c', 'harness/cli/options.c', 'harness/cli/qualify.c',
   'harness/cli/run.c', 'harness/cli/selftest.c', 'harness/cli/shrink.c', 'harness/cli/terminal.c',
@@ -144,6 +145,7 @@ shared_module('attncheck-worker', worker_sources, name_prefix: '', gnu_symbol_vi
 
 subdir('cases/profiles')
 subdir('cases/suites')
+subdir('include/attncheck')
 subdir('kernels')
 subdir('python/attncheck')
 

@@ -61,5 +61,10 @@ if mpi.found()
   shared_module('example-mpi', 'example/example_mpi.c', dependencies: with_mpi, kwargs: plugin)
 endif
 
+# Each is a command of its own, so that a cross build can run it in an emulator.
+lists = []
+foreach lister : listers
+  lists += custom_target(output: lister.name() + '.tsv', capture: true, command: lister)
+endforeach
 custom_target(output: 'faults.tsv', capture: true, build_by_default: true, kwargs: in_kernels,
-  command: ['sh', '-ec', 'for lister; do "$lister"; done', 'sh', listers])
+  input: lists, command: ['cat', '@INPUT@'])

@@ -1,5 +1,7 @@
 #include "harness/cli/cli.h"
 
+#include "harness/exec/bundle.h"
+
 GOptionContext *ac_cli_options(const ac_cli *cli, const GOptionEntry *entries) {
     GOptionContext *options = g_option_context_new(cli->usage);
     g_option_context_set_summary(options, cli->summary);
@@ -19,4 +21,21 @@ bool ac_cli_parse(const ac_cli *cli, GOptionContext *options, GStrv *operands, G
         *operands = g_steal_pointer(&rest);
     return !rest || ac_fail(error, AC_EXIT_USAGE, "unexpected '%s'; see attncheck %s --help", *rest,
                             cli->argv[0]);
+}
+
+bool ac_cli_call(const char *const *arguments, char **out, char **err) {
+    g_autofree char *program = ac_bundle_path("", "attncheck", ""), *said = NULL;
+    g_autoptr(GStrvBuilder) builder = g_strv_builder_new();
+    g_strv_builder_add(builder, program);
+    g_strv_builder_addv(builder, (const char **)arguments);
+    g_auto(GStrv) argv = g_strv_builder_end(builder);
+    g_autoptr(GError) trouble = NULL;
+    int status = 0;
+    if (!g_spawn_sync(NULL, argv, NULL, 0, NULL, NULL, out, &said, &status, &trouble)) {
+        *out = g_strdup("");
+        said = g_strdup(trouble->message);
+    }
+    if (err)
+        *err = g_steal_pointer(&said);
+    return !trouble && !status;
 }

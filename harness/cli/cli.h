@@ -24,6 +24,9 @@ ac_exit ac_command_diff(ac_cli *cli, GError **error);
 ac_exit ac_command_merge(ac_cli *cli, GError **error);
 ac_exit ac_command_kernels(ac_cli *cli, GError **error);
 ac_exit ac_command_selftest(ac_cli *cli, GError **error);
+ac_exit ac_command_doctor(ac_cli *cli, GError **error);
+ac_exit ac_command_completion(ac_cli *cli, GError **error);
+ac_exit ac_command_complete(ac_cli *cli, GError **error);
 ac_exit ac_command_bridge(ac_cli *cli, GError **error);
 
 /* One row of a table of options. Text is taken as bytes, whatever the locale. */
@@ -34,3 +37,7 @@ GOptionContext *ac_cli_options(const ac_cli *cli, const GOptionEntry *entries);
 
 /* Leaves the arguments that are not options in *operands; if that is NULL there must be none. */
 bool ac_cli_parse(const ac_cli *cli, GOptionContext *options, GStrv *operands, GError **error);
+
+/* Runs another attncheck with these arguments, and says whether it exited 0. The caller frees what
+ * it printed; `err` may be NULL. */
+bool ac_cli_call(const char *const *arguments, char **out, char **err);

@@ -1,6 +1,7 @@
 #include "base/text.h"
 #include "harness/cli/cli.h"
 #include "harness/cli/terminal.h"
+#include "harness/exec/bundle.h"
 
 #include <locale.h>
 #include <malloc.h>
@@ -44,6 +45,11 @@ static const struct {
      IS_SPLIT},
     {"selftest", "", "Show that the suite catches every planted fault, and passes correct kernels.",
      ac_command_selftest, IS_SPLIT},
+    {"doctor", "", "Say what this machine has for attncheck, and how to add what it lacks.",
+     ac_command_doctor, DIES},
+    {"completion", "(bash | zsh | fish)", "Print a script that completes commands in a shell.",
+     ac_command_completion, DIES},
+    {"complete", "", NULL, ac_command_complete, DIES},
     {"bridge", "", NULL, ac_command_bridge, DIES},
 };
 
@@ -53,11 +59,17 @@ static void print_help(FILE *stream) {
           stream);
     for (size_t i = 0; i < G_N_ELEMENTS(commands); i++)
         if (commands[i].summary)
-            fprintf(stream, "  %-9s %s\n", commands[i].name, commands[i].summary);
-    fputs("\nEach command takes --help. To start: attncheck run --kernel cpu\n\n"
+            fprintf(stream, "  %-10s %s\n", commands[i].name, commands[i].summary);
+    fputs("\nEach command takes --help. To start: attncheck run --kernel cpu\n"
+          "--version prints the release, and --include-dir the folder to give a compiler's -I.\n\n"
           "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
           "tested; 4 attncheck's own fault.\n",
           stream);
+}
+
+static void print_include_folder(void) {
+    g_autofree char *folder = ac_bundle_path("", "include", "");
+    puts(folder);
 }
 
 static ac_exit perform(size_t index, ac_cli *cli, GError **error) {
@@ -88,6 +100,8 @@ static ac_exit dispatch(char **argv, GError **error) {
     }
     if (!strcmp(argv[1], "--version"))
         puts("attncheck " AC_VERSION);
+    else if (!strcmp(argv[1], "--include-dir"))
+        print_include_folder();
     else if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1]))
         print_help(stdout);
     else

@@ -19,8 +19,7 @@ void ac_launch_add_settings(ac_launch *launch, GOptionContext *options) {
                   "An option for the kernel; can be repeated"),
         AC_OPTION("undefined", FILENAME_ARRAY, &launch->undefined, "CORNER,...",
                   "Leave out the cases of nonpositive-scale, empty-rows or nan-padding"),
-        AC_OPTION("python", FILENAME, &launch->python, "PATH",
-                  "The interpreter for a Python kernel ($ATTNCHECK_PYTHON, or python3)"),
+        AC_PYTHON_OPTION(&launch->python),
         AC_OPTION(
             "strategy", FILENAME, &launch->strategy, "NAME",
             "How a sharded case's keys reach a local kernel: ring (the default) or all-gather"),

@@ -28,6 +28,10 @@ bool ac_cache_options_apply(ac_cache_options *o, GError **error);
 void ac_cache_options_clear(ac_cache_options *o);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
 
+#define AC_PYTHON_OPTION(python)                  \
+    AC_OPTION("python", FILENAME, python, "PATH", \
+              "The interpreter for a Python kernel ($ATTNCHECK_PYTHON, or python3)")
+
 /* For `run` and `qualify`. */
 #define AC_KEYS_OPTION(keys)                  \
     AC_OPTION("keys", FILENAME, keys, "KEYS", \

@@ -1,18 +1,22 @@
 #include "harness/exec/bundle.h"
 
+#include "base/text.h"
+
 const ac_bundled_kernel ac_bundled_kernels[] = {
-    {"example", "a plain loop, to copy when you write a plugin", NULL, NULL},
-    {"cpu", "tiled online softmax that rounds as FlashAttention does", NULL, NULL},
-    {"cuda", "tiled attention on an NVIDIA GPU", .needs = "the CUDA toolkit"},
-    {"hip", "the same source on an AMD GPU", .needs = "hipcc"},
+    {"example", "a plain loop, to copy when you write a plugin", .needs = NULL},
+    {"cpu", "tiled online softmax that rounds as FlashAttention does", .needs = NULL},
+    {"cuda", "tiled attention on an NVIDIA GPU", .needs = "the CUDA toolkit",
+     .compiler = "nvcc -arch=native -Xcompiler -fPIC"},
+    {"hip", "the same source on an AMD GPU", .needs = "hipcc", .compiler = "hipcc -fPIC"},
     {"cuda-emu", "cuda, emulated on the CPU", .needs = "g++"},
     {"hip-emu", "hip, emulated on the CPU", .needs = "g++"},
-    {"sim:fa2-a100", "FlashAttention 2's arithmetic on an A100, simulated on the CPU", NULL, NULL},
-    {"sim:fa3-h100", "FlashAttention 3's on an H100", NULL, NULL},
-    {"sim:fa4-b200", "FlashAttention 4's on a B200", NULL, NULL},
-    {"sim:efficient-a100", "that of PyTorch's memory-efficient kernel on an A100", NULL, NULL},
-    {"sim:ck-mi200", "that of AMD's Composable Kernel on an MI200", NULL, NULL},
-    {"sim:ck-mi300", "that of AMD's Composable Kernel on an MI300", NULL, NULL},
+    {"sim:fa2-a100", "FlashAttention 2's arithmetic on an A100, simulated on the CPU",
+     .needs = NULL},
+    {"sim:fa3-h100", "FlashAttention 3's on an H100", .needs = NULL},
+    {"sim:fa4-b200", "FlashAttention 4's on a B200", .needs = NULL},
+    {"sim:efficient-a100", "that of PyTorch's memory-efficient kernel on an A100", .needs = NULL},
+    {"sim:ck-mi200", "that of AMD's Composable Kernel on an MI200", .needs = NULL},
+    {"sim:ck-mi300", "that of AMD's Composable Kernel on an MI300", .needs = NULL},
     {"torch:flash", "PyTorch's SDPA, flash backend", .adapter = "torch_sdpa.py:flash"},
     {"torch:math", "PyTorch's SDPA, math backend", .adapter = "torch_sdpa.py:math"},
     {"torch:efficient", "PyTorch's SDPA, memory-efficient backend (GPU)",
@@ -53,6 +57,10 @@ char *ac_bundle_path(const char *folder, const char *name, const char *extension
     return g_canonicalize_filename(path, NULL);
 }
 
+char *ac_bundle_script(const char *name) {
+    return ac_bundle_path(AC_PYTHON_PACKAGE, name, ".py");
+}
+
 GPtrArray *ac_bundle_faults(GError **error) {
     g_autofree char *path = ac_bundle_path("kernels/", "faults", ".tsv");
     g_autofree char *text = NULL;
@@ -85,15 +93,23 @@ static char *names_in(const char *name_of_folder) {
     return g_strjoinv(", ", (char **)names->pdata);
 }
 
+char *ac_bundle_suites(void) {
+    g_autofree char *fixed = names_in("cases/suites");
+    return g_strconcat("auto, auto-full, auto-few, ", fixed, NULL);
+}
+
+char *ac_bundle_profiles(void) {
+    return names_in("cases/profiles");
+}
+
 char *ac_bundle_find_suite(const char *spec, GError **error) {
     g_autofree char *path =
         is_path(spec) ? g_strdup(spec) : ac_bundle_path("cases/suites/", spec, ".yaml");
     if (is_path(spec) || g_file_test(path, G_FILE_TEST_EXISTS))
         return g_steal_pointer(&path);
-    g_autofree char *list = names_in("cases/suites");
-    ac_fail(error, AC_EXIT_USAGE,
-            "no suite is called '%s'; give a YAML file, or one of: auto, auto-full, auto-few, %s",
-            spec, list);
+    g_autofree char *list = ac_bundle_suites();
+    ac_fail(error, AC_EXIT_USAGE, "no suite is called '%s'; give a YAML file, or one of: %s", spec,
+            list);
     return NULL;
 }
 
@@ -104,7 +120,7 @@ char *ac_bundle_find_profile(const char *name, GError **error) {
         ac_bundle_path("cases/profiles/", name, versioned ? ".yaml" : "-1.yaml");
     if (!is_path(name) && g_file_test(path, G_FILE_TEST_EXISTS))
         return g_steal_pointer(&path);
-    g_autofree char *list = names_in("cases/profiles");
+    g_autofree char *list = ac_bundle_profiles();
     ac_fail(error, AC_EXIT_USAGE, "no profile is called '%s'; this release has: %s", name, list);
     return NULL;
 }
@@ -113,6 +129,21 @@ bool ac_bundle_is_module(const char *spec) {
     return g_regex_match_simple("^(?!sim:)[\\w.]+(?<!\\.py):[\\w.]+(?<!\\.so)$", spec, G_REGEX_RAW,
                                 0) &&
            !g_file_test(spec, G_FILE_TEST_EXISTS);
+}
+
+static void say_how_to_build(const ac_bundled_kernel *k, GError **error) {
+    g_autofree char *source = ac_bundle_path("kernels/gpu/source/", "attention", ".cu");
+    g_autofree char *include = ac_bundle_path("", "include", "");
+    g_autoptr(GString) how = g_string_new("build attncheck again");
+    if (k->compiler && g_file_test(source, G_FILE_TEST_EXISTS)) {
+        g_string_printf(how,
+                        "give --kernel ./%s.so after this: %s -O2 -std=c++17 -shared -o %s.so -I",
+                        k->name, k->compiler, k->name);
+        ac_append_shell_word(how, include);
+        ac_append_shell_word(how, source);
+    }
+    ac_fail(error, AC_EXIT_UNTESTED, "%s was not built: install %s, and %s", k->name, k->needs,
+            how->str);
 }
 
 char *ac_bundle_find_kernel(const char *spec, GError **error) {
@@ -129,8 +160,7 @@ char *ac_bundle_find_kernel(const char *spec, GError **error) {
         g_autofree char *path = ac_bundle_path(k->needs ? "kernels/gpu/" : "kernels/", spec, ".so");
         if (!k->needs || g_file_test(path, G_FILE_TEST_EXISTS))
             return g_steal_pointer(&path);
-        ac_fail(error, AC_EXIT_UNTESTED, "%s was not built: install %s, and build attncheck again",
-                spec, k->needs);
+        say_how_to_build(k, error);
         return NULL;
     }
     if (ac_bundle_is_module(spec))

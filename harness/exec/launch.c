@@ -31,19 +31,19 @@ void ac_launch_describe(const ac_launch *launch, GString *line) {
             ac_append_shell_word(g_string_append(line, flags[i][0]), flags[i][1]);
 }
 
-static char *find_python(const char *given) {
+char *ac_launch_find_python(const char *given) {
     const char *chosen = ac_setting(given, "ATTNCHECK_PYTHON");
     return g_find_program_in_path(chosen ? chosen : "python3");
 }
 
 bool ac_launch_add_python(const char *given, GStrvBuilder *argv, GError **error) {
     const char *chosen = ac_setting(given, "ATTNCHECK_PYTHON");
-    g_autofree char *python = find_python(given);
+    g_autofree char *python = ac_launch_find_python(given);
     if (!python)
         return ac_fail(error, chosen ? AC_EXIT_USAGE : AC_EXIT_UNTESTED,
                        "there is no program '%s'; give --python the path of an interpreter",
                        chosen ? chosen : "python3");
-    g_autofree char *script = ac_bundle_path(AC_PYTHON_PACKAGE, "_boot", ".py");
+    g_autofree char *script = ac_bundle_script("_boot");
     g_strv_builder_add_many(argv, python, script, NULL);
     return true;
 }
@@ -61,7 +61,7 @@ static bool add_choice(GStrvBuilder *argv, const char *key, const char *value,
 static bool prepare_ranks(const ac_launch *launch, ac_runner *runner, GError **error) {
     runner->setup.supervisor = ac_bundle_path("", "attncheck-rank", "");
     runner->setup.host = g_strdup(launch->listen);
-    runner->setup.interpreter = find_python(launch->python);
+    runner->setup.interpreter = ac_launch_find_python(launch->python);
     if (launch->launcher &&
         !g_shell_parse_argv(launch->launcher, NULL, &runner->setup.launcher, error))
         return ac_fail_in(error, "--launcher");

@@ -18,5 +18,9 @@ void ac_launch_describe(const ac_launch *launch, GString *line);
 
 bool ac_launch_start(const ac_launch *launch, ac_runner *runner, GError **error);
 
-/* Adds the words that start our Python package. `given` is --python, or NULL. */
+/* The path of the interpreter, or NULL if there is no such program. `given` is --python, or NULL.
+ */
+char *ac_launch_find_python(const char *given);
+
+/* Adds the words that start our Python package in that interpreter. */
 bool ac_launch_add_python(const char *given, GStrvBuilder *argv, GError **error);

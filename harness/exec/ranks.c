@@ -231,6 +231,14 @@ static bool gather(ac_process *p, reception *r, const char *launcher, const char
     return true;
 }
 
+static bool check_mpirun(const char *program, GError **error) {
+    g_autofree char *path = g_find_program_in_path(program);
+    return path ||
+           ac_fail(error, AC_EXIT_UNTESTED,
+                   "cannot start ranks, since there is no mpirun. Add MPI with `pip install "
+                   "'attncheck[mpi]'`, load your site's module for it, or give --launcher");
+}
+
 bool ac_ranks_start(ac_process *p, const ac_ranks_setup *setup, char **worker, int count,
                     double seconds, GError **error) {
     /* A host's own name often leads to loopback from inside it, so then every address is used. */
@@ -245,7 +253,8 @@ bool ac_ranks_start(ac_process *p, const ac_ranks_setup *setup, char **worker, i
         g_auto(GStrv) argv = command_of(setup, &r, host, worker, count);
         g_auto(GStrv) environment = setup->launcher ? NULL : environment_for_this_host();
         ac_process_allow(p, seconds);
-        ok = ac_process_launch(p, argv, environment, count, error) &&
+        ok = (setup->launcher || check_mpirun(*argv, error)) &&
+             ac_process_launch(p, argv, environment, count, error) &&
              gather(p, &r, *argv, host, error);
     }
     if (r.socket >= 0)

@@ -4,6 +4,10 @@ include_flag = '-I' + meson.project_source_root() / 'include'
 in_gpu = {'install': true, 'install_dir': bundle_folder / 'kernels/gpu'}
 on_device = in_gpu + {'input': device_source, 'build_by_default': true}
 
+# A wheel is built without either toolkit, so its user compiles the kernel for the device at hand.
+install_data(device_source, 'backward.cuh', 'common.cuh', 'decode.cuh', 'forward.cuh',
+  'forward_mma.cuh', 'tiles.cuh', install_dir: bundle_folder / 'kernels/gpu/source')
+
 nvcc = find_program(get_option('nvcc'), required: get_option('cuda'))
 if nvcc.found()
   nvcc_command = [nvcc, '-O2', '-std=c++17', '-shared', '-Xcompiler', '-fPIC', '-cudart', 'static',

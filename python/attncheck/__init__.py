@@ -17,6 +17,7 @@ from ._merge import assert_merge, merge_kernel
 from ._model import check_model
 from ._model_verdicts import CheckedCall, NotUnderstood
 from ._native import VERSION as __version__
+from ._native import get_include
 from ._problem import Layout, Mesh, Problem
 from ._recorder import record_sdpa
 from ._suite import suite
@@ -42,6 +43,7 @@ __all__ = [
     "assert_merge",
     "capture",
     "check_model",
+    "get_include",
     "kernel",
     "load",
     "merge_kernel",

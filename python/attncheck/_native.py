@@ -13,6 +13,11 @@ COMMAND = FOLDER / "attncheck"
 WORKER = FOLDER / "attncheck-worker.so"
 
 
+def get_include() -> str:
+    """The folder to give a compiler's -I, so that it finds <attncheck/kernel.h>."""
+    return str(FOLDER / "include")
+
+
 def program() -> str:
     """What a user types for this installation, which begins each line that reproduces a failure."""
     script = os.path.join(sysconfig.get_path("scripts"), "attncheck")
