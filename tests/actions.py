@@ -27,6 +27,11 @@ class Job:
         return found
 
 
+def steps_of(workflow):
+    (job,) = yaml.safe_load(workflow)["jobs"].values()
+    return job["steps"]
+
+
 def use_action(tool, inputs):
     assert inputs.keys() <= ACTION["inputs"].keys()
     temp = tool.folder / ".runner"

@@ -65,7 +65,7 @@ def shell(tool, command, **variables):
     )
 
 
-def follow(tool, page, **variables):
+def follow(tool, page, shell=shell, **variables):
     """Returns what each command printed."""
     text = (ROOT / page).read_text()
     for source, name in re.findall(r"^```\w+\n((?:#|//) (\S+\.\w+)\n.*?)^```", text, re.M | re.S):

@@ -4,6 +4,7 @@ import re
 import shutil
 
 import pytest
+from actions import steps_of, use_action
 from conftest import ROOT
 from guides import follow, shell
 
@@ -77,6 +78,7 @@ def make_history(tool):
     [
         "debugging",
         "ci",
+        "budget",
         pytest.param("qualification", marks=pytest.mark.nightly),
         pytest.param("auto", marks=pytest.mark.nightly),
     ],
@@ -97,17 +99,13 @@ def test_git_bisect_finds_lost_precision_and_changed_bits(tool):
     assert re.search(r"is the first bad commit\n(.*\n){4}    Use exp2", search)
 
 
-def test_the_steps_of_the_workflow_after_installing(tool):
-    workflow = (ROOT / "docs/workflow.yml").read_text()
-    (tool.folder / "attncheck").symlink_to(ROOT)
+def test_the_workflow_for_a_plugin(tool):
     # The plain loop is slow on the larger cases, and another test runs it on them.
     work = "p->b * p->hq * p->sq * p->skv * p->d"
     small = f'if ({work} > 1000000) return "too large";\n    plan->workspace_bytes ='
     (tool.folder / "kernel.c").write_text(EXAMPLE.replace("plan->workspace_bytes =", small))
-    steps = re.findall(r"run: (.*)", workflow)
-    assert (tool.folder / steps[1].split()[0]).is_file()
-    for step in steps[2:]:
-        done = shell(tool, step, GITHUB_STEP_SUMMARY="summary")
-        assert done.returncode == 0, done.stdout
-    assert (tool.folder / "summary").read_text().startswith("### attncheck: passed")
-    assert re.findall(r"(?:ATTNCHECK_CACHE|path): (/.*)", workflow) == ["/tmp/goldens"] * 2
+    _, install, compile_it, judge = steps_of((ROOT / "docs/workflow.yml").read_text())
+    assert "with" not in install and use_action(tool, {}).status == 0
+    assert shell(tool, compile_it["run"]).returncode == 0
+    job = use_action(tool, judge["with"])
+    assert job.status == 0 and job.summary.startswith("### attncheck: passed"), job.log

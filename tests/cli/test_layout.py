@@ -45,7 +45,8 @@ def anchors(page):
 
 def test_every_link_leads_somewhere():
     for page in PAGES:
-        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.M | re.S)
+        for file, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose):
             target = page.parent / (file or page.name)
             assert target.exists() and (not anchor or anchor in anchors(target)), (
                 page,

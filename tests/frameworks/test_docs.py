@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from actions import steps_of, use_action
 from conftest import BUILD, ROOT
 from guides import follow
 
@@ -51,3 +52,20 @@ def test_the_examples_run(tool, page):
 def test_the_commands_print_what_is_shown(tool, page):
     (tool.folder / "scripts").symlink_to(ROOT / "scripts")
     follow(tool, page)
+
+
+def test_the_tutorial(tool):
+    # Its output is that of the interpreter.
+    tool.env["CUDA_VISIBLE_DEVICES"] = ""
+    follow(tool, "docs/tutorial.md")
+    text = (ROOT / "docs/tutorial.md").read_text()
+    inputs = steps_of(re.search(r"```yaml\n(.*?)```", text, re.S)[1])[-1]["with"]
+    assert f"--kernel {inputs['kernel']} --suite {inputs['suite']} {inputs['arguments']}\n" in text
+
+    # That command has just passed, so the action is given the kernel as it was before the fix.
+    source = tool.folder / "attention.py"
+    source.write_text(re.sub(r".*tl.trans\(j\) < skv.*\n", "", source.read_text()))
+    job = use_action(tool, inputs | {"arguments": f"{inputs['arguments']} --fail-fast"})
+    (error,) = job.annotations("error")
+    assert job.status == 1 and error["title"].startswith("Keys past the end")
+    assert source.read_text().splitlines()[int(error["line"]) - 1].startswith("def attention(")
