@@ -22,6 +22,13 @@ need() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# need_micromamba WHO: Debian does not package it.
+need_micromamba() {
+  command -v micromamba >/dev/null && return
+  echo "$1 needs micromamba on the PATH, to install from conda-forge" >&2
+  return 3
+}
+
 # Runs a command, and shows what it printed only if it fails.
 quietly() {
   local output

@@ -63,7 +63,7 @@ static void print_help(FILE *stream) {
     fputs("\nEach command takes --help. To start: attncheck run --kernel cpu\n"
           "--version prints the release, and --include-dir the folder to give a compiler's -I.\n\n"
           "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
-          "tested; 4 attncheck's own fault.\n",
+          "tested; 4 an error in attncheck itself.\n",
           stream);
 }
 

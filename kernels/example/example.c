@@ -1,6 +1,6 @@
 /* Attention as a plain loop: a plugin to copy. Put your own kernel in forward() and backward().
  *
- *     cc -O2 -shared -fPIC -I attncheck/include example.c -o mine.so -lm
+ *     cc -O2 -shared -fPIC -I "$(attncheck --include-dir)" example.c -o mine.so -lm
  *     attncheck run --kernel ./mine.so --suite smoke
  */
 #include <attncheck/kernel.h>

@@ -1,6 +1,7 @@
 /* Attention in fp32 with a thread for each query: a CUDA plugin to copy.
  *
- *     nvcc -O2 -std=c++17 -shared -Xcompiler -fPIC -I attncheck/include example.cu -o mine.so
+ *     nvcc -O2 -std=c++17 -shared -Xcompiler -fPIC -I "$(attncheck --include-dir)" \
+ *         example.cu -o mine.so
  *     attncheck run --kernel ./mine.so --suite smoke
  */
 #include <attncheck/device.h>

@@ -1,7 +1,7 @@
 /* A per-rank kernel, to copy when yours does its own communication. Each rank gathers all of K and
  * V with their positions, and attends from its own queries; dK and dV are then reduce-scattered.
  *
- *     mpicc -O2 -shared -fPIC -I include kernels/example/example_mpi.c -o mine.so -lm
+ *     mpicc -O2 -shared -fPIC -I "$(attncheck --include-dir)" example_mpi.c -o mine.so -lm
  *     attncheck run --kernel ./mine.so --suite sharded
  */
 #include <attncheck/kernel.h>

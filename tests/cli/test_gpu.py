@@ -6,6 +6,7 @@ import subprocess
 
 import pytest
 from conftest import BUILD, ROOT
+from guides import shell
 
 EMULATED = ["cuda-emu", "hip-emu"]
 THREE = [f"--case=dtype=fp32,sq={sq},d=16" for sq in (12, 13, 14)]
@@ -191,9 +192,9 @@ def test_the_real_plugins_are_built_and_say_that_there_is_no_device(tool, kernel
 @pytest.mark.heavy
 def test_the_cuda_example_builds_outside_the_tree_as_it_says(tool):
     shutil.copy(ROOT / "kernels/example/example.cu", tool.folder)
-    shutil.copytree(ROOT / "include", tool.folder / "attncheck/include")
-    line = re.search(r"nvcc .*", (tool.folder / "example.cu").read_text())[0]
-    subprocess.run(line, shell=True, cwd=tool.folder, check=True)
+    line = re.search(r"nvcc .*\n.*", (tool.folder / "example.cu").read_text())[0]
+    done = shell(tool, line.replace("\n *", "\n"))
+    assert done.returncode == 0, done.stdout
     tool.env |= NO_DEVICE
     assert "no CUDA driver or device" in tool.run("./mine.so", THREE[0], status=3).err
 
@@ -203,3 +204,17 @@ def test_a_kernel_that_was_not_built_says_what_to_install(tool):
     argv = ["./attncheck", "run", "--kernel", "hip", THREE[0]]
     done = subprocess.run(argv, cwd=tool.folder, env=tool.env, capture_output=True, text=True)
     assert done.returncode == 3 and "install hipcc" in done.stderr
+
+
+@pytest.mark.nightly
+def test_an_installation_without_the_cuda_kernel_says_how_to_compile_it(tool):
+    install = ["meson", "install", "--no-rebuild", "-C", BUILD, "--destdir", tool.folder / "a b"]
+    subprocess.run(install, check=True)
+    (built,) = tool.folder.glob("a b/**/kernels/gpu/cuda.so")
+    built.unlink()
+    tool.program = built.parents[2] / "attncheck"
+    tool.env |= NO_DEVICE
+    line = tool("kernels", "--kernel=cuda", status=3).err.partition("after this: ")[2]
+    done = shell(tool, line)
+    assert done.returncode == 0, done.stdout
+    assert "no CUDA driver or device" in tool.run("./cuda.so", THREE[0], status=3).err

@@ -65,7 +65,8 @@ def test_a_user_who_is_not_root_can_use_it(tool, install):
         smoke = ("--suite", "smoke", "--group", "basics")
         assert "\n6 passed" in run("attncheck", "run", "--kernel", "cpu", *smoke)
         assert list((home / ".cache/attncheck").iterdir())
-        run("cc", "-shared", "-fPIC", f"-I{prefix}/include", "example.c", "-o", "mine.so", "-lm")
+        for include in (prefix / "include", run("attncheck", "--include-dir").strip()):
+            run("cc", "-shared", "-fPIC", f"-I{include}", "example.c", "-o", "mine.so", "-lm")
         run("attncheck", "run", "--kernel", "./mine.so", "--case", "dtype=bf16,sq=9,d=8")
         run("attncheck", "run", "--kernel", "cuda-emu", "--case", "dtype=bf16,sq=16,d=32,ring=2")
         run("attncheck", "selftest", "--fault", "window-left-wide")

@@ -9,7 +9,7 @@ from conftest import QUICK_BUILD, ROOT
 pytestmark = pytest.mark.nightly
 
 
-@pytest.mark.parametrize("source", ["git", "wheel"])
+@pytest.mark.parametrize("source", ["git", "checkout"])
 def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     def run(*argv):
         done = subprocess.run(argv, cwd=tool.folder, env=env, capture_output=True, text=True)
@@ -20,10 +20,7 @@ def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
         name: x for name, x in tool.env.items() if name not in ("ATTNCHECK_PYTHON", "PYTHONPATH")
     } | QUICK_BUILD
     run(sys.executable, "-m", "venv", "venv")
-    if source == "wheel":
-        run("venv/bin/pip", "wheel", "--no-deps", ROOT)
-    wheels = list(tool.folder.glob("attncheck-*.whl"))
-    run("venv/bin/pip", "install", *(wheels or [f"git+file://{ROOT}"]))
+    run("venv/bin/pip", "install", ROOT if source == "checkout" else f"git+file://{ROOT}")
 
     installed = set(run("venv/bin/pip", "freeze").replace(" @", "==").lower().splitlines())
     assert {line.split("==")[0] for line in installed} == {
