@@ -222,7 +222,7 @@ static void describe_limits(const json_t *record, const char *indent, GString *t
                                sums);
 }
 
-void ac_record_describe_diagnosis(const json_t *record, const char *indent, GString *text) {
+static void describe_diagnosis(const json_t *record, const char *indent, GString *text) {
     enum { MOST_ALIKE = 3 };
     const json_t *diagnosis = json_object_get(record, "diagnosis"), *alike = NULL;
     const char *cause = ac_record_text(diagnosis, "cause");
@@ -241,7 +241,7 @@ void ac_record_describe_diagnosis(const json_t *record, const char *indent, GStr
 void ac_record_describe(const json_t *record, const char *indent, GString *text) {
     if (*ac_record_text(record, "file"))
         g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
-    ac_record_describe_diagnosis(record, indent, text);
+    describe_diagnosis(record, indent, text);
     g_auto(GStrv) reason = g_strsplit(ac_record_text(record, "reason"), "\n", -1);
     for (char **line = reason; *line; line++)
         g_string_append_printf(text, "%s%s\n", indent, *line);

@@ -61,9 +61,6 @@ const char *ac_record_label(const json_t *record);
 /* The case's id, or the file that its inputs came from. */
 const char *ac_record_title(const json_t *record);
 
-/* The lines of its `diagnosis`, if it has one. */
-void ac_record_describe_diagnosis(const json_t *record, const char *indent, GString *text);
-
 /* The lines that explain a result: its diagnosis, reason, tensors and how to reproduce it. */
 void ac_record_describe(const json_t *record, const char *indent, GString *text);
 

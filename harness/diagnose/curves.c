@@ -6,7 +6,7 @@
 #include "harness/diagnose/table.h"
 
 enum { MOST_POINTS = 1 << 17, MOST_PIECES = 24, POINTS_IN_A_PIECE = 40, SWEEPS = 30 };
-enum { SCORE, BIAS, DISTANCE, FEATURES };
+enum { SCORE, BIAS, DISTANCE };
 
 /* y is the log of an entry's ratio. */
 typedef struct {

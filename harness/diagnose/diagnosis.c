@@ -66,7 +66,8 @@ json_t *ac_accounts_of_search(const ac_search *s) {
     return accounts;
 }
 
-json_t *ac_diagnosis_of(const json_t *accounts) {
+/* A new object, as a record has it: the first account, and the causes of the others as `alike`. */
+static json_t *diagnosis_of(const json_t *accounts) {
     if (!accounts)
         return NULL;
     json_t *diagnosis = json_copy(json_array_get(accounts, 0)), *alike = json_array();
@@ -216,6 +217,6 @@ bool ac_diagnose(ac_verdict *verdict, ac_cache *cache, const ac_inputs *inputs,
     /* The limits on work, which do not depend on the machine, nearly always come first. */
     scene.deadline = g_get_monotonic_time() + 20 * G_TIME_SPAN_SECOND;
     g_autoptr(json_t) accounts = ac_accounts_of_scene(&scene, &(ac_depth){0});
-    verdict->diagnosis = ac_diagnosis_of(accounts);
+    verdict->diagnosis = diagnosis_of(accounts);
     return true;
 }

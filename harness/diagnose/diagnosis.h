@@ -24,6 +24,3 @@ json_t *ac_accounts_of_scene(ac_scene *scene, ac_depth *depth);
 json_t *ac_accounts_of_search(const ac_search *s);
 
 void ac_accounts_add_detail(json_t *accounts, const char *sentence);
-
-/* A new object, as a record has it: the first account, and the causes of the others as `alike`. */
-json_t *ac_diagnosis_of(const json_t *accounts);

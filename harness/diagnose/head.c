@@ -144,7 +144,6 @@ void ac_head_init(ac_head *head, const ac_mistake *m, int64_t number, ac_range k
 }
 
 void ac_head_clear(ac_head *head) {
-
     g_free(head->list);
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     double *list;             /* a row of the second kind, if the case has any */
 } ac_head;
 
-/* `head` counts through the batch. `keys` may reach past the last. */
+/* `number` counts through the batch. `keys` may reach past the last. */
 void ac_head_init(ac_head *head, const ac_mistake *m, int64_t number, ac_range keys);
 void ac_head_clear(ac_head *head);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_head, ac_head_clear)

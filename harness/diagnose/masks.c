@@ -20,16 +20,14 @@ static void try_edges(ac_search *s, bool left, bool right, int64_t wider, const 
     ac_window *w = &m.seen.c.window;
     if ((left && w->left == AC_UNBOUNDED) || (right && w->right == AC_UNBOUNDED && !c->causal))
         return;
-    const int64_t to_left = w->left + left * wider;
-    const int64_t to_right = (c->causal ? MIN(MAX(w->right, 0), 0) : w->right) + right * wider;
+    const int64_t to_left = w->left + left * wider, to_right = w->right + right * wider;
     m.reach = move_edges;
     m.variant = left + 2 * right;
     m.amount = wider;
     /* Only then can a case say the same. */
     const bool plain = (!left || to_left >= 0) && (!right || (to_right >= 0 && !c->causal));
     ac_search_try(s, &m, g_strdup(cause),
-                  plain ? AC_SAY("it is right for window=%" PRId64 ":%" PRId64, to_left,
-                                 right ? to_right : w->right)
+                  plain ? AC_SAY("it is right for window=%" PRId64 ":%" PRId64, to_left, to_right)
                         : NULL);
 }
 

@@ -216,10 +216,7 @@ static void try_forward(ac_search *s) {
 }
 
 static double to_input_dtype(const ac_mistake *m, double x) {
-    const double factor = m->variant ? m->seen.c.scale : 1;
-    return x ? ac_format_quantise(ac_dtype_format(m->scene->truth.precision.weights), x * factor) /
-                   factor
-             : 0;
+    return x ? ac_format_quantise(ac_dtype_format(m->scene->truth.precision.weights), x) : 0;
 }
 
 /* With a factor, dQ and dK are scaled only at the end. */

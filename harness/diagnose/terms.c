@@ -4,7 +4,7 @@
 #include "harness/diagnose/table.h"
 
 enum { BLOCK = 16, FEWEST_IN_A_BLOCK = 6 };
-enum { CAP, SCORE, BIAS, ALIBI, TERMS };
+enum { CAP, SCORE, BIAS, ALIBI };
 
 /* Sums about the means of blocks, of the term x and of y, the log of the ratio. */
 typedef struct {

@@ -22,7 +22,6 @@ typedef struct {
 /* Set `domain` and `wants` first. */
 void ac_cover_init(ac_cover *cover);
 void ac_cover_clear(ac_cover *cover);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cover, ac_cover_clear)
 
 void ac_cover_add(ac_cover *cover, const ac_point *point);
 

@@ -27,7 +27,6 @@ typedef struct {
 /* Fails, as untested, if the kernel takes nothing. Clear the domain either way. */
 bool ac_domain_learn(ac_domain *domain, ac_runner *runner, GError **error);
 void ac_domain_clear(ac_domain *domain);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_domain, ac_domain_clear)
 
 /* Why the kernel would skip the case, or NULL. Each case is asked about once. A kernel that
  * keeps crashing on being asked is asked no more, and is given what it declares, to fail on. */

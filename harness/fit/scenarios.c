@@ -7,7 +7,6 @@
 #define ON(axis) IS(axis, 1)
 #define OFF(axis) IS(axis, 0)
 #define DECODE IS(QUERIES, 1)
-#define PREFILL IS(QUERIES, AC_PREFILL)
 #define CAUSAL IS(MASK, AC_CAUSAL_BOTTOM_RIGHT)
 #define UNMASKED IS(MASK, AC_NO_MASK)
 #define SMALL IS(GROUP, 1), IS(HEAD, AC_HEAD(32, 32))
