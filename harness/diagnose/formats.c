@@ -16,9 +16,7 @@ static void try_with(ac_search *s, ac_tensor_set tensors, double (*change)(doubl
         for (size_t at = 0; at < count; at++)
             copies.at[tensor][at] = (float)change(x[at]);
     }
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
-    ac_search_try(s, &m, AC_SAY("%s %s %s", nouns, tensors & (tensors - 1) ? "are" : "is", fate),
-                  NULL);
+    ac_search_try(s, &m, ac_tensors_say(&s->scene->view, tensors, "%s", fate), NULL);
 }
 
 static double one(double x G_GNUC_UNUSED) {

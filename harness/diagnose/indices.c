@@ -87,10 +87,8 @@ static void try_move(ac_search *s, ac_mistake m, const char *how) {
         if (!is_read_in_place(tensor))
             m.seen.tensors.at[tensor] = copies.at[tensor] = moved_copy(&m, tensor);
     m.move = move;
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, m.misread);
     const bool tiled = m.variant == IN_TILE || m.variant == PITCH;
-    ac_search_try(s, &m,
-                  AC_SAY("%s %s read %s", nouns, m.misread & (m.misread - 1) ? "are" : "is", how),
+    ac_search_try(s, &m, ac_tensors_say(&s->scene->view, m.misread, "read %s", how),
                   tiled ? AC_SAY("the %s is %" PRId64 " elements long",
                                  m.variant == PITCH ? "stride" : "tile", m.tile)
                         : NULL);
@@ -261,11 +259,9 @@ static void fit_sources(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor
             g_string_append_printf(found, "%s%s %" PRId64 " gets that of %s %" PRId64,
                                    hits > 1 ? ", " : "", noun, n, noun, sources[n]);
     }
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     if (hits)
         ac_search_try(s, &m,
-                      AC_SAY("%s %s read for the wrong %s", nouns,
-                             tensors & (tensors - 1) ? "are" : "is", noun),
+                      ac_tensors_say(&s->scene->view, tensors, "read for the wrong %s", noun),
                       g_strdup(found->str));
 }
 

@@ -52,3 +52,12 @@ char *ac_tensor_nouns(const ac_case *c, ac_tensor_set tensors) {
     }
     return g_string_free(text, FALSE);
 }
+
+char *ac_tensors_say(const ac_case *c, ac_tensor_set tensors, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    g_autofree char *rest = g_strdup_vprintf(format, args);
+    va_end(args);
+    g_autofree char *nouns = ac_tensor_nouns(c, tensors);
+    return g_strconcat(nouns, tensors & (tensors - 1) ? " are " : " is ", rest, NULL);
+}

@@ -50,7 +50,7 @@ static void append_place(GString *text, const ac_search *s, int64_t row, unsigne
     const ac_shape shape = ac_scene_shape(s->scene, s->focus);
     const ac_shape at = ac_shape_index(shape, (size_t)(row * shape.n[3]));
     const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
-    const char *const nouns[] = {"sequence", "head", of_keys ? "key" : "query"};
+    const char *const nouns[] = {"sequence", "head", ac_token_noun(s->focus)};
     for (int axis = 2; axis >= 0; axis--)
         if (axes >> axis & 1)
             g_string_append_printf(text, "%s%s %" PRId64, axes >> axis >> 1 ? " of " : "",
@@ -82,7 +82,6 @@ static void try_rows(ac_search *s, const int64_t *sources) {
         if (!strstr(text->str, g_string_append(one, ", ")->str))
             shown += !!g_string_append(text, one->str);
     }
-    const char *token = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query";
     ac_mistake m = ac_mistake_none(s->scene);
     m.data = sources;
     ac_search_try_reading(s, &m, predict_permuted,
@@ -90,7 +89,7 @@ static void try_rows(ac_search *s, const int64_t *sources) {
                               ? ac_search_say(s, "the right answer for another %s",
                                               axes == 1   ? "sequence"
                                               : axes == 2 ? "head"
-                                                          : token)
+                                                          : ac_token_noun(s->focus))
                               : ac_search_say(s, "made of the right rows, in the wrong places"),
                           AC_SAY("%sand in all %" PRId64 " of %" PRId64 " rows are out of place",
                                  text->str, moved, ac_shape_rows(shape)));

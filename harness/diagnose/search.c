@@ -32,22 +32,12 @@ void ac_search_clear(ac_search *s) {
     ac_values_clear(&s->values);
 }
 
-char *ac_search_say(const ac_search *s, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    g_autofree char *rest = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, s->wanted);
-    return g_strconcat(nouns, s->wanted == AC_SET(s->focus) ? " is " : " are ", rest, NULL);
-}
-
 char *ac_search_where(const ac_search *s) {
     const ac_measure *m = &s->scene->verdict->measures[s->focus];
     const ac_shape shape = ac_tensor_shape(&s->scene->inputs.c, s->focus);
     if (s->scene->is_cut || m->heat_map.bad_rows == ac_shape_rows(shape))
         return NULL;
-    g_autofree char *where = ac_heat_map_where(
-        &m->heat_map, shape, ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query");
+    g_autofree char *where = ac_heat_map_where(&m->heat_map, shape, ac_token_noun(s->focus));
     return where ? AC_SAY("that is so in %s", where) : NULL;
 }
 

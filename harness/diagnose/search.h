@@ -67,8 +67,8 @@ double ac_search_relative_error(const ac_search *s);
  * whether they then pass. `size` is about how large the number is. */
 bool ac_search_fit(ac_search *s, ac_mistake *m, double *number, double size);
 
-/* "O is" or "dK and dV are", for the wanted outputs, and then the rest of a cause. */
-char *ac_search_say(const ac_search *s, const char *format, ...) G_GNUC_PRINTF(2, 3);
+/* A cause whose subject is the wanted outputs. */
+#define ac_search_say(s, ...) ac_tensors_say(&(s)->scene->view, (s)->wanted, __VA_ARGS__)
 
 /* A sentence on where the focus fails, in a new string; or NULL if that is all over it. */
 char *ac_search_where(const ac_search *s);

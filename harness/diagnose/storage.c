@@ -7,9 +7,7 @@
 #define KEYS_AND_VALUES (AC_SET(AC_K) | AC_SET(AC_V))
 
 static void try_reading(ac_search *s, const ac_mistake *m, const char *how) {
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, m->misread);
-    ac_search_try(
-        s, m, AC_SAY("%s %s %s", nouns, m->misread & (m->misread - 1) ? "are" : "is", how), NULL);
+    ac_search_try(s, m, ac_tensors_say(&s->scene->view, m->misread, "%s", how), NULL);
 }
 
 /* The data are an ac_strides for each operand. */
@@ -195,12 +193,11 @@ static void fit_shifts(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor)
                                        ac_storage_start(c, tensor, b));
         }
     }
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     if (found->len)
         ac_search_try(s, &m,
-                      AC_SAY("%s %s read from the wrong offset, so the kernel uses other tokens "
-                             "than the sequence's own",
-                             nouns, tensors == KEYS_AND_VALUES ? "are" : "is"),
+                      ac_tensors_say(&s->scene->view, tensors,
+                                     "read from the wrong offset, so the kernel uses other "
+                                     "tokens than the sequence's own"),
                       g_strdup(found->str));
 }
 

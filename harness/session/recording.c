@@ -119,7 +119,7 @@ static json_t *shard_edges(const ac_case *c, ac_tensor_id tensor) {
 static void add_heat_map(json_t *record, const ac_case *c, ac_tensor_id tensor,
                          const ac_heat_map *p, int64_t rows) {
     const ac_shape shape = ac_tensor_shape(c, tensor);
-    const char *tokens = ac_tensor_tokens(tensor) == AC_KEY_TOKENS ? "key" : "query";
+    const char *tokens = ac_token_noun(tensor);
     json_t *heat_map = ac_heat_map_record(p, shape), *worst = json_array();
     for (const ac_element *e = p->worst; e < p->worst + p->worst_count; e++)
         json_array_append_new(worst, json_pack("[oooo]", file_index(c, tensor, e->at),
