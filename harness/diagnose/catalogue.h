@@ -59,3 +59,13 @@ static inline const char *ac_dtype_name(ac_dtype dtype) {
 static inline bool ac_has_band(const ac_case *c) {
     return c->causal || ac_case_has_window(c) || c->chunk;
 }
+
+/* Whether the causal mask or the window hides keys to the right of the diagonal. */
+static inline bool ac_has_right_edge(const ac_case *c) {
+    return c->causal || c->window.right != AC_UNBOUNDED;
+}
+
+/* Where a query's diagonal would lie under the other alignment. */
+static inline int64_t ac_realigned_position(const ac_case *c, const ac_query *q) {
+    return c->align ? q->i : q->i + q->keys - ac_case_queries(c, q->b);
+}

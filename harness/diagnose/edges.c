@@ -141,7 +141,7 @@ static void try_move(ac_search *s, const row_sums *x, ac_range near, int sides) 
     m.variant = sides;
     const int64_t amount = m.amount = best_move(x, near, sides);
     const bool bounded[] = {[LEFT] = c->window.left != AC_UNBOUNDED || c->chunk,
-                            [RIGHT] = c->window.right != AC_UNBOUNDED || c->causal || c->chunk};
+                            [RIGHT] = ac_has_right_edge(c) || c->chunk};
     const char *const edges[] = {[LEFT] = "the mask's left edge",
                                  [RIGHT] = "the mask's right edge",
                                  [LEFT | RIGHT] = "the diagonal"};
@@ -193,9 +193,7 @@ void ac_fit_edges(ac_search *s) {
         return;
     const ac_range kept = ac_keys_of(inputs, b, (ac_range){i, i + 1});
     const ac_range near =
-        c->chunk || c->spans
-            ? kept
-            : band_of(c, i + (c->align ? x.keys - ac_case_queries(c, b) : 0), x.keys);
+        c->chunk || c->spans ? kept : band_of(c, i + ac_diagonal_of(c, b), x.keys);
     sum_up(&x, kept);
     for (int sides = LEFT; sides <= (LEFT | RIGHT); sides++)
         try_move(s, &x, near, sides);

@@ -86,10 +86,6 @@ void ac_read_factors(ac_search *s) {
             ac_search_say(s, "truncated to %s, and not rounded", ac_dtype_name(stored)), NULL);
 }
 
-static ac_range all_rows(const ac_search *s, ac_tensor_id tensor) {
-    return (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, tensor))};
-}
-
 /* The factor, and what it equals if that is one or two of the case's own numbers. */
 static char *describe_factor(const ac_case *c, double factor) {
     const struct {
@@ -124,13 +120,13 @@ void ac_read_fitted_factor(ac_search *s) {
     const float *got = scene->got.at[s->focus];
     ac_mistake m = ac_mistake_none(scene);
     /* A few elements fit some number by chance, and so does any small bias in LSE. */
-    if (all_rows(s, s->focus).end * width < 4 ||
+    if (ac_scene_all_rows(scene, s->focus).end * width < 4 ||
         (s->focus == AC_LSE && scene->failed[AC_LSE] > AC_GATE_MAX))
         return;
     for (int whole = 1; whole >= 0 && !s->accounts->len; whole--) {
-        m.factor =
-            1 + ac_verify_slope(scene, s->focus, NULL,
-                                whole ? all_rows(s, s->focus) : (ac_range){worst, worst + 1});
+        m.factor = 1 + ac_verify_slope(scene, s->focus, NULL,
+                                       whole ? ac_scene_all_rows(scene, s->focus)
+                                             : (ac_range){worst, worst + 1});
         if (m.factor && (whole || width >= 8))
             ac_search_try_reading(s, &m, predict,
                                   ac_search_say(s, "the right values times a constant"),
@@ -144,7 +140,7 @@ void ac_read_fitted_factor(ac_search *s) {
             AC_SAY("it is %.4g, which is the log of %.4g", m.factor, exp(m.factor)));
     m.variant = CLAMPED;
     m.factor = 0;
-    for (int64_t at = 0; at < all_rows(s, s->focus).end * width; at++)
+    for (int64_t at = 0; at < ac_scene_all_rows(scene, s->focus).end * width; at++)
         m.factor = isfinite(got[at]) ? fmax(m.factor, fabsf(got[at])) : m.factor;
     if (m.factor)
         ac_search_try_reading(s, &m, predict, ac_search_say(s, "clamped"),
@@ -154,7 +150,7 @@ void ac_read_fitted_factor(ac_search *s) {
 /* Gives each run of `rows` rows its own factor. Returns their range in words. */
 static char *fit_factors(const ac_search *s, ac_tensor_id tensor, int64_t rows, double *factors) {
     double least = INFINITY, most = -INFINITY;
-    for (int64_t first = 0; first < all_rows(s, tensor).end; first += rows) {
+    for (int64_t first = 0; first < ac_scene_all_rows(s->scene, tensor).end; first += rows) {
         const double factor =
             1 + ac_verify_slope(s->scene, tensor, NULL, (ac_range){first, first + rows});
         for (int64_t row = first; row < first + rows; row++) {

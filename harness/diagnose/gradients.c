@@ -150,7 +150,7 @@ static void try_rows(ac_search *s) {
 enum { NO_SLOPE, OF_CAPPED, OF_LOGIT, NOT_DIVIDED, NOT_SQUARED, OF_UNSCALED };
 
 static double wrong_slope(const ac_mistake *m, const ac_entry *e) {
-    const double cap = m->seen.c.softcap, score = m->seen.c.scale * (e->product + e->prebias);
+    const double cap = m->seen.c.softcap, score = ac_mistake_score(m, e);
     const double t = tanh(score / cap);
     const double others[] = {[NO_SLOPE] = 0,
                              [OF_CAPPED] = tanh(t),

@@ -15,7 +15,7 @@ double ac_mistake_cap(const ac_mistake *m, double score) {
 }
 
 double ac_mistake_open_logit(const ac_mistake *m, const ac_entry *e) {
-    return ac_mistake_cap(m, m->seen.c.scale * (e->product + e->prebias)) + e->bias + e->alibi;
+    return ac_mistake_cap(m, ac_mistake_score(m, e)) + e->bias + e->alibi;
 }
 
 static void fill(double *out, int64_t count, double value) {
@@ -151,7 +151,7 @@ ac_query ac_head_query(const ac_head *head, int64_t token) {
     const ac_case *c = &head->m->seen.c;
     const ac_scene *scene = head->m->scene;
     const int64_t i = scene->queries[token], keys = ac_case_keys(c, head->b);
-    const int64_t diagonal = c->align == AC_ALIGN_BR ? keys - ac_case_queries(c, head->b) : 0;
+    const int64_t diagonal = ac_diagonal_of(c, head->b);
     return (ac_query){
         head->b,      head->h, i, (head->b * c->hq + head->h) * scene->view.sq + token,
         i + diagonal, keys};
@@ -195,7 +195,7 @@ static inline double entry_of(const ac_mistake *m, const ac_query *q, const stri
 static double slope_of(const ac_mistake *m, const ac_entry *e) {
     if (m->slope || !m->seen.c.softcap)
         return m->slope ? m->slope(m, e) : 1;
-    const double c = cosh(m->seen.c.scale * (e->product + e->prebias) / m->seen.c.softcap);
+    const double c = cosh(ac_mistake_score(m, e) / m->seen.c.softcap);
     return 1 / (c * c);
 }
 

@@ -71,10 +71,7 @@ static float *moved_copy(const ac_mistake *m, ac_tensor_id tensor) {
         move(m, tensor, &index);
         for (int axis = 0; axis < 4; axis++)
             index.n[axis] = CLAMP(index.n[axis], 0, shape.n[axis] - 1);
-        copy[at] =
-            m->scene->inputs.tensors
-                .at[tensor]
-                   [ac_shape_broadcast_row(shape, index.n[0], index.n[1], index.n[2]) + index.n[3]];
+        copy[at] = m->scene->inputs.tensors.at[tensor][ac_offset_of(shape, index)];
     }
     return copy;
 }

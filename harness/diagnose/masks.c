@@ -117,7 +117,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
     const ac_case *c = &m->seen.c;
     const int64_t queries = ac_case_queries(c, q->b), diagonal = q->position - q->i;
     const int64_t diagonals[] = {
-        [OTHER_CORNER] = c->align ? 0 : q->keys - queries,
+        [OTHER_CORNER] = ac_realigned_position(c, q) - q->i,
         [PADDED] = c->skv - c->sq,
         [PADDED_KEYS] = c->skv - queries,
         [PADDED_QUERIES] = q->keys - c->sq,
@@ -135,7 +135,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
 static ac_range one_edge_from_other_corner(const ac_mistake *m, const ac_query *q, ac_range near) {
     const ac_case *c = &m->seen.c;
     ac_query other = *q;
-    other.position = c->align ? q->i : q->i + q->keys - ac_case_queries(c, q->b);
+    other.position = ac_realigned_position(c, q);
     const ac_range moved = move_edges(m, &other, near);
     if (m->variant == 2 || c->chunk)
         return moved;
@@ -196,8 +196,7 @@ static void try_shifts(ac_search *s) {
             NULL);
     m = ac_mistake_none(s->scene);
     m.reach = one_edge_from_other_corner;
-    const bool both =
-        c->window.left != AC_UNBOUNDED && (c->causal || c->window.right != AC_UNBOUNDED);
+    const bool both = c->window.left != AC_UNBOUNDED && ac_has_right_edge(c);
     for (m.variant = 1; both && m.variant <= 2; m.variant++)
         ac_search_try(
             s, &m,

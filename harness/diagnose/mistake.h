@@ -100,7 +100,11 @@ static inline ac_mistake ac_mistake_none(const ac_scene *scene) {
     return (ac_mistake){.scene = scene, .seen = scene->inputs, .factor = 1};
 }
 
-/* Parts of the right logit, for hooks: the softcap; and the logit if no mask dropped it. */
+/* Parts of the right logit, for hooks: the score; the softcap; and the logit if no mask dropped it.
+ */
+static inline double ac_mistake_score(const ac_mistake *m, const ac_entry *e) {
+    return m->seen.c.scale * (e->product + e->prebias);
+}
 double ac_mistake_cap(const ac_mistake *m, double score);
 double ac_mistake_open_logit(const ac_mistake *m, const ac_entry *e);
 

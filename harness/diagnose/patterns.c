@@ -26,8 +26,7 @@ typedef struct {
 
 static double note_entry(const ac_mistake *m, const ac_entry *e) {
     facts *f = (facts *)m->data + e->query->row;
-    const double logit = ac_mistake_open_logit(m, e),
-                 score = m->seen.c.scale * (e->product + e->prebias);
+    const double logit = ac_mistake_open_logit(m, e), score = ac_mistake_score(m, e);
     if (!e->kept || logit == -INFINITY) {
         f->hidden = fmax(f->hidden, logit);
         return -INFINITY;
@@ -117,7 +116,7 @@ typedef struct {
 static risk by_first_tile(const trial *t, const facts *f) {
     const ac_case *c = &t->scene->inputs.c;
     int64_t start = 0, end = ac_case_keys(c, f->b);
-    if (t->query_tile && (c->causal || c->window.right != AC_UNBOUNDED))
+    if (t->query_tile && ac_has_right_edge(c))
         end = MIN(end, MIN(ac_round_up(f->i + 1, t->query_tile), ac_case_queries(c, f->b)) +
                            f->position - f->i + (c->causal ? 0 : c->window.right));
     if (t->from_the_end)
@@ -140,7 +139,7 @@ static risk risk_of(const trial *t, const facts *f) {
         [EMPTY] = {!f->kept, 0, 0},
         [LOWEST] = {-f->bias > 6e4, 0, INFINITY},
         [BAD_SCALE] = {c->scale <= 0 && f->kept < keys, 0, INFINITY},
-        [PAST_END] = {c->causal || c->window.right != AC_UNBOUNDED
+        [PAST_END] = {ac_has_right_edge(c)
                           ? (double)(f->position + (c->causal ? 0 : c->window.right) >= keys)
                           : 0,
                       0, INFINITY},

@@ -174,11 +174,7 @@ static void predict_scattered(const ac_mistake *m, ac_tensor_id tensor, ac_range
             ac_strides_store(c, tensor, &at);
         found = found && ac_strides_convert(x, &x->real, &x->assumed, &at) &&
                 ac_strides_unstore(m->scene, tensor, &at);
-        out[n] =
-            found ? m->scene->truth
-                        .value[tensor]
-                              [ac_shape_broadcast_row(shape, at.n[0], at.n[1], at.n[2]) + at.n[3]]
-                  : NAN;
+        out[n] = found ? m->scene->truth.value[tensor][ac_offset_of(shape, at)] : NAN;
     }
 }
 

@@ -14,7 +14,7 @@
 #define MOST_SEARCH 0x1p36
 
 static bool fits(const ac_case *c) {
-    const double scores = (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * c->skv;
+    const double scores = ac_scores_of(c);
     return scores <= MOST_SCORES && scores * (double)(c->d + c->dv) <= MOST_WORK &&
            ac_tensors_bytes(c, AC_OPERANDS) / sizeof(float) <= MOST_ELEMENTS;
 }

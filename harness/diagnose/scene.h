@@ -3,6 +3,7 @@
 
 #include "harness/diagnose/nouns.h"
 #include "harness/judge/verdict.h"
+#include "reference/exact/tile.h"
 
 /* What the accounts of one scene share, and change. */
 typedef struct {
@@ -60,6 +61,20 @@ void ac_scene_renew(const ac_scene *scene, double share);
 
 static inline ac_shape ac_scene_shape(const ac_scene *scene, ac_tensor_id tensor) {
     return ac_tensor_shape(&scene->view, tensor);
+}
+
+static inline ac_range ac_scene_all_rows(const ac_scene *scene, ac_tensor_id tensor) {
+    return (ac_range){0, ac_shape_rows(ac_scene_shape(scene, tensor))};
+}
+
+/* Where an element lies in a dense tensor that broadcasts its first three axes. */
+static inline int64_t ac_offset_of(ac_shape shape, ac_shape at) {
+    return ac_shape_broadcast_row(shape, at.n[0], at.n[1], at.n[2]) + at.n[3];
+}
+
+/* How far to the right of a query's index its diagonal lies, in sequence b. */
+static inline int64_t ac_diagonal_of(const ac_case *c, int64_t b) {
+    return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
 }
 
 /* Stops judging the last channels of an output, if they are zero or NaN in every row that fails.

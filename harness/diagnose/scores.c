@@ -97,11 +97,10 @@ enum { SIGNED, REVERSED, OTHER_CORNER, FROM_LAST_KEY, BY_KEY, PADDED, IN_TILE, O
 static double wrong_distance(const ac_mistake *m, const ac_entry *e) {
     const ac_case *c = &m->seen.c;
     const ac_query *q = e->query;
-    const int64_t corner = c->align ? q->i : q->i + q->keys - ac_case_queries(c, q->b);
     const int64_t distances[] = {
         [SIGNED] = q->position - e->j,
         [REVERSED] = e->j - q->position,
-        [OTHER_CORNER] = llabs(corner - e->j),
+        [OTHER_CORNER] = llabs(ac_realigned_position(c, q) - e->j),
         [FROM_LAST_KEY] = q->keys - 1 - e->j,
         [BY_KEY] = -e->j,
         [PADDED] = llabs(q->i + c->skv - c->sq - e->j),
@@ -146,7 +145,7 @@ enum {
 
 static double wrong_cap(const ac_mistake *m, const ac_entry *e) {
     const double scale = m->seen.c.scale, cap = m->seen.c.softcap;
-    const double score = scale * (e->product + e->prebias), rest = e->bias + e->alibi;
+    const double score = ac_mistake_score(m, e), rest = e->bias + e->alibi;
     if (!e->kept || e->bias == -INFINITY)
         return -INFINITY;
     switch (m->variant) {

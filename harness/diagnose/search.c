@@ -77,7 +77,7 @@ static ac_range near_worst(const ac_search *s, int64_t count) {
 
 static ac_range rows_to_screen(const ac_search *s) {
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
-        return (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, s->focus))};
+        return ac_scene_all_rows(s->scene, s->focus);
     return near_worst(s, s->scene->failed[s->focus] <= AC_GATE_MAX ? 1 : 16);
 }
 
@@ -219,8 +219,7 @@ bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *pre
     if (!survives(s, rows_to_screen(s), m->slack))
         return false;
     AC_FOR_SET (tensor, s->wanted)
-        predict(m, tensor, (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, tensor))},
-                s->values.at[tensor]);
+        predict(m, tensor, ac_scene_all_rows(s->scene, tensor), s->values.at[tensor]);
     return conclude(s, m, false, g_steal_pointer(&own_cause), g_steal_pointer(&own_detail));
 }
 

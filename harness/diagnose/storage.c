@@ -28,14 +28,10 @@ static void gather(const ac_mistake *m, ac_tensor_id tensor, ac_shape at, double
             found = ac_strides_convert(x, &x->assumed, &x->real, &from) &&
                     ac_strides_unstore(m->scene, tensor, &from);
         }
-        row[e] =
-            found && !scaling.scale
-                ? (m->seen.tensors
-                       .at[tensor][ac_shape_broadcast_row(shape, from.n[0], from.n[1], from.n[2]) +
-                                   from.n[3]] -
-                   scaling.head_zero) *
-                      scaling.descale
-                : NAN;
+        row[e] = found && !scaling.scale
+                     ? (m->seen.tensors.at[tensor][ac_offset_of(shape, from)] - scaling.head_zero) *
+                           scaling.descale
+                     : NAN;
     }
 }
 

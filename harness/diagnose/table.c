@@ -14,7 +14,7 @@ static double note_entry(const ac_mistake *m, const ac_entry *e) {
     const double lse = m->scene->truth.value[AC_LSE][e->query->row];
     const bool kept = e->kept && e->bias > -INFINITY;
     const double weight = exp(ac_table_unmasked_logit(m, e) - (lse == -INFINITY ? 0 : lse));
-    t->scores[at] = (float)(m->seen.c.scale * (e->product + e->prebias));
+    t->scores[at] = (float)(ac_mistake_score(m, e));
     t->biases[at] = (float)e->bias;
     t->positions[e->query->row] = e->query->position;
     t->states[at] = kept                        ? AC_KEY_KEPT

@@ -136,7 +136,7 @@ ac_range ac_tiles_visited(const ac_mistake *m, const ac_query *q) {
     const ac_case *c = &m->seen.c;
     const int64_t first = ac_round_down(q->i, m->query_tile), diagonal = q->position - q->i;
     const int64_t after = MIN(first + m->query_tile, ac_case_queries(c, q->b));
-    const bool closed = c->causal || c->window.right != AC_UNBOUNDED;
+    const bool closed = ac_has_right_edge(c);
     return (ac_range){
         c->window.left == AC_UNBOUNDED ? 0
                                        : ac_round_down(first + diagonal - c->window.left, m->tile),
@@ -206,8 +206,7 @@ static void try_bounds(ac_search *s) {
                                   "its left edge are not masked"},
     };
     const ac_case *c = &s->scene->view;
-    const bool has[] = {c->causal || c->window.right != AC_UNBOUNDED,
-                        c->window.left != AC_UNBOUNDED};
+    const bool has[] = {ac_has_right_edge(c), c->window.left != AC_UNBOUNDED};
     ac_mistake m = ac_mistake_none(s->scene);
     m.reach = wrong_bounds;
     for (m.variant = 0; m.variant < BOUND_COUNT; m.variant++) {

@@ -172,7 +172,7 @@ static bool removes_error(const ac_fit *all, const ac_fit *bad, ac_gate gate, do
 static bool beats_a_factor(const ac_scene *scene, ac_tensor_id tensor, const ac_fit *fit) {
     const ac_shape shape = ac_scene_shape(scene, tensor);
     const double factor =
-        1 + ac_verify_slope(scene, tensor, NULL, (ac_range){0, ac_shape_rows(shape)});
+        1 + ac_verify_slope(scene, tensor, NULL, ac_scene_all_rows(scene, tensor));
     double squares = 0;
     for (size_t at = 0; at < ac_shape_count(shape); at++) {
         const double z = (scene->got.at[tensor][at] - factor * scene->truth.value[tensor][at]) /

@@ -11,8 +11,7 @@ static void make_uniform(ac_inputs *inputs, ac_tensor_id tensor, int axis) {
     for (size_t at = 0; at < ac_shape_count(shape); at += axis < 3 ? (size_t)shape.n[3] : 1) {
         ac_shape from = ac_shape_index(shape, at);
         from.n[axis] = 0;
-        memmove(x + at,
-                x + ac_shape_broadcast_row(shape, from.n[0], from.n[1], from.n[2]) + from.n[3],
+        memmove(x + at, x + ac_offset_of(shape, from),
                 (size_t)(axis < 3 ? shape.n[3] : 1) * sizeof *x);
     }
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "harness/explain/trial.h"
+#include "harness/judge/compare.h"
 
 typedef enum {
     AC_NEIGHBOUR_NOT_RUN, /* it is invalid, too large or declined, or the limit was reached */
@@ -40,11 +41,6 @@ ac_neighbour ac_neighbours_try(ac_neighbours *n, ac_case c);
 /* The same. If it fails, and not so narrowly that the next change could pass by chance, it becomes
  * `at`. Returns whether it did. */
 bool ac_neighbours_move(ac_neighbours *n, ac_case c);
-
-/* The size of the work, as the number of scores. */
-static inline double ac_scores_of(const ac_case *c) {
-    return (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * (double)c->skv;
-}
 
 static inline bool ac_has_lengths(const ac_case *c) {
     return c->qlens.count || c->kvlens.count || c->leftpad.count;

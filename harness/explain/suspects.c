@@ -64,9 +64,7 @@ bool ac_explain_by_faults(const ac_evidence *e, GPtrArray *similar, ac_progress 
     const ac_inputs inputs = ac_inputs_used(e->inputs, e->outputs);
     const ac_case *c = &inputs.c;
 
-    if (c->rows ||
-        (double)(c->b * c->hq) * (double)c->sq * (double)c->skv * (double)(c->d + c->dv) >
-            MOST_WORK)
+    if (c->rows || ac_scores_of(c) * (double)(c->d + c->dv) > MOST_WORK)
         return true;
     g_autoptr(GPtrArray) faults = ac_bundle_faults(error);
     g_autoptr(GArray) suspects = g_array_new(FALSE, FALSE, sizeof(suspect));

@@ -85,7 +85,7 @@ static bool measure_all(const comparison *x, GError **error) {
 }
 
 bool ac_compare_is_slow(const ac_case *c) {
-    return (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * (double)c->skv >= 0x1p22;
+    return ac_scores_of(c) >= 0x1p22;
 }
 
 /* A larger sigma can only lower max |z| and the rms. It weighs the gain otherwise, so that must be

@@ -21,3 +21,8 @@ bool ac_compare_outputs(ac_measure *measures, ac_cache *cache, const ac_inputs *
 
 /* Whether the case has scores enough for that to be worth a second try. */
 bool ac_compare_is_slow(const ac_case *c);
+
+/* The size of the work, as the number of scores. */
+static inline double ac_scores_of(const ac_case *c) {
+    return (double)(c->b * c->hq) * (double)(c->rows ? c->rows : c->sq) * (double)c->skv;
+}
