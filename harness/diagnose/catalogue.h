@@ -22,8 +22,8 @@ void ac_read_zeros(ac_search *s);
 
 /* Mistakes, each in the file of its name. Those that fit a number come only if none else holds. */
 void ac_try_stale(ac_search *s);
-void ac_try_prefix(ac_search *s);
-void ac_try_sums(ac_search *s);
+void ac_try_prefix(ac_search *s); /* in tiles.c */
+void ac_try_shares(ac_search *s); /* in gradients.c */
 void ac_try_masks(ac_search *s);
 void ac_try_tiles(ac_search *s);
 void ac_fit_edges(ac_search *s);

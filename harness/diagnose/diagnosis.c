@@ -13,7 +13,7 @@ static const struct {
 } rounds[] = {
     {AC_MECHANISM, {ac_read_contents}},
     {AC_MECHANISM,
-     {ac_try_stale, ac_try_prefix, ac_try_sums, ac_try_masks, ac_try_scores, ac_try_tiles,
+     {ac_try_stale, ac_try_prefix, ac_try_shares, ac_try_masks, ac_try_scores, ac_try_tiles,
       ac_try_gradients, ac_try_softmax, ac_try_indices, ac_try_formats, ac_read_factors,
       ac_try_storage}},
     {AC_MECHANISM, {ac_read_places, ac_fit_edges}},

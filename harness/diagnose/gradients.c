@@ -214,7 +214,7 @@ static double wrong_share(const ac_mistake *m, const ac_query *q) {
     return shares[m->variant];
 }
 
-static void try_shares(ac_search *s) {
+void ac_try_shares(ac_search *s) {
     static const char *const sources[] = {
         [LAST_OF_GROUP] =
             "not summed over the query heads of a group: only the last head's share is kept",
@@ -233,6 +233,8 @@ static void try_shares(ac_search *s) {
         [ONE_TILE] = "not summed over the tiles of queries: only the first tile's share is kept",
         [AS_MANY_AS_KEYS] = "summed over only as many queries as there are keys",
     };
+    if (s->pass != AC_BACKWARD || s->focus == AC_DQ)
+        return;
     const bool of_keys = ac_tensor_tokens(s->focus) == AC_KEY_TOKENS;
     ac_mistake m = ac_mistake_none(s->scene);
     m.share = wrong_share;
@@ -267,11 +269,6 @@ static void try_dropout(ac_search *s) {
                              "and dP after it",
                              of_p[m.variant & 3], of_dp[m.variant >> 2]),
                       NULL);
-}
-
-void ac_try_sums(ac_search *s) {
-    if (s->pass == AC_BACKWARD && s->focus != AC_DQ)
-        try_shares(s);
 }
 
 void ac_try_gradients(ac_search *s) {

@@ -100,7 +100,7 @@ static void try_windows(ac_search *s) {
 }
 
 enum {
-    OTHER_CORNER,
+    OTHER_ALIGNMENT,
     PADDED,
     PADDED_KEYS,
     PADDED_QUERIES,
@@ -117,7 +117,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
     const ac_case *c = &m->seen.c;
     const int64_t queries = ac_case_queries(c, q->b), diagonal = q->position - q->i;
     const int64_t diagonals[] = {
-        [OTHER_CORNER] = ac_realigned_position(c, q) - q->i,
+        [OTHER_ALIGNMENT] = ac_realigned_position(c, q) - q->i,
         [PADDED] = c->skv - c->sq,
         [PADDED_KEYS] = c->skv - queries,
         [PADDED_QUERIES] = q->keys - c->sq,
@@ -132,7 +132,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
     return q->i + diagonals[m->variant];
 }
 
-static ac_range one_edge_from_other_corner(const ac_mistake *m, const ac_query *q, ac_range near) {
+static ac_range one_edge_realigned(const ac_mistake *m, const ac_query *q, ac_range near) {
     const ac_case *c = &m->seen.c;
     ac_query other = *q;
     other.position = ac_realigned_position(c, q);
@@ -145,20 +145,20 @@ static ac_range one_edge_from_other_corner(const ac_mistake *m, const ac_query *
 
 static void try_diagonals(ac_search *s) {
     const ac_case *c = &s->scene->view;
-    const char *corner =
+    const char *realigned =
         c->align ? "the diagonal starts at the top left, and does not end at the bottom right"
                  : "the diagonal ends at the bottom right, and does not start at the top left";
     const char *flag = c->align ? "tl" : "br";
     ac_mistake m = ac_mistake_none(s->scene);
     m.seen.c.align = !c->align;
     if (ac_has_band(c))
-        ac_search_try(s, &m, g_strdup(corner), AC_SAY("it is right for align=%s", flag));
+        ac_search_try(s, &m, g_strdup(realigned), AC_SAY("it is right for align=%s", flag));
     const struct {
         int variant;
         bool applies;
         const char *cause;
     } table[] = {
-        {OTHER_CORNER, c->alibi, corner},
+        {OTHER_ALIGNMENT, c->alibi, realigned},
         {PADDED, c->align,
          "the diagonal comes from the padded lengths, not from each sequence's own"},
         {PADDED_KEYS, c->align, "the diagonal comes from the padded number of keys"},
@@ -195,7 +195,7 @@ static void try_shifts(ac_search *s) {
             AC_SAY("the diagonal is one key too far to the %s", m.amount < 0 ? "left" : "right"),
             NULL);
     m = ac_mistake_none(s->scene);
-    m.reach = one_edge_from_other_corner;
+    m.reach = one_edge_realigned;
     const bool both = c->window.left != AC_UNBOUNDED && ac_has_right_edge(c);
     for (m.variant = 1; both && m.variant <= 2; m.variant++)
         ac_search_try(

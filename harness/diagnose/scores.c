@@ -92,7 +92,7 @@ static void try_factors(ac_search *s, ac_tensor_id tensor) {
     }
 }
 
-enum { SIGNED, REVERSED, OTHER_CORNER, FROM_LAST_KEY, BY_KEY, PADDED, IN_TILE, OFF_BY_ONE };
+enum { SIGNED, REVERSED, OTHER_ALIGNMENT, FROM_LAST_KEY, BY_KEY, PADDED, IN_TILE, OFF_BY_ONE };
 
 static double wrong_distance(const ac_mistake *m, const ac_entry *e) {
     const ac_case *c = &m->seen.c;
@@ -100,7 +100,7 @@ static double wrong_distance(const ac_mistake *m, const ac_entry *e) {
     const int64_t distances[] = {
         [SIGNED] = q->position - e->j,
         [REVERSED] = e->j - q->position,
-        [OTHER_CORNER] = llabs(ac_realigned_position(c, q) - e->j),
+        [OTHER_ALIGNMENT] = llabs(ac_realigned_position(c, q) - e->j),
         [FROM_LAST_KEY] = q->keys - 1 - e->j,
         [BY_KEY] = -e->j,
         [PADDED] = llabs(q->i + c->skv - c->sq - e->j),
@@ -116,9 +116,9 @@ static void try_alibi(ac_search *s) {
     const char *const causes[] = {
         [SIGNED] = "ALiBi uses the signed distance, and so favours keys after the query",
         [REVERSED] = "ALiBi uses the signed distance, with the wrong sign",
-        [OTHER_CORNER] = s->scene->view.align
-                             ? "ALiBi's distances lack the diagonal's offset of skv - sq"
-                             : "ALiBi's distances have an offset of skv - sq",
+        [OTHER_ALIGNMENT] = s->scene->view.align
+                                ? "ALiBi's distances lack the diagonal's offset of skv - sq"
+                                : "ALiBi's distances have an offset of skv - sq",
         [FROM_LAST_KEY] = "ALiBi's distances are from the last key, and not from the query",
         [BY_KEY] = "ALiBi uses the key's position alone, and not its distance from the query",
         [PADDED] = "ALiBi's distances come from the padded lengths",

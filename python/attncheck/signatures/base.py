@@ -15,7 +15,7 @@ Parameters = Mapping[str, Parameter]
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 # Q, K and V, and the other arguments by name.
 Arguments = tuple[list[Array], dict[str, Any]]
-CORNERS = {"tl": "top left", "br": "bottom right"}
+ALIGNMENTS = {"tl": "top left", "br": "bottom right"}
 
 
 def pytorch_sdpa(  # type: ignore[no-untyped-def]
@@ -84,7 +84,7 @@ class Signature(ABC):
     def check_alignment(self, p: Problem) -> None:
         batch = Batch(p)
         if not (batch.bottom_right if self.align == "br" else batch.top_left):
-            raise Decline(f"its diagonal is always at the {CORNERS[self.align]}")
+            raise Decline(f"its diagonal is always at the {ALIGNMENTS[self.align]}")
 
     def invoke(self, operands: list[Array], given: dict[str, Any]) -> Any:
         values = dict(zip(self.parameters, operands, strict=False)) | given | self.constants

@@ -11,7 +11,7 @@ from typing import Any
 from .. import _abi
 from .._kernel import TRUTHS, Kernel, Misuse, Plan, kernel, names_of, words_of
 from .._problem import Problem
-from .base import CORNERS, Signature, parameters_of
+from .base import ALIGNMENTS, Signature, parameters_of
 from .flash import LSE_FLAGS, Dense, KvCache, Varlen
 from .sdpa import Sdpa
 from .starter import starter_for
@@ -62,7 +62,7 @@ def override(made: Kernel, signature: Signature, given: dict[str, str]) -> None:
         setattr(made, name, given[name].lower())
     signature.any_head, signature.any_page = "head_sizes" in given, "page_sizes" in given
     signature.align = given.get("align", signature.align).lower()
-    if signature.align not in CORNERS:
+    if signature.align not in ALIGNMENTS:
         raise ValueError("align must be tl or br")
     if "lse" in given:
         made.lse = None if given["lse"].lower() in ("none", "0") else given["lse"].lower()
@@ -84,7 +84,7 @@ def describe(made: Kernel, signature: Signature) -> str:
     lines = {
         "signature": signature.title,
         "axes": f"{made.axes}, which is {AXES[made.axes]}",
-        "align": f"{signature.align}, so the diagonal is at the {CORNERS[signature.align]}",
+        "align": f"{signature.align}, so the diagonal is at the {ALIGNMENTS[signature.align]}",
         "dtypes": " ".join(sorted(made.dtypes)),
         "features": " ".join(name for name in features if name != "singleton-strides"),
         "limits": "; ".join(signature.limits() + sizes),
