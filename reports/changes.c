@@ -19,7 +19,7 @@ static char *worse_failure(record a, record b) {
     const json_t *word = NULL;
     json_array_foreach (json_object_get(b, "fails"), index, word)
         if (ac_record_is(a, "failed") && ac_record_is(b, "failed") &&
-            !ac_record_fails(a, json_string_value(word)))
+            !ac_record_lists(a, "fails", json_string_value(word)))
             return first_line(b);
     return NULL;
 }

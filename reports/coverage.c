@@ -19,11 +19,6 @@ static bool lists(const json_t *list, const json_t *item) {
     return false;
 }
 
-static bool lists_word(const json_t *list, const char *word) {
-    g_autoptr(json_t) item = json_string(word);
-    return lists(list, item);
-}
-
 /* Adds to a list that has each item once, and its numbers rising. It takes over the item. */
 static void include(json_t *list, json_t *item) {
     size_t at = 0;
@@ -136,8 +131,7 @@ static json_t *warnings_of(const json_t *kernel, const json_t *coverage, const j
         else
             g_string_append_printf(unmet, "%s%s", unmet->len ? ", " : "", subject);
     }
-    if (json_is_true(json_object_get(kernel, "backward")) &&
-        !lists_word(json_object_get(met, ""), backward))
+    if (json_is_true(json_object_get(kernel, "backward")) && !ac_record_lists(met, "", backward))
         g_string_append_printf(unmet, "%s%s", unmet->len ? ", " : "", backward);
     if (unmet->len)
         json_array_insert_new(
@@ -223,8 +217,7 @@ void ac_coverage_describe_corners(const json_t *results, GString *text) {
         size_t count = 0;
         json_array_foreach (records, index, record)
             if (ac_record_is(record, "failed") &&
-                lists_word(json_object_get(record, "corners"), corner->name) &&
-                ++count <= MOST_IDS_SHOWN)
+                ac_record_lists(record, "corners", corner->name) && ++count <= MOST_IDS_SHOWN)
                 g_string_append_printf(ids, "  %s\n", ac_record_title(record));
         if (count)
             g_string_append_printf(
@@ -240,7 +233,8 @@ void ac_coverage_describe_corners(const json_t *results, GString *text) {
         if (!ac_record_is(record, "failed"))
             continue;
         elsewhere += !json_array_size(corners);
-        mixed |= json_array_size(corners) && !lists_word(corners, ac_record_text(record, "group"));
+        mixed |= json_array_size(corners) &&
+                 !ac_record_lists(record, "corners", ac_record_text(record, "group"));
     }
     if (mixed)
         g_string_append(text,

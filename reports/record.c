@@ -106,10 +106,10 @@ bool ac_record_is(const json_t *record, const char *status) {
     return !strcmp(ac_record_text(record, "status"), status);
 }
 
-bool ac_record_fails(const json_t *record, const char *word) {
+bool ac_record_lists(const json_t *record, const char *key, const char *word) {
     size_t index = 0;
     const json_t *item = NULL;
-    json_array_foreach (json_object_get(record, "fails"), index, item)
+    json_array_foreach (json_object_get(record, key), index, item)
         if (!g_strcmp0(json_string_value(item), word))
             return true;
     return false;

@@ -49,8 +49,8 @@ void ac_record_rule(json_t *record, const char *status, const char *cause, char 
 
 bool ac_record_is(const json_t *record, const char *status);
 
-/* Whether a tensor or a cause is among its `fails`. */
-bool ac_record_fails(const json_t *record, const char *word);
+/* Whether a member that is a list has this word. */
+bool ac_record_lists(const json_t *record, const char *key, const char *word);
 
 /* Adds to the record's note, which is for what may help a reader but decides nothing. */
 void ac_record_note(json_t *record, const char *format, ...) G_GNUC_PRINTF(2, 3);
