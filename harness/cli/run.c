@@ -7,8 +7,8 @@
 typedef struct {
     ac_session *session;
     ac_selection selection;
+    ac_soak soak;
     GStrv files;
-
     ac_cache_options goldens;
 } request;
 
@@ -66,8 +66,7 @@ static bool parse(const ac_cli *cli, ac_session *s, request *r, GError **error) 
         return ac_fail(error, AC_EXIT_USAGE,
                        "--soak cannot go with --resume, --part, --group, --filter or --exclude; "
                        "give each soak a --seed of its own");
-    return (!chosen->soak || (ac_soak_parse(chosen->soak, &(double){0}, error) &&
-                              ac_selection_seed(chosen, &(uint32_t){0}, error))) &&
+    return (!chosen->soak || ac_soak_parse(&r->soak, chosen, error)) &&
            ac_reporter_apply_options(&s->reporter, &r->goldens, error);
 }
 
@@ -113,7 +112,7 @@ static GArray *choose_cases(request *r, GError **trouble, GError **error) {
 
 static void run_cases(request *r, const GArray *cases, GError **error) {
     if (ac_session_all(r->session, cases, error) && r->selection.soak)
-        ac_soak(r->session, &r->selection, error);
+        ac_soak_run(r->soak, r->session, &r->selection, error);
 }
 
 static void run(void *context, GError **error) {
