@@ -208,8 +208,26 @@ void ac_coverage_describe(const json_t *results, GString *text) {
             count - MOST_WARNINGS_SHOWN);
 }
 
+/* Whether the kernel gave an error in every case, some of which are in no corner. Leaving out the
+ * corners would then mend nothing. */
+static bool errs_everywhere(const json_t *records) {
+    bool outside = false;
+    size_t index = 0;
+    const json_t *record = NULL;
+    json_array_foreach (records, index, record) {
+        if (!was_judged(record))
+            continue;
+        if (strcmp(ac_record_text(record, "cause"), "error") != 0)
+            return false;
+        outside |= !json_array_size(json_object_get(record, "corners"));
+    }
+    return outside;
+}
+
 void ac_coverage_describe_corners(const json_t *results, GString *text) {
     const json_t *records = json_object_get(results, "cases"), *record = NULL;
+    if (errs_everywhere(records))
+        return;
     size_t index = 0, elsewhere = 0;
     const gsize before = text->len;
     for (const ac_corner *corner = ac_corners; corner->name; corner++) {

@@ -57,6 +57,25 @@ def test_failures_in_corners_are_listed_apart_and_can_be_left_out(tool):
     assert "nan-padding" in tool.run("cpu", "--undefined", "nan", status=2).err
 
 
+@pytest.mark.parametrize(
+    ("raises", "keys", "suggested"),
+    [
+        ("True", ("seed=0", "mask=11qk"), False),
+        ("p.mask is not None", ("seed=0", "mask=11qk"), True),
+        ("p.mask is not None or p.causal", ("seed=0", "causal=1", "mask=11qk"), True),
+        ("True", ("mask=11qk",), True),
+    ],
+)
+def test_a_kernel_that_always_raises_is_not_told_of_corners(tool, raises, keys, suggested):
+    source = Path(PICKY.partition(":")[0]).read_text()
+    head = "def picky(q, k, v, p):\n"
+    (tool.folder / "k.py").write_text(source.replace(head, f"{head}    assert not ({raises})\n"))
+    outcome = tool.run("k.py:picky", *cases(*keys), status=1)
+    assert outcome.cases[-1]["cause"] == "error"
+    assert ("--undefined empty-rows" in outcome.out) == suggested
+    assert ("outside those corners" in outcome.out) == suggested
+
+
 def test_a_kernel_can_declare_a_corner_itself(tool):
     source = Path(PICKY.partition(":")[0]).read_text()
     (tool.folder / "k.py").write_text(source.replace("dtypes=", "undefined='empty-rows', dtypes="))
