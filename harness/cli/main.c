@@ -5,7 +5,9 @@
 
 #include <locale.h>
 #include <malloc.h>
+#include <poll.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* How a command is stopped by a signal. */
 typedef enum {
@@ -109,6 +111,12 @@ static ac_exit dispatch(char **argv, GError **error) {
     return AC_EXIT_PASSED;
 }
 
+/* As when it is piped to `head`, which wants no more and has no use for a complaint. */
+static bool output_is_unread(void) {
+    struct pollfd output = {STDOUT_FILENO, 0, 0};
+    return poll(&output, 1, 0) > 0 && output.revents & POLLERR;
+}
+
 int main(int argc, char **argv) {
     if (argc < 2) {
         print_help(stderr);
@@ -126,11 +134,13 @@ int main(int argc, char **argv) {
 
     g_autoptr(GError) error = NULL;
     ac_exit status = dispatch(argv, &error);
-    if (!error && (fflush(stdout) || ferror(stdout)))
+    const bool unwritten = !error && (fflush(stdout) || ferror(stdout));
+    if (unwritten)
         ac_fail(&error, AC_EXIT_USAGE, "cannot write to standard output");
     if (error) {
-        ac_terminal_notice(error->message);
         status = ac_error_status(error);
+        if (!((unwritten || status == AC_EXIT_INTERRUPTED) && output_is_unread()))
+            ac_terminal_notice(error->message);
     }
     /* Looked for here, so that it holds even when the options do not parse. */
     if (status > AC_EXIT_FAILED && g_strv_contains((const char **)argv, "--bisect"))

@@ -1,5 +1,6 @@
 """Messages name the real cause, and a kernel's words cannot give orders to a CI runner."""
 
+import os
 import re
 import subprocess
 
@@ -82,3 +83,32 @@ def test_a_reason_cannot_give_orders_to_ci(tool):
     texts += [(tool.folder / "out/summary.md").read_text()]
     for text in texts:
         assert "error::one" in text and not COMMANDS.search(text)
+
+
+def writing_to(output, tool, *args):
+    return subprocess.run(
+        tool.argv(*args), env=tool.env, stdout=output, stderr=subprocess.PIPE, text=True
+    )
+
+
+@pytest.mark.parametrize(
+    ("args", "status", "said"),
+    [
+        (("list", "--suite", "core"), 130, ""),
+        (("list", "--case", UNLUCKY), 130, ""),
+        (("list", "--case", "dtype=bf16"), 2, "attncheck: .*sq.*\n"),
+        (("run", "--kernel", "cpu", "--case", UNLUCKY), 2, "attncheck: interrupted\n"),
+    ],
+)
+def test_a_closed_pipe_is_not_complained_of(tool, args, status, said):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        done = writing_to(pipe, tool, *args)
+    assert done.returncode == status and re.fullmatch(said, done.stderr)
+
+
+def test_a_full_disk_under_standard_output_is_an_error(tool):
+    with open("/dev/full", "w") as full:
+        done = writing_to(full, tool, "list", "--suite", "core")
+    assert done.returncode == 2 and "cannot write to standard output" in done.stderr
