@@ -92,9 +92,9 @@ static bool take_nan(const ac_dataset *d, const ac_case *c, ac_tensor_id tensor,
         x.wide[at] = 0;
     g_autofree char *where =
         ac_shape_text(ac_shape_index(ac_tensor_shape(c, tensor), (size_t)at), 4);
-    return isnan(given) || ac_fail(error, AC_EXIT_USAGE,
-                                   "%s%s is %.17g, but the case's key nan says that it is NaN",
-                                   d->title.text, where, given);
+    return isnan(given) ||
+           ac_fail(error, AC_EXIT_USAGE, "%s%s is %.17g, but the case key nan says that it is NaN",
+                   d->title.text, where, given);
 }
 
 float *ac_dataset_read(const ac_dataset *d, const ac_case *c, ac_tensor_id tensor, GError **error) {

@@ -117,7 +117,7 @@ static void append_class(GString *text, const json_t *records, const char *name)
         }
     }
     if (loosest >= 0)
-        g_string_append_printf(text, "%s%s %s", text->len ? ", " : "The passes meet class ",
+        g_string_append_printf(text, "%s%s %s", text->len ? ", " : "The passing cases meet class ",
                                ac_class_name((ac_class)loosest), name);
     if (partials)
         g_string_append_printf(text, " with up to %.0f partials", partials);

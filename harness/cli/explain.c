@@ -162,7 +162,8 @@ static bool explain_pass(request *r, const ac_case *c, GError **error) {
                id);
     else if (!r->trials && !c->changed)
         puts("  If it failed in a longer run, the kernel may keep something from one call to "
-             "the next.\n  Add changed=k, or another value of that key, to make it a second call.");
+             "the next.\n  Add changed=k, or another value of that case key, to make it a "
+             "second call.");
     return true;
 }
 
@@ -239,7 +240,7 @@ ac_exit ac_command_explain(ac_cli *cli, GError **error) {
     }
 
     if (id && s.keys) {
-        ac_fail(error, AC_EXIT_USAGE, "--keys describes a file; put these keys in the --case");
+        ac_fail(error, AC_EXIT_USAGE, "--keys describes a file; put these case keys in the --case");
         return AC_EXIT_USAGE;
     }
 

@@ -32,9 +32,10 @@ ac_exit ac_command_list(ac_cli *cli, GError **error) {
     g_auto(ac_runner) runner = {0};
     gboolean groups = FALSE, verbose = FALSE;
     const GOptionEntry entries[] = {
-        AC_OPTION("groups", NONE, &groups, NULL, "Print each group, a tab and its number of cases"),
+        AC_OPTION("groups", NONE, &groups, NULL,
+                  "Print each suite group, a tab and its number of cases"),
         AC_OPTION("verbose", NONE, &verbose, NULL,
-                  "Put each case's group, and a tab, before its id"),
+                  "Put each case's suite group, and a tab, before its id"),
         {0}};
     g_autoptr(GOptionContext) options = ac_cli_options(cli, entries);
     ac_selection_add_options(&selection, options);

@@ -20,9 +20,8 @@ void ac_launch_add_settings(ac_launch *launch, GOptionContext *options) {
         AC_OPTION("undefined", FILENAME_ARRAY, &launch->undefined, "CORNER,...",
                   "Leave out the cases of nonpositive-scale, empty-rows or nan-padding"),
         AC_PYTHON_OPTION(&launch->python),
-        AC_OPTION(
-            "strategy", FILENAME, &launch->strategy, "NAME",
-            "How a sharded case's keys reach a local kernel: ring (the default) or all-gather"),
+        AC_OPTION("strategy", FILENAME, &launch->strategy, "NAME",
+                  "How a sharded K and V reach a local kernel: ring (the default) or all-gather"),
         AC_OPTION("merge", FILENAME, &launch->merge, "TYPE",
                   "What that strategy sums in: fp32 (the default), or 16 for the input dtype"),
         AC_OPTION("launcher", FILENAME, &launch->launcher, "COMMAND",

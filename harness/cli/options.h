@@ -35,7 +35,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ac_cache_options, ac_cache_options_clear)
 /* For `run` and `qualify`. */
 #define AC_KEYS_OPTION(keys)                  \
     AC_OPTION("keys", FILENAME, keys, "KEYS", \
-              "What a .safetensors, .npz or .pt file leaves out, such as causal=1,axes=bshd")
+              "Case keys that a .safetensors, .npz or .pt file lacks, such as causal=1,axes=bshd")
 #define AC_RESUME_OPTION(reporter) \
     AC_OPTION("resume", NONE, &(reporter)->resume, NULL, "Carry on from the results in --out")
 

@@ -81,7 +81,7 @@ bool ac_capture_read_any(ac_capture *capture, const char *path, ac_reading how, 
     if (how.keys)
         return ac_fail(error, AC_EXIT_USAGE,
                        "%s: --keys is for .safetensors, .npz and .pt files. An HDF5 file has its "
-                       "keys in the attribute case",
+                       "case keys in the attribute `case`",
                        path);
     return ac_capture_read(capture, path, use, error);
 }

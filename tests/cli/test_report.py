@@ -55,7 +55,8 @@ def test_the_report_opens_on_the_verdict_and_a_failure(tool):
           spills: document.documentElement.scrollWidth > innerWidth };""",
     )
     first = next(case for case in outcome.cases if case["status"] == "failed")
-    assert "failed 95 passed, 7 failed, 0 skipped. The passes meet class flash" in seen["top"]
+    top = "failed 95 passed, 7 failed, 0 skipped. The passing cases meet class flash"
+    assert top in seen["top"]
     assert "all 7 have skv % 256 = 1" in seen["top"]
     assert ["#status=failed&feature=mask&text=dtype%3Dfp16,", "✗1"] in seen["grid"]
     assert (seen["first"], seen["repro"]) == (first["case"], [first["repro"]])
