@@ -106,10 +106,10 @@ bool ac_record_is(const json_t *record, const char *status) {
     return !strcmp(ac_record_text(record, "status"), status);
 }
 
-bool ac_record_fails(const json_t *record, const char *word) {
+bool ac_record_lists(const json_t *record, const char *key, const char *word) {
     size_t index = 0;
     const json_t *item = NULL;
-    json_array_foreach (json_object_get(record, "fails"), index, item)
+    json_array_foreach (json_object_get(record, key), index, item)
         if (!g_strcmp0(json_string_value(item), word))
             return true;
     return false;
@@ -222,7 +222,7 @@ static void describe_limits(const json_t *record, const char *indent, GString *t
                                sums);
 }
 
-void ac_record_describe_diagnosis(const json_t *record, const char *indent, GString *text) {
+static void describe_diagnosis(const json_t *record, const char *indent, GString *text) {
     enum { MOST_ALIKE = 3 };
     const json_t *diagnosis = json_object_get(record, "diagnosis"), *alike = NULL;
     const char *cause = ac_record_text(diagnosis, "cause");
@@ -241,7 +241,7 @@ void ac_record_describe_diagnosis(const json_t *record, const char *indent, GStr
 void ac_record_describe(const json_t *record, const char *indent, GString *text) {
     if (*ac_record_text(record, "file"))
         g_string_append_printf(text, "%scase: %s\n", indent, ac_record_text(record, "case"));
-    ac_record_describe_diagnosis(record, indent, text);
+    describe_diagnosis(record, indent, text);
     g_auto(GStrv) reason = g_strsplit(ac_record_text(record, "reason"), "\n", -1);
     for (char **line = reason; *line; line++)
         g_string_append_printf(text, "%s%s\n", indent, *line);

@@ -22,8 +22,8 @@ void ac_read_zeros(ac_search *s);
 
 /* Mistakes, each in the file of its name. Those that fit a number come only if none else holds. */
 void ac_try_stale(ac_search *s);
-void ac_try_prefix(ac_search *s);
-void ac_try_sums(ac_search *s);
+void ac_try_prefix(ac_search *s); /* in tiles.c */
+void ac_try_shares(ac_search *s); /* in gradients.c */
 void ac_try_masks(ac_search *s);
 void ac_try_tiles(ac_search *s);
 void ac_fit_edges(ac_search *s);
@@ -58,4 +58,14 @@ static inline const char *ac_dtype_name(ac_dtype dtype) {
 /* Whether a mask depends on where the diagonal is. */
 static inline bool ac_has_band(const ac_case *c) {
     return c->causal || ac_case_has_window(c) || c->chunk;
+}
+
+/* Whether the causal mask or the window hides keys to the right of the diagonal. */
+static inline bool ac_has_right_edge(const ac_case *c) {
+    return c->causal || c->window.right != AC_UNBOUNDED;
+}
+
+/* Where a query's diagonal would lie under the other alignment. */
+static inline int64_t ac_realigned_position(const ac_case *c, const ac_query *q) {
+    return c->align ? q->i : q->i + q->keys - ac_case_queries(c, q->b);
 }

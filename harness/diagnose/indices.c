@@ -71,10 +71,7 @@ static float *moved_copy(const ac_mistake *m, ac_tensor_id tensor) {
         move(m, tensor, &index);
         for (int axis = 0; axis < 4; axis++)
             index.n[axis] = CLAMP(index.n[axis], 0, shape.n[axis] - 1);
-        copy[at] =
-            m->scene->inputs.tensors
-                .at[tensor]
-                   [ac_shape_broadcast_row(shape, index.n[0], index.n[1], index.n[2]) + index.n[3]];
+        copy[at] = m->scene->inputs.tensors.at[tensor][ac_offset_of(shape, index)];
     }
     return copy;
 }
@@ -87,10 +84,8 @@ static void try_move(ac_search *s, ac_mistake m, const char *how) {
         if (!is_read_in_place(tensor))
             m.seen.tensors.at[tensor] = copies.at[tensor] = moved_copy(&m, tensor);
     m.move = move;
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, m.misread);
     const bool tiled = m.variant == IN_TILE || m.variant == PITCH;
-    ac_search_try(s, &m,
-                  AC_SAY("%s %s read %s", nouns, m.misread & (m.misread - 1) ? "are" : "is", how),
+    ac_search_try(s, &m, ac_tensors_say(&s->scene->view, m.misread, "read %s", how),
                   tiled ? AC_SAY("the %s is %" PRId64 " elements long",
                                  m.variant == PITCH ? "stride" : "tile", m.tile)
                         : NULL);
@@ -261,11 +256,9 @@ static void fit_sources(ac_search *s, ac_tensor_set tensors, ac_tensor_id tensor
             g_string_append_printf(found, "%s%s %" PRId64 " gets that of %s %" PRId64,
                                    hits > 1 ? ", " : "", noun, n, noun, sources[n]);
     }
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, tensors);
     if (hits)
         ac_search_try(s, &m,
-                      AC_SAY("%s %s read for the wrong %s", nouns,
-                             tensors & (tensors - 1) ? "are" : "is", noun),
+                      ac_tensors_say(&s->scene->view, tensors, "read for the wrong %s", noun),
                       g_strdup(found->str));
 }
 

@@ -20,16 +20,14 @@ static void try_edges(ac_search *s, bool left, bool right, int64_t wider, const 
     ac_window *w = &m.seen.c.window;
     if ((left && w->left == AC_UNBOUNDED) || (right && w->right == AC_UNBOUNDED && !c->causal))
         return;
-    const int64_t to_left = w->left + left * wider;
-    const int64_t to_right = (c->causal ? MIN(MAX(w->right, 0), 0) : w->right) + right * wider;
+    const int64_t to_left = w->left + left * wider, to_right = w->right + right * wider;
     m.reach = move_edges;
     m.variant = left + 2 * right;
     m.amount = wider;
     /* Only then can a case say the same. */
     const bool plain = (!left || to_left >= 0) && (!right || (to_right >= 0 && !c->causal));
     ac_search_try(s, &m, g_strdup(cause),
-                  plain ? AC_SAY("it is right for window=%" PRId64 ":%" PRId64, to_left,
-                                 right ? to_right : w->right)
+                  plain ? AC_SAY("it is right for window=%" PRId64 ":%" PRId64, to_left, to_right)
                         : NULL);
 }
 
@@ -102,7 +100,7 @@ static void try_windows(ac_search *s) {
 }
 
 enum {
-    OTHER_CORNER,
+    OTHER_ALIGNMENT,
     PADDED,
     PADDED_KEYS,
     PADDED_QUERIES,
@@ -119,7 +117,7 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
     const ac_case *c = &m->seen.c;
     const int64_t queries = ac_case_queries(c, q->b), diagonal = q->position - q->i;
     const int64_t diagonals[] = {
-        [OTHER_CORNER] = c->align ? 0 : q->keys - queries,
+        [OTHER_ALIGNMENT] = ac_realigned_position(c, q) - q->i,
         [PADDED] = c->skv - c->sq,
         [PADDED_KEYS] = c->skv - queries,
         [PADDED_QUERIES] = q->keys - c->sq,
@@ -134,10 +132,10 @@ static int64_t wrong_position(const ac_mistake *m, const ac_query *q) {
     return q->i + diagonals[m->variant];
 }
 
-static ac_range one_edge_from_other_corner(const ac_mistake *m, const ac_query *q, ac_range near) {
+static ac_range one_edge_realigned(const ac_mistake *m, const ac_query *q, ac_range near) {
     const ac_case *c = &m->seen.c;
     ac_query other = *q;
-    other.position = c->align ? q->i : q->i + q->keys - ac_case_queries(c, q->b);
+    other.position = ac_realigned_position(c, q);
     const ac_range moved = move_edges(m, &other, near);
     if (m->variant == 2 || c->chunk)
         return moved;
@@ -147,20 +145,20 @@ static ac_range one_edge_from_other_corner(const ac_mistake *m, const ac_query *
 
 static void try_diagonals(ac_search *s) {
     const ac_case *c = &s->scene->view;
-    const char *corner =
+    const char *realigned =
         c->align ? "the diagonal starts at the top left, and does not end at the bottom right"
                  : "the diagonal ends at the bottom right, and does not start at the top left";
     const char *flag = c->align ? "tl" : "br";
     ac_mistake m = ac_mistake_none(s->scene);
     m.seen.c.align = !c->align;
     if (ac_has_band(c))
-        ac_search_try(s, &m, g_strdup(corner), AC_SAY("it is right for align=%s", flag));
+        ac_search_try(s, &m, g_strdup(realigned), AC_SAY("it is right for align=%s", flag));
     const struct {
         int variant;
         bool applies;
         const char *cause;
     } table[] = {
-        {OTHER_CORNER, c->alibi, corner},
+        {OTHER_ALIGNMENT, c->alibi, realigned},
         {PADDED, c->align,
          "the diagonal comes from the padded lengths, not from each sequence's own"},
         {PADDED_KEYS, c->align, "the diagonal comes from the padded number of keys"},
@@ -197,9 +195,8 @@ static void try_shifts(ac_search *s) {
             AC_SAY("the diagonal is one key too far to the %s", m.amount < 0 ? "left" : "right"),
             NULL);
     m = ac_mistake_none(s->scene);
-    m.reach = one_edge_from_other_corner;
-    const bool both =
-        c->window.left != AC_UNBOUNDED && (c->causal || c->window.right != AC_UNBOUNDED);
+    m.reach = one_edge_realigned;
+    const bool both = c->window.left != AC_UNBOUNDED && ac_has_right_edge(c);
     for (m.variant = 1; both && m.variant <= 2; m.variant++)
         ac_search_try(
             s, &m,

@@ -32,22 +32,12 @@ void ac_search_clear(ac_search *s) {
     ac_values_clear(&s->values);
 }
 
-char *ac_search_say(const ac_search *s, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    g_autofree char *rest = g_strdup_vprintf(format, args);
-    va_end(args);
-    g_autofree char *nouns = ac_tensor_nouns(&s->scene->view, s->wanted);
-    return g_strconcat(nouns, s->wanted == AC_SET(s->focus) ? " is " : " are ", rest, NULL);
-}
-
 char *ac_search_where(const ac_search *s) {
     const ac_measure *m = &s->scene->verdict->measures[s->focus];
     const ac_shape shape = ac_tensor_shape(&s->scene->inputs.c, s->focus);
     if (s->scene->is_cut || m->heat_map.bad_rows == ac_shape_rows(shape))
         return NULL;
-    g_autofree char *where = ac_heat_map_where(
-        &m->heat_map, shape, ac_tensor_tokens(s->focus) == AC_KEY_TOKENS ? "key" : "query");
+    g_autofree char *where = ac_heat_map_where(&m->heat_map, shape, ac_token_noun(s->focus));
     return where ? AC_SAY("that is so in %s", where) : NULL;
 }
 
@@ -87,7 +77,7 @@ static ac_range near_worst(const ac_search *s, int64_t count) {
 
 static ac_range rows_to_screen(const ac_search *s) {
     if (!ac_tensor_is(s->focus, AC_TOKEN_OUTPUTS))
-        return (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, s->focus))};
+        return ac_scene_all_rows(s->scene, s->focus);
     return near_worst(s, s->scene->failed[s->focus] <= AC_GATE_MAX ? 1 : 16);
 }
 
@@ -229,8 +219,7 @@ bool ac_search_try_reading(ac_search *s, const ac_mistake *m, ac_prediction *pre
     if (!survives(s, rows_to_screen(s), m->slack))
         return false;
     AC_FOR_SET (tensor, s->wanted)
-        predict(m, tensor, (ac_range){0, ac_shape_rows(ac_scene_shape(s->scene, tensor))},
-                s->values.at[tensor]);
+        predict(m, tensor, ac_scene_all_rows(s->scene, tensor), s->values.at[tensor]);
     return conclude(s, m, false, g_steal_pointer(&own_cause), g_steal_pointer(&own_detail));
 }
 
