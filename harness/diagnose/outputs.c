@@ -30,16 +30,21 @@ static bool is_on_grid(const ac_scene *scene, ac_tensor_id tensor, const ac_form
         ac_dtype_format(scene->truth.precision.stored[tensor])->fraction_bits)
         return false;
     int64_t telling = 0;
+    double least = INFINITY, greatest = 0;
     for (size_t at = 0, count = ac_tensor_elements(&scene->view, tensor); at < count; at++) {
         const double got = scene->got.at[tensor][at], value = scene->truth.value[tensor][at];
         if (!is_judged(scene, tensor, at) || !isfinite(got))
             continue;
         if (ac_format_quantise(format, got) != got)
             return false;
+        least = got != 0 ? fmin(least, fabs(got)) : least;
+        greatest = fmax(greatest, fabs(got));
         telling += ac_format_quantise(format, value) !=
                    ac_dtype_round(scene->truth.precision.stored[tensor], value);
     }
-    return telling >=
+    /* Copies of one value may lie on a coarse grid by chance, however many there are. */
+    return least < greatest &&
+           telling >=
                MIN(FEWEST_ELEMENTS, (int64_t)ac_tensor_elements(&scene->view, tensor) / 2 + 2) &&
            ac_verify_rounded(scene, tensor, scene->got.at[tensor], format);
 }

@@ -192,6 +192,13 @@ def test_one_row_that_is_scaled_is_too_little_to_name_a_mistake(tool):
     assert several.startswith("O is multiplied by the scale once too often.")
 
 
+def test_one_round_value_is_too_little_to_name_a_narrower_format(tool):
+    """The weights are 1/512 in place of 1/511, which e5m2 happens to hold."""
+    case = "--case=dtype=fp16,sq=33,skv=511,d=64,fill=probe,grad=0"
+    out = tool("explain", "--kernel=fault:tail-in-softmax", case, "--no-guess", status=1).out
+    assert "Diagnosis:\n  Keys past the end of the sequence" in out and "e5m2" not in out
+
+
 def test_a_mistake_is_named_beside_a_loss_of_precision(tool):
     o = perfect(tool, f"{PLAIN},causal=1,align=br")["o"]
     noise = 1e-3 * np.random.default_rng(2).standard_normal(o.shape)
