@@ -313,6 +313,26 @@ static void read_keys(ac_search *s, const facts *all) {
             NULL);
 }
 
+static void accept_rule(ac_search *s, const char *symptom, const trial *t) {
+    const char *noun = ac_tensor_noun(&s->scene->view, s->focus);
+    /* Such rows also have a last split with no keys, and the outputs cannot tell the two apart. */
+    if (t->rule == FIRST_TILE && t->from_the_end)
+        ac_search_accept(
+            s,
+            AC_SAY("%s is %s only in rows whose last tile or split of keys is wholly masked", noun,
+                   symptom),
+            AC_SAY(
+                "that is as when a split is divided by its sum of 0, or when tiles are taken from "
+                "the last to the first and a running max of -inf is subtracted from itself; it "
+                "fits tiles of %" PRId64 " keys",
+                t->tile));
+    else
+        ac_search_accept(s, AC_SAY("%s is %s only in rows %s", noun, symptom, rules[t->rule].rows),
+                         t->rule == FIRST_TILE
+                             ? AC_SAY("that fits tiles of %" PRId64 " keys", t->tile)
+                             : g_strdup(rules[t->rule].why));
+}
+
 void ac_read_patterns(ac_search *s) {
     const ac_scene *scene = s->scene;
     const ac_case *c = &scene->view;
@@ -342,14 +362,5 @@ void ac_read_patterns(ac_search *s) {
         if (scores[rule] && scores[rule] >= 0.97 * best &&
             !(rule > FIRST_TILE && rule < PADDING && s->accounts->len) &&
             !(rule > LOWEST && scores[LOWEST] >= 0.97 * best))
-            ac_search_accept(
-                s,
-                AC_SAY("%s is %s only in rows %s", ac_tensor_noun(&scene->view, s->focus), symptom,
-                       rules[rule].rows),
-                rule == FIRST_TILE
-                    ? AC_SAY("that fits tiles of %" PRId64 " keys%s", trials[rule].tile,
-                             trials[rule].from_the_end
-                                 ? " that are taken from the last to the first"
-                                 : "")
-                    : g_strdup(rules[rule].why));
+            accept_rule(s, symptom, &trials[rule]);
 }

@@ -234,6 +234,14 @@ def test_nan_is_blamed_on_empty_rows_only_if_every_head_that_has_one_gives_it(to
     assert diagnoses(tool, files) == [None, words]
 
 
+def test_nan_where_the_last_keys_are_masked_may_be_a_split_with_no_keys(tool):
+    case = "dtype=fp16,sq=300,d=16,causal=1"
+    right = perfect(tool, case)
+    broken = where(right["o"], np.arange(300)[:, None] < 256, np.nan)
+    (words,) = diagnoses(tool, [(case, {"o": broken})])
+    assert "whose last tile or split of keys is wholly masked" in words and "sum of 0" in words
+
+
 def test_a_hidden_nan_is_named(tool):
     case = "dtype=fp16,sq=9,d=16,grad=0,nan=k"
     zeros = {"o": np.nan_to_num(perfect(tool, case)["o"])}
