@@ -4,6 +4,7 @@ plugin = in_kernels + {'name_prefix': '', 'gnu_symbol_visibility': 'hidden',
   'include_directories': public}
 
 shared_module('example', 'example/example.c', dependencies: libm, kwargs: plugin)
+subdir('example')
 
 cpu_core = static_library('cpu-core',
   'cpu/append.c', 'cpu/arithmetic.c', 'cpu/backward.c', 'cpu/cache.c', 'cpu/describe.c',

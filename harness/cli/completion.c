@@ -139,7 +139,7 @@ ac_exit ac_command_complete(ac_cli *cli, GError **error) {
     g_autofree char *settled = g_strndup(last, (size_t)(typed - last));
     const word w = {settled, typed};
     if (count == 2 && *last == '-')
-        offer_each(w, "--help, --include-dir, --version");
+        offer_each(w, "--examples-dir, --help, --include-dir, --version");
     else if (count == 2)
         offer_from_help(w, "help");
     else if (name_length && !joined)

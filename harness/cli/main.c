@@ -63,14 +63,15 @@ static void print_help(FILE *stream) {
         if (commands[i].summary)
             fprintf(stream, "  %-10s %s\n", commands[i].name, commands[i].summary);
     fputs("\nEach command takes --help. To start: attncheck run --kernel cpu\n"
-          "--version prints the release, and --include-dir the folder to give a compiler's -I.\n\n"
+          "--version prints the release. --include-dir prints the folder of the C headers, and\n"
+          "--examples-dir that of the plugins and adapters to copy.\n\n"
           "Exit status: 0 passed; 1 the kernel failed; 2 bad usage or input; 3 nothing could be\n"
           "tested; 4 an error in attncheck itself.\n",
           stream);
 }
 
-static void print_include_folder(void) {
-    g_autofree char *folder = ac_bundle_path("", "include", "");
+static void print_folder(const char *name) {
+    g_autofree char *folder = ac_bundle_path("", name, "");
     puts(folder);
 }
 
@@ -103,7 +104,9 @@ static ac_exit dispatch(char **argv, GError **error) {
     if (!strcmp(argv[1], "--version"))
         puts("attncheck " AC_VERSION);
     else if (!strcmp(argv[1], "--include-dir"))
-        print_include_folder();
+        print_folder("include");
+    else if (!strcmp(argv[1], "--examples-dir"))
+        print_folder("kernels/example");
     else if (g_strv_contains((const char *[]){"--help", "-h", "help", NULL}, argv[1]))
         print_help(stdout);
     else

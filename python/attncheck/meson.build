@@ -7,7 +7,7 @@ foreach name : ['py.typed', '__init__.py', '__main__.py', '_abi.py', '_batch.py'
     '_model.py', '_model_cache.py', '_model_call.py', '_model_config.py', '_model_hooks.py',
     '_model_masks.py', '_model_rounding.py', '_model_verdicts.py',
     '_mods.py', '_ragged.py', '_request.py', '_tensor_files.py',
-    '_torch_recorder.py', '_worker.py']
+    '_torch_recorder.py', '_triton.py', '_worker.py']
   import('fs').copyfile(name, kwargs: in_package)
 endforeach
 custom_target(output: 'tables.json', capture: true, build_by_default: true, kwargs: in_package,

@@ -57,7 +57,6 @@ def test_a_user_who_is_not_root_can_use_it(tool, install):
             assert done.returncode == status, done.stdout + done.stderr
             return done.stdout
 
-        shutil.copy(ROOT / "kernels/example/example.c", home)
         prefix = install(home, run).rename(home / "a prefix")
         (description,) = prefix.glob("**/pkgconfig/attncheck.pc")
         libdir = description.parents[1].relative_to(prefix)
@@ -65,6 +64,7 @@ def test_a_user_who_is_not_root_can_use_it(tool, install):
         smoke = ("--suite", "smoke", "--group", "basics")
         assert "\n6 passed" in run("attncheck", "run", "--kernel", "cpu", *smoke)
         assert list((home / ".cache/attncheck").iterdir())
+        run("cp", f"{run('attncheck', '--examples-dir').strip()}/example.c", ".")
         for include in (prefix / "include", run("attncheck", "--include-dir").strip()):
             run("cc", "-shared", "-fPIC", f"-I{include}", "example.c", "-o", "mine.so", "-lm")
         run("attncheck", "run", "--kernel", "./mine.so", "--case", "dtype=bf16,sq=9,d=8")

@@ -31,7 +31,8 @@ def test_a_new_environment_runs_a_suite_on_pytorch(tool, source):
     }
     (package,) = tool.folder.glob("venv/lib/*/site-packages/attncheck")
     sources = [path for path in (ROOT / "python/attncheck").rglob("*.py")]
-    assert len(list(package.rglob("*.py"))) == len(sources) and (package / "py.typed").exists()
+    modules = [path for path in package.rglob("*.py") if "native" not in path.parts]
+    assert len(modules) == len(sources) and (package / "py.typed").exists()
     version = run("venv/bin/python", "-c", "import attncheck; print(attncheck.__version__)")
     assert run("venv/bin/attncheck", "--version") == f"attncheck {version}"
     assert "caught" in run("venv/bin/attncheck", "selftest", "--fault", "window-left-wide")

@@ -37,9 +37,9 @@ def bare(tmp_path, wheel):
     subprocess.run(["debootstrap", *packages, "bookworm", root], check=True)
     download = ["/usr/bin/python3", "-m", "venv", tmp_path / "pip"]
     subprocess.run(download, check=True)
-    needs = [f"{wheel}[mpi]", "torch==2.10.0", "pytest"]
+    needs = [f"{wheel}[mpi]", "torch==2.10.0", "numpy<2.4", "pytest"]
     subprocess.run(
-        [tmp_path / "pip/bin/pip", "download", "-d", root / "wheels", *needs], check=True
+        [tmp_path / "pip/bin/pip", "download", "-q", "-d", root / "wheels", *needs], check=True
     )
     home = root / "home/user"
     home.mkdir()
@@ -96,9 +96,9 @@ def test_a_user_installs_it_and_follows_the_manual(bare, wheel):
 
     follow(bare, "README.md", activated)
     functions = (ROOT / "docs/functions.md").read_text()
-    (bare.folder / "my_flash.py").write_text(
-        re.search("# my_flash.py.*?(?=```)", functions, re.S)[0]
-    )
+    # The README leaves this file to its reader. PyTorch's CPU flash kernel has bugs of its own.
+    mine = re.search("# my_flash.py.*?(?=```)", functions, re.S)[0]
+    (bare.folder / "my_flash.py").write_text(f"{mine}torch.backends.cuda.enable_flash_sdp(False)")
     commands = re.findall(r"^    (attncheck .*)", (ROOT / "README.md").read_text(), re.M)
     assert len(commands) == 2
     for command in [*commands, "pytest test_mine.py"]:
@@ -107,6 +107,7 @@ def test_a_user_installs_it_and_follows_the_manual(bare, wheel):
     include = run("venv/bin/python -c 'import attncheck; print(attncheck.get_include())'")
     assert run("venv/bin/attncheck --include-dir") == include
     run(f"test -f {include.strip()}/attncheck/kernel.h")
+    run('test -f "$(venv/bin/attncheck --examples-dir)/triton_attention.py"')
     assert "attention.cu" in run("venv/bin/attncheck kernels --kernel cuda", status=3)
 
 

@@ -25,6 +25,8 @@ from {module} import {top} as {alias}
 
 
 # axes is "bhsd" for [batch, head, sequence, dim], or "bshd". Add grad=False if it is forward only.
+# Masks start at the top left. If yours start at the bottom right, add the feature "diagonal", and
+# decline in query unless attncheck.Batch(p).bottom_right.
 @attncheck.kernel("{framework}", axes="bhsd", dtypes="fp32 fp16 bf16", features="{features}")
 def attention(q, k, v, p):
     return {alias}{rest}({arguments})
