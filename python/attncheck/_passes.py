@@ -14,7 +14,7 @@ from ._dynamo import Compilations
 from ._frameworks import Arrays, Framework, Graph, Pullback, Result
 from ._kernel import Decline, Kernel, Plan, dtype_name
 from ._problem import Array, Mesh, Problem
-from ._triton import warn_of_interpreter
+from ._triton import warn_of_dtype
 
 # Problem.visible reads the tensors of these dtypes on the host.
 INTEGERS = {name for name, dtype in _abi.DTYPES.items() if dtype.kind == "integer"}
@@ -146,7 +146,7 @@ class Passes:
         cache = ["k", "v"] if "k_new" in buffers and kernel.framework == "jax" else []
         wanted = ["o", *(["lse"] if kernel.lse else []), *drawn, *cache]
         arrays, problem = self.load(raw, buffers, ["o", "lse", *drawn])
-        warn_of_interpreter(problem.dtype)
+        warn_of_dtype(problem.dtype)
 
         def call(leaves: Arrays) -> Arrays:
             extras = {name: x for name, x in leaves.items() if name not in ("q", "k", "v")}

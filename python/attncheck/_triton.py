@@ -3,26 +3,21 @@
 import sys
 from functools import cache
 
-import numpy as np
-
 
 @cache
 def warn_once(text: str) -> None:
     print(f"attncheck: Triton's interpreter {text}", file=sys.stderr, flush=True)
 
 
-def warn_of_interpreter(dtype: str) -> None:
+def warn_of_dtype(dtype: str) -> None:
     """Triton imports its interpreter only once it has a function to run there."""
-    if "triton.runtime.interpreter" not in sys.modules:
-        return
-    if dtype == "bf16":
+    if dtype == "bf16" and "triton.runtime.interpreter" in sys.modules:
         warn_once(
             "does not compute correctly in bf16, so a failure in bf16 may not be the kernel's. "
             "Give --exclude dtype=bf16, or run on a GPU."
         )
-    release = tuple(map(int, sys.modules["triton"].__version__.split(".")[:2]))
-    if release <= (3, 6) and np.lib.NumpyVersion(np.__version__) >= "2.4.0":
-        warn_once(
-            "raises TypeError under this NumPy if a `for` loop's bound is not a constant. "
-            "If it does, install 'numpy<2.4'."
-        )
+
+
+def warn_of_error(error: Exception) -> None:
+    if type(error).__name__ == "InterpreterError" and "only 0-dimensional arrays" in str(error):
+        warn_once("cannot run a `for` loop like this one under this NumPy. Install 'numpy<2.4'.")

@@ -16,6 +16,7 @@ from ._frameworks import FRAMEWORKS
 from ._kernel import TRUTHS, Decline, Kernel, Misuse, Plan, bits_of, refusal_of
 from ._loader import find_kernel, own_modules
 from ._passes import BadResult, Passes
+from ._triton import warn_of_error
 
 # The worker has room for 8 KB.
 LONGEST_HEADLINE, LONGEST_TRACEBACK = 500, 6000
@@ -186,6 +187,9 @@ class Table:
                 raise
             self.interpreted.declined = True
             raise Decline(refusal_of(error)) from None
+        except Exception as error:
+            warn_of_error(error)
+            raise
 
     def forward(self, _: Any, problem: Any) -> None:
         self.run(self.passes.forward, problem)

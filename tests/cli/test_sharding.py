@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 import re
 import shutil
 import signal
@@ -13,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from conftest import BUILD, ROOT, UNRULY
+from guides import shell
 from simulate import parse
 
 KERNELS = Path(__file__).with_name("numpy_kernels.py")
@@ -251,8 +251,9 @@ def test_without_mpi_sharded_cases_are_skipped_with_what_to_install(tool):
 
 def test_the_mpi_example_builds_as_it_says_and_passes(tool):
     source = ROOT / "kernels/example/example_mpi.c"
-    command = re.search(r"mpicc .*", source.read_text())[0].replace("mine", f"{tool.folder}/mine")
-    subprocess.run(command, shell=True, cwd=ROOT, check=True, env=os.environ)
+    shutil.copy(source, tool.folder)
+    done = shell(tool, re.search(r"mpicc .*", source.read_text())[0])
+    assert done.returncode == 0, done.stdout
     cases = ("--suite=sharded", "--group=ragged", "--filter=ring=3")
     assert "8 passed" in tool.run("./mine.so", *cases).out
     assert "1 passed" in tool.run("./mine.so", "--case=dtype=bf16,sq=9,d=8").out

@@ -190,13 +190,15 @@ def test_a_library_that_rounds_a_constant_passes_once_it_says_so(tool, name, cas
 def test_a_user_is_warned_where_tritons_interpreter_fails_a_correct_kernel(tool):
     tool.env["TRITON_INTERPRET"] = "1"
     (tool.folder / "sums.py").write_text(
-        "import torch, triton\n"
+        "import torch, triton, triton.language as tl\n"
         "from torch.nn.functional import scaled_dot_product_attention as sdpa\n"
         "@triton.jit\n"
-        "def unused(x): pass\n"
+        "def loop(n):\n"
+        "    for _ in range(n): pass\n"
         "def attention(q, k, v, is_causal=False, scale=None):\n"
+        "    if q.shape[2] == 4: loop[(1,)](4)\n"
         "    return sdpa(q.float(), k.float(), v.float(), scale=scale).to(q.dtype)\n"
     )
     cases = [f"--case=dtype={dtype},sq={n},d=8" for dtype in ("fp16", "bf16") for n in (3, 4)]
-    said = tool.run("sums.py:attention", *cases).err
+    said = tool.run("sums.py:attention", *cases, status=1).err
     assert said.count("--exclude dtype=bf16") == 1 and said.count("numpy<2.4") == 1
