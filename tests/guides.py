@@ -65,9 +65,10 @@ def shell(tool, command, **variables):
     )
 
 
-def follow(tool, page, shell=shell, **variables):
-    """Returns what each command printed."""
+def follow(tool, page, shell=shell, until=None, **variables):
+    """Returns what each command printed. It stops where the page has the words `until`."""
     text = (ROOT / page).read_text()
+    text = text[: text.index(until)] if until else text
     for source, name in re.findall(r"^```\w+\n((?:#|//) (\S+\.\w+)\n.*?)^```", text, re.M | re.S):
         (tool.folder / name).write_text(source)
     printed = []

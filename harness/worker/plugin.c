@@ -83,16 +83,15 @@ void ac_plugin_open(ac_kernel *kernel, ac_wrappers *wrappers, ac_loader *load, c
         snprintf(hello->message, sizeof hello->message, "--opt %s: %s", *options, trouble);
         return;
     }
-    if (!ac_world_is_whole(hello->message, sizeof hello->message))
-        return;
     if (!trouble && !kernel->forward)
         trouble = "its table has no forward function";
     if (!trouble && (unsigned)kernel->lse_base > AC_LSE_BASE2)
         trouble = "its table has an unknown lse_base";
-    if (trouble) {
+    /* It is copied now, since looking for MPI frees the text that dlerror gave. */
+    if (trouble)
         snprintf(hello->message, sizeof hello->message, "%s", trouble);
+    if (!ac_world_is_whole(hello->message, sizeof hello->message) || trouble)
         return;
-    }
     hello->status = AC_HELLO_READY;
     ac_plugin_text(hello->name, kernel->name);
     ac_plugin_text(hello->version, kernel->version);

@@ -145,3 +145,19 @@ def test_openblas_starts_no_team_of_threads(tool):
     case = "--case=dtype=fp32,hq=2,sq=256,d=128"
     outcome = tool.run("cpu", case, "--opt=tile_q=128", "--opt=tile_k=128", "--cache=cold")
     assert "team" not in outcome.out + outcome.err
+
+
+def test_a_strategy_that_will_not_load_gives_the_loaders_reason(tool):
+    """So it is with the wheel, where there is an mpirun but no libmpi.so.40."""
+    home = tool.folder / "home"
+    (home / "kernels").mkdir(parents=True)
+    tool.program = shutil.copy(BUILD / "attncheck", home)
+    for name in ("attncheck-worker", "attncheck-rank", "kernels/cpu.so"):
+        (home / name).symlink_to(BUILD / name)
+    (home / "kernels/sharded.so").write_text("text")
+    launcher = (
+        "--launcher",
+        script(tool.folder / "foreign", FOREIGN_LAUNCHER),
+        "--listen=127.0.0.1",
+    )
+    assert "sharded.so: file too short" in tool.run("cpu", RING, *launcher, status=3).err

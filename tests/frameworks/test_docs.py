@@ -55,14 +55,18 @@ def test_the_commands_print_what_is_shown(tool, page):
 
 
 def test_the_tutorial(tool):
+    """The run of its whole suite takes a minute or two, and is left to test_wheel.py."""
     # Its output is that of the interpreter.
     tool.env["CUDA_VISIBLE_DEVICES"] = ""
-    follow(tool, "docs/tutorial.md")
+    follow(tool, "docs/tutorial.md", until="Now run the whole suite")
     text = (ROOT / "docs/tutorial.md").read_text()
     inputs = steps_of(re.search(r"```yaml\n(.*?)```", text, re.S)[1])[-1]["with"]
     assert f"--kernel {inputs['kernel']} --suite {inputs['suite']} {inputs['arguments']}\n" in text
 
-    # That command has just passed, so the action is given the kernel as it was before the fix.
+    job = use_action(tool, inputs | {"arguments": f"{inputs['arguments']} --group combinations"})
+    assert job.status == 0 and job.outputs["passed"] == "13", job.log
+
+    # Without the fix, the action must show the diagnosis beside the function.
     source = tool.folder / "attention.py"
     source.write_text(re.sub(r".*tl.trans\(j\) < skv.*\n", "", source.read_text()))
     job = use_action(tool, inputs | {"arguments": f"{inputs['arguments']} --fail-fast"})
