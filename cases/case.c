@@ -386,7 +386,7 @@ ac_case ac_case_unstored(const ac_case *c) {
 
 int64_t ac_case_own_key(const ac_case *c, int64_t b, int64_t i) {
     const int64_t keys = ac_case_keys(c, b);
-    const int64_t position = i + (c->align == AC_ALIGN_BR ? keys - ac_case_queries(c, b) : 0);
+    const int64_t position = i + ac_case_diagonal(c, b);
     const int64_t shift = c->window.right < AC_UNBOUNDED  ? c->window.right
                           : c->window.left < AC_UNBOUNDED ? -c->window.left
                                                           : 0;

@@ -133,6 +133,11 @@ static inline int64_t ac_case_keys(const ac_case *c, int64_t b) {
     return c->kvlens.count ? c->kvlens.of[b] : c->skv;
 }
 
+/* How far to the right of a query's index its diagonal lies, in sequence b. */
+static inline int64_t ac_case_diagonal(const ac_case *c, int64_t b) {
+    return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+}
+
 static inline bool ac_case_has_kv_dtype(const ac_case *c) {
     return c->kvdtype != c->dtype || c->vdtype != c->dtype;
 }

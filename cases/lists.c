@@ -21,7 +21,7 @@ static int64_t draw(point at, int64_t what, int64_t limit) {
 /* How many keys, from the first, a list may take for query i. */
 static int64_t keys_before(const ac_case *c, int64_t b, int64_t i) {
     const int64_t keys = ac_case_keys(c, b);
-    const int64_t position = i + (c->align == AC_ALIGN_BR ? keys - ac_case_queries(c, b) : 0);
+    const int64_t position = i + ac_case_diagonal(c, b);
     return c->causal ? CLAMP(position + 1, 0, keys) : keys;
 }
 
@@ -80,7 +80,7 @@ double ac_listed_parent(const ac_case *c G_GNUC_UNUSED, point at) {
  * among the keys before them, and one that has no room is -1 to -1. */
 double ac_listed_span(const ac_case *c, point at) {
     const int64_t queries = ac_case_queries(c, at->b), keys = ac_case_keys(c, at->b);
-    const int64_t offset = c->align == AC_ALIGN_BR ? keys - queries : 0;
+    const int64_t offset = ac_case_diagonal(c, at->b);
     const int64_t begin = CLAMP(offset - queries / 2, 0, keys), end = MIN(offset + queries, keys);
     const int64_t low = begin + (end - begin) * at->s / at->length,
                   high = begin + (end - begin) * (at->s + 1) / at->length;

@@ -43,7 +43,7 @@ static void survey_row(const counts *x, int64_t row, survey *all) {
     const ac_case *c = &x->scene->inputs.c;
     const int64_t b = row / x->scene->view.sq / c->hq,
                   i = x->scene->queries[row % x->scene->view.sq];
-    const int64_t position = i + ac_diagonal_of(c, b);
+    const int64_t position = i + ac_case_diagonal(c, b);
     const bool ringed = c->ring > 1 && !c->kv;
     int64_t last[] = {-1, -1, -1, -1, -1}; /* by state */
     bool any = false;

@@ -193,7 +193,7 @@ void ac_fit_edges(ac_search *s) {
         return;
     const ac_range kept = ac_keys_of(inputs, b, (ac_range){i, i + 1});
     const ac_range near =
-        c->chunk || c->spans ? kept : band_of(c, i + ac_diagonal_of(c, b), x.keys);
+        c->chunk || c->spans ? kept : band_of(c, i + ac_case_diagonal(c, b), x.keys);
     sum_up(&x, kept);
     for (int sides = LEFT; sides <= (LEFT | RIGHT); sides++)
         try_move(s, &x, near, sides);

@@ -151,7 +151,7 @@ ac_query ac_head_query(const ac_head *head, int64_t token) {
     const ac_case *c = &head->m->seen.c;
     const ac_scene *scene = head->m->scene;
     const int64_t i = scene->queries[token], keys = ac_case_keys(c, head->b);
-    const int64_t diagonal = ac_diagonal_of(c, head->b);
+    const int64_t diagonal = ac_case_diagonal(c, head->b);
     return (ac_query){
         head->b,      head->h, i, (head->b * c->hq + head->h) * scene->view.sq + token,
         i + diagonal, keys};

@@ -72,11 +72,6 @@ static inline int64_t ac_offset_of(ac_shape shape, ac_shape at) {
     return ac_shape_broadcast_row(shape, at.n[0], at.n[1], at.n[2]) + at.n[3];
 }
 
-/* How far to the right of a query's index its diagonal lies, in sequence b. */
-static inline int64_t ac_diagonal_of(const ac_case *c, int64_t b) {
-    return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
-}
-
 /* Stops judging the last channels of an output, if they are zero or NaN in every row that fails.
  * Returns the first of them; or 0. */
 int64_t ac_scene_set_aside(ac_scene *scene, ac_tensor_id tensor);

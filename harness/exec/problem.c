@@ -21,7 +21,7 @@ GStrv ac_feature_names(uint64_t features) {
 
 static int64_t diagonal_of(const ac_case *c, int64_t b) {
     const bool matters = c->causal || ac_case_has_window(c) || c->chunk || c->alibi;
-    return c->align == AC_ALIGN_BR && matters ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+    return matters ? ac_case_diagonal(c, b) : 0;
 }
 
 /* A kernel is given every input, and is asked for the outputs that it can make. The bias

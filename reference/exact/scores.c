@@ -3,8 +3,7 @@
 #define FAR (INT64_C(1) << 40)
 
 static int64_t diagonal(const ac_inputs *inputs, int64_t b) {
-    const ac_case *c = inputs->whole ? inputs->whole : &inputs->c;
-    return c->align == AC_ALIGN_BR ? ac_case_keys(c, b) - ac_case_queries(c, b) : 0;
+    return ac_case_diagonal(inputs->whole ? inputs->whole : &inputs->c, b);
 }
 
 static int64_t position_of(const ac_inputs *inputs, int64_t b, int64_t row) {
