@@ -95,20 +95,25 @@ def tool(tmp_path, shared_cache):
     return Tool(tmp_path, shared_cache)
 
 
+def copy_of_command(home, *bundled):
+    """It finds what is bundled beside its real path, so only these parts of the build are there."""
+    for name in bundled:
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        (home / name).symlink_to(BUILD / name)
+    return Path(shutil.copy(BUILD / "attncheck", home))
+
+
 @pytest.fixture(scope="session")
 def short_program(tmp_path_factory):
     """A copy of the command whose profiles have only the first four cases of each claim."""
     home = tmp_path_factory.mktemp("short")
-    # The command finds what is bundled beside its real path, so a link to it would not do.
-    shutil.copy(BUILD / "attncheck", home)
-    for name in ("attncheck-worker", "attncheck-rank", "kernels"):
-        (home / name).symlink_to(BUILD / name)
+    program = copy_of_command(home, "attncheck-worker", "attncheck-rank", "kernels")
     (home / "cases/profiles").mkdir(parents=True)
     for path in (BUILD / "cases/profiles").glob("*.yaml"):
         case = r"(?: +- \w{32} .*\n)"
         text = re.sub(rf"({case}{{4}}){case}+", r"\1", path.read_text())
         (home / "cases/profiles" / path.name).write_text(text)
-    return home / "attncheck"
+    return program
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """The GitHub Action, on a stand-in for the runner."""
 
-from actions import use_action
+from actions import ACTION, use_action
 
 CASES = (
     "--case dtype=bf16,sq=40,d=16,causal=1,window=7:0\n--case 'dtype=fp16,sq=50,d=16,window=3:3'"
@@ -61,3 +61,8 @@ def test_a_kernel_that_will_not_load_is_an_error_with_its_cause(tool):
 def test_with_no_kernel_it_only_installs(tool):
     job = use_action(tool, {})
     assert job.status == 0 and job.outputs.keys() == {"key"} and job.summary == ""
+
+
+def test_the_folder_that_is_cached_is_the_one_that_holds_the_goldens():
+    _, restore, judge, _ = ACTION["runs"]["steps"]
+    assert restore["with"]["path"] == judge["env"]["ATTNCHECK_CACHE"]

@@ -1,12 +1,11 @@
 """`attncheck doctor`, on machines that lack one thing or another."""
 
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from conftest import BUILD, Tool
+from conftest import copy_of_command
 
 
 def findings(outcome):
@@ -62,14 +61,9 @@ def test_a_bad_interpreter_or_cache_does_not_stop_it(tool, python, words):
     assert "cannot be written (Not a directory)" in found["Cache"]
 
 
-def test_it_fails_only_if_nothing_can_be_judged(tmp_path, tool, bare):
-    home = tmp_path / "damaged"
-    (home / "kernels").mkdir(parents=True)
-    shutil.copy(BUILD / "attncheck", home)
-    for name in ("attncheck-worker", "python"):
-        (home / name).symlink_to(BUILD / name)
-    damaged = Tool(tmp_path, tmp_path / "cache", home / "attncheck")
-    damaged.env = tool.env
-    assert "cpu.so" in findings(damaged("doctor", status=3))["Reference"]
-    (home / "kernels/cpu.so").symlink_to(BUILD / "kernels/cpu.so")
-    assert findings(damaged("doctor"))["MPI"].startswith("Sharded cases cannot run")
+def test_it_fails_only_if_nothing_can_be_judged(tool, bare):
+    home = tool.folder / "damaged"
+    tool.program = copy_of_command(home, "attncheck-worker", "python")
+    assert "cpu.so" in findings(tool("doctor", status=3))["Reference"]
+    copy_of_command(home, "kernels/cpu.so")
+    assert findings(tool("doctor"))["MPI"].startswith("Sharded cases cannot run")

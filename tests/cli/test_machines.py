@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from conftest import BUILD
+from conftest import BUILD, copy_of_command
 
 RING = "--case=dtype=fp32,sq=16,d=8,ring=2"
 EXAMPLE = BUILD / "kernels/example-mpi.so"
@@ -88,10 +88,7 @@ def test_the_mpirun_beside_the_interpreter_is_found(tool, venv, how):
 
 def test_the_mpirun_of_the_environment_that_holds_attncheck_is_found(tool, venv):
     home = venv / "lib/python3/site-packages/attncheck/native"
-    home.mkdir(parents=True)
-    tool.program = shutil.copy(BUILD / "attncheck", home)
-    for name in ("attncheck-rank", "python"):
-        (home / name).symlink_to(BUILD / name)
+    tool.program = copy_of_command(home, "attncheck-rank", "python")
     elsewhere = shutil.copy(venv / "bin/python", tool.folder)
     tool.run(SHOWS_SHARD, RING, "--python", elsewhere, status=1)
     assert (venv / "bin/mpirun.ran").exists()
@@ -150,10 +147,7 @@ def test_openblas_starts_no_team_of_threads(tool):
 def test_a_strategy_that_will_not_load_gives_the_loaders_reason(tool):
     """So it is with the wheel, where there is an mpirun but no libmpi.so.40."""
     home = tool.folder / "home"
-    (home / "kernels").mkdir(parents=True)
-    tool.program = shutil.copy(BUILD / "attncheck", home)
-    for name in ("attncheck-worker", "attncheck-rank", "kernels/cpu.so"):
-        (home / name).symlink_to(BUILD / name)
+    tool.program = copy_of_command(home, "attncheck-worker", "attncheck-rank", "kernels/cpu.so")
     (home / "kernels/sharded.so").write_text("text")
     launcher = (
         "--launcher",
